@@ -1,0 +1,27 @@
+"""The errors that recsmith raises on purpose, and helpers for wording them."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class RecsmithError(Exception):
+    """A problem that the message explains; the command line prints it and exits with status 2."""
+
+
+class InputError(RecsmithError, ValueError):
+    """A file, setting or argument that cannot be used as given."""
+
+
+def listed(values: Iterable[object], most: int = 12) -> str:
+    """Quote the first few values for a message."""
+    every = list(values)
+    shown = ", ".join(repr(str(value)[:60]) for value in every[:most])
+    return shown + (f" and {len(every) - most:,} more" if len(every) > most else "")
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
+    """The error for a name that is not among the known ones."""
+    names = list(known)
+    close = difflib.get_close_matches(name, names, n=1)
+    hint = f" Did you mean {close[0]!r}?" if close else ""
+    return InputError(f"There is no {kind} {name!r}.{hint} Choose from: {', '.join(names)}.")

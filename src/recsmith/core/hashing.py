@@ -1,0 +1,69 @@
+"""Hashes that are the same on every machine and with every version of our libraries.
+
+Item order, negatives and stored fingerprints rest on these, so their values must never change.
+"""
+
+import hashlib
+import json
+from typing import Any, TypeAlias
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from recsmith.core.arrays import Ints, offsets_of
+
+Hashes: TypeAlias = NDArray[np.uint64]
+
+
+def mix(numbers: Hashes) -> Hashes:
+    """Scramble 64-bit numbers one to one, with the constants of SplitMix64."""
+    mixed = numbers + np.uint64(0x9E3779B97F4A7C15)
+    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
+        mixed ^= mixed >> np.uint64(shift)
+        mixed *= np.uint64(factor)
+    mixed ^= mixed >> np.uint64(31)
+    return mixed
+
+
+def _bytes_of(texts: pl.Series) -> tuple[NDArray[np.uint8], Ints]:
+    texts = texts.fill_null("")
+    joined = texts.str.join("").item().encode()
+    return np.frombuffer(joined, np.uint8), texts.str.len_bytes().to_numpy().astype(np.int64)
+
+
+def derive_seed(*parts: int | str) -> int:
+    """An independent 63-bit seed for each combination of a seed and a purpose."""
+    return int(fingerprint(*parts), 16) >> 1
+
+
+def hash_ids(ids: pl.Series, seed: int = 0) -> Hashes:
+    """A seeded hash of each raw id's UTF-8 bytes."""
+    data, lengths = _bytes_of(ids)
+    starts = offsets_of(lengths)[:-1]
+    hashes = np.full(len(ids), derive_seed("ids", seed), dtype=np.uint64)
+    unfinished = np.arange(len(ids))
+    for place in range(int(lengths.max(initial=0))):
+        unfinished = unfinished[lengths[unfinished] > place]
+        hashes[unfinished] = mix(hashes[unfinished] ^ data[starts[unfinished] + place])
+    return hashes
+
+
+def in_hash_order(ids: pl.Series) -> pl.Series:
+    """The distinct ids, in an order that owes nothing to their spelling or to the order of rows."""
+    distinct = ids.unique().sort()
+    return distinct.gather(np.argsort(hash_ids(distinct), kind="stable"))
+
+
+def fingerprint(*parts: Any) -> str:
+    """Sixteen hex digits that identify arrays, text columns and JSON values by their content."""
+    digest = hashlib.blake2b(digest_size=8)
+    for part in parts:
+        if isinstance(part, pl.Series):
+            part = fingerprint(*_bytes_of(part))
+        if isinstance(part, np.ndarray):
+            digest.update(f"{part.dtype.str}{part.shape}".encode())
+            digest.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
+        else:
+            digest.update(json.dumps([part], sort_keys=True).encode())
+    return digest.hexdigest()

@@ -1,0 +1,75 @@
+"""The interface between a model and everything that uses one."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from recsmith.core.arrays import NO_ITEM, Floats, Ints, Ragged, chunks
+from recsmith.core.catalogue import Catalogue
+from recsmith.core.errors import InputError
+from recsmith.core.ranking import CHUNK_CELLS, Ranking, top_k
+from recsmith.core.split import Queries
+
+
+@dataclass(frozen=True)
+class Suggestions:
+    """What to show one user, in raw ids."""
+
+    items: list[str]
+    scores: list[float]
+    titles: list[str | None]
+    unknown: list[str]
+    """Ids of the history that the model has never seen, and passed over."""
+
+
+class Recommender(ABC):
+    """A trained model. For your own, set `catalogue` and write `score`; the rest follows from those."""
+
+    catalogue: Catalogue
+
+    @abstractmethod
+    def score(self, queries: Queries, candidates: Ints | None = None) -> Floats:
+        """Scores of shape (queries, candidates), higher for likelier items.
+
+        `candidates[q]` holds the item indices to score for query q. None stands for the whole catalogue.
+        """
+
+    def beam_width(self, k: int) -> int | None:
+        """How many items a search for the best k returns, or None if the model scores every item."""
+        return None
+
+    def recommend(self, queries: Queries, k: int, *, keep_seen: bool = False) -> Ranking:
+        """The k best items for each query, leaving out its history unless `keep_seen` is set."""
+        if k < 1:
+            raise InputError(f"k must be 1 or more, not {k}.")
+        items = np.full((len(queries), k), NO_ITEM, dtype=np.int64)
+        scores = np.full((len(queries), k), -np.inf)
+        for rows in chunks(len(queries), CHUNK_CELLS // len(self.catalogue)):
+            part = self._recommend(queries.take(rows), k, keep_seen)
+            items[rows], scores[rows] = part.items, part.scores
+        return Ranking(items, scores)
+
+    def _recommend(self, queries: Queries, k: int, keep_seen: bool) -> Ranking:
+        scores = self.score(queries)
+        if np.isnan(scores).any():
+            raise InputError(f"{type(self).__name__} gave a NaN score, which cannot be ranked.")
+        return top_k(scores, k, None if keep_seen else queries.histories)
+
+    def suggest(self, history: Iterable[str | int], k: int = 10, *, keep_seen: bool = False) -> Suggestions:
+        """`recommend` for one history of raw ids, oldest first."""
+        if isinstance(history, str):
+            raise InputError(f"A history is a list of ids; for one item, pass [{history!r}].")
+        ids = [str(raw) for raw in history]
+        indices = self.catalogue.indices(ids)
+        queries = Queries(Ragged.from_lists([indices[indices != NO_ITEM]]))
+        ranking = self.recommend(queries, min(k, len(self.catalogue)), keep_seen=keep_seen)
+        found = ranking.items[0] != NO_ITEM
+        items, titles = ranking.items[0][found], self.catalogue.titles
+        return Suggestions(
+            items=self.catalogue.ids.gather(items).to_list(),
+            scores=ranking.scores[0][found].tolist(),
+            titles=[None] * len(items) if titles is None else titles.gather(items).to_list(),
+            unknown=[raw for raw, index in zip(ids, indices, strict=True) if index == NO_ITEM],
+        )

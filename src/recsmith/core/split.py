@@ -1,0 +1,72 @@
+"""Training histories, and the held-out queries that models are judged on."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from recsmith.core.arrays import Ints, Ragged
+from recsmith.core.catalogue import Catalogue
+from recsmith.core.hashing import derive_seed, fingerprint, hash_ids
+
+
+@dataclass(frozen=True, eq=False)
+class Queries:
+    """All that a model is told when it is asked to recommend: item indices, oldest first, one row a query."""
+
+    histories: Ragged
+
+    def __len__(self) -> int:
+        return len(self.histories)
+
+    def take(self, rows: Ints | slice) -> "Queries":
+        return Queries(self.histories.take(rows))
+
+
+@dataclass(frozen=True, eq=False)
+class Holdout:
+    """Queries with their answers. Only the evaluator holds one."""
+
+    users: pl.Series
+    queries: Queries
+    targets: Ragged
+    touched: Ragged
+    """Every item of the user, in any part of the split: these are never drawn as negatives."""
+
+    def __len__(self) -> int:
+        return len(self.users)
+
+    def take(self, rows: Ints | slice) -> "Holdout":
+        return Holdout(self.users[rows], self.queries.take(rows), self.targets.take(rows), self.touched.take(rows))
+
+    def sample(self, size: int | None, seed: int) -> "Holdout":
+        """At most `size` users, chosen by the seed and their ids alone."""
+        if size is None or size >= len(self):
+            return self
+        draw = hash_ids(self.users, derive_seed("sample", seed))
+        return self.take(np.sort(np.argsort(draw, kind="stable")[:size]))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        histories, targets = self.queries.histories, self.targets
+        return fingerprint(self.users, histories.values, histories.offsets, targets.values, targets.offsets)
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """What models learn from, what selects among their checkpoints, and what they are finally judged on."""
+
+    name: str
+    catalogue: Catalogue
+    train: Ragged
+    validation: Holdout
+    test: Holdout
+
+    @cached_property
+    def fingerprint(self) -> str:
+        parts = self.train.values, self.train.offsets, self.validation.fingerprint, self.test.fingerprint
+        return fingerprint(self.catalogue.fingerprint, *parts)
+
+    def with_catalogue(self, catalogue: Catalogue) -> "Split":
+        return replace(self, catalogue=catalogue)

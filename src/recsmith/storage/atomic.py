@@ -1,0 +1,52 @@
+"""Writes that either happen whole or not at all."""
+
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from recsmith.core.errors import InputError
+
+
+def remove(path: Path) -> None:
+    """Delete a file or a folder, if it is there."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+def refuse_to_overwrite(path: Path, overwrite: bool) -> None:
+    if path.exists() and not overwrite:
+        raise InputError(f"{path} already exists. Choose another name, or pass --overwrite to replace it.")
+
+
+def _flush(path: Path) -> None:
+    for file in path.rglob("*") if path.is_dir() else [path]:
+        if file.is_file():
+            with file.open("rb+") as handle:
+                os.fsync(handle.fileno())
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch name to write a file or folder under; it becomes `path` only if the block succeeds."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    draft, old = (path.with_name(f".{path.name}.{stage}") for stage in ("draft", "old"))
+    remove(draft)  # left by a process that was killed
+    try:
+        yield draft
+        _flush(draft)
+        if draft.is_dir() and path.is_dir():  # a rename cannot replace a folder that holds files
+            remove(old)
+            path.rename(old)
+        draft.replace(path)
+        remove(old)
+    finally:
+        remove(draft)
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as draft:
+        draft.write_text(text, encoding="utf-8")
