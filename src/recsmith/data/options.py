@@ -1,0 +1,22 @@
+"""How to read and filter a log."""
+
+from typing import Literal
+
+from pydantic import Field
+
+from recsmith.core.settings import Settings
+from recsmith.data.times import DateOrder
+
+
+class DataOptions(Settings):
+    items: str | None = None
+    embeddings: tuple[str, ...] = ()
+    min_interactions: int = Field(default=1, ge=0)
+    min_rating: float | None = None
+    user_column: str | None = None
+    item_column: str | None = None
+    time_column: str | None = None
+    rating_column: str | None = None
+    text_columns: tuple[str, ...] = ()
+    date_order: DateOrder | None = None
+    format: Literal["amazon-ratings", "movielens", "pairs", "sequences"] | None = None

@@ -1,0 +1,1 @@
+"""The one table reader: any format, separator or encoding in, named columns out."""

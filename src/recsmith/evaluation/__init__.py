@@ -1,0 +1,1 @@
+"""Candidates, ranks, metrics and their uncertainty."""

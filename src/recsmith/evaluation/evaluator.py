@@ -1,0 +1,155 @@
+"""The one evaluator: validation during training and the final test both go through it, a chunk at a time."""
+
+import time
+from collections import Counter
+from collections.abc import Callable
+from typing import Literal, TypeVar
+
+import numpy as np
+
+from recsmith.core.arrays import NO_ITEM, Floats, Ints, Ragged, chunks
+from recsmith.core.catalogue import Catalogue
+from recsmith.core.errors import InputError, unknown_name
+from recsmith.core.progress import progress
+from recsmith.core.ranking import CHUNK_CELLS
+from recsmith.core.recommender import Recommender
+from recsmith.core.split import Holdout, Split
+from recsmith.evaluation.negatives import draw_negatives
+from recsmith.evaluation.protocols import Protocol, protocol_named
+from recsmith.evaluation.ranks import UNRANKED, Ranks, count_ranks
+from recsmith.evaluation.result import Evaluation
+
+_KEPT_NEGATIVES = 1 << 25
+"""Negatives are drawn once and kept if they number no more than this; otherwise each chunk draws its own again."""
+
+Answer = TypeVar("Answer")
+
+
+class _Stopwatch:
+    """Adds up the time spent inside the model."""
+
+    seconds = 0.0
+
+    def timed(self, call: Callable[[], Answer]) -> Answer:
+        start = time.perf_counter()
+        answer = call()
+        self.seconds += time.perf_counter() - start
+        return answer
+
+
+class Evaluator:
+    """Judges any number of models on the same queries and candidates."""
+
+    def __init__(self, catalogue: Catalogue, holdout: Holdout, protocol: Protocol, negatives_seed: int = 0) -> None:
+        self.catalogue, self.holdout, self.protocol = catalogue, holdout, protocol
+        self.negatives_seed = negatives_seed
+        self._negatives: dict[int, Ints] = {}
+
+    def __call__(self, model: Recommender) -> Evaluation:
+        if model.catalogue.fingerprint != self.catalogue.fingerprint:
+            raise InputError("The model was trained on another catalogue, so its item indices mean other items.")
+        protocol, watch = self.protocol, _Stopwatch()
+        sampled = protocol.negatives is not None
+        width = None if sampled else model.beam_width(protocol.largest_k)
+        parts: list[Ranks] = []
+        counts: Counter[str] = Counter()
+        with progress(f"Ranking under {protocol.name}", len(self.holdout)) as advance:
+            for rows in chunks(len(self.holdout), CHUNK_CELLS // (protocol.negatives or width or len(self.catalogue))):
+                chunk = self.holdout.take(rows)
+                if sampled:
+                    negatives = self._negatives_of(chunk, rows.start)
+                    short = (negatives != NO_ITEM).sum(axis=1) < protocol.negatives
+                    counts["queries_short_of_negatives"] += int(short.sum())
+                    parts.append(self._against_negatives(model, chunk, negatives, watch))
+                elif width is None:
+                    parts.append(self._against_catalogue(model, chunk, watch))
+                else:
+                    parts.append(self._within_beam(model, chunk, width, watch))
+                advance(len(chunk))
+        ranks = Ranks.joined(parts)
+        if not sampled and not protocol.keep_seen:
+            counts["masked_targets"] = self._targets_in_history()
+        if width is not None:
+            counts["targets_outside_beam"] = int((ranks.better == UNRANKED).sum()) - counts["masked_targets"]
+        return Evaluation(
+            query_ids=self.holdout.users,
+            target_ids=self.catalogue.ids.gather(self.holdout.targets.values),
+            ranks=ranks,
+            metric_names=protocol.metrics,
+            description=f"{protocol.name}: {protocol.candidates}",
+            counts=dict(counts),
+            inference_seconds=watch.seconds,
+            beam_width=width,
+        )
+
+    def _targets_in_history(self) -> int:
+        targets, seen, items = self.holdout.targets, self.holdout.queries.histories, len(self.catalogue)
+        return int(np.isin(targets.rows * items + targets.values, seen.rows * items + seen.values).sum())
+
+    def _negatives_of(self, chunk: Holdout, start: int) -> Ints:
+        if start in self._negatives:
+            return self._negatives[start]
+        count = self.protocol.negatives or 0
+        negatives = draw_negatives(chunk.users, chunk.touched, len(self.catalogue), count, self.negatives_seed)
+        if len(self.holdout) * count <= _KEPT_NEGATIVES:
+            self._negatives[start] = negatives
+        return negatives
+
+    def _against_negatives(self, model: Recommender, chunk: Holdout, negatives: Ints, watch: _Stopwatch) -> Ranks:
+        candidates = np.concatenate([chunk.targets.padded(), negatives], axis=1)
+        # In index order, a candidate's place tells the model nothing about which one is the target.
+        candidates.sort(axis=1)
+        filled = np.where(candidates == NO_ITEM, candidates[:, -1:], candidates)
+        scores = _checked(watch.timed(lambda: model.score(chunk.queries, filled)), filled.shape, chunk)
+        return _rank_among(candidates, scores, chunk.targets)
+
+    def _against_catalogue(self, model: Recommender, chunk: Holdout, watch: _Stopwatch) -> Ranks:
+        scores = _checked(watch.timed(lambda: model.score(chunk.queries)), (len(chunk), len(self.catalogue)), chunk)
+        if not self.protocol.keep_seen:
+            scores[chunk.queries.histories.rows, chunk.queries.histories.values] = np.nan
+        query = chunk.targets.rows
+        return count_ranks(scores, query, scores[query, chunk.targets.values])
+
+    def _within_beam(self, model: Recommender, chunk: Holdout, width: int, watch: _Stopwatch) -> Ranks:
+        ranking = watch.timed(lambda: model.recommend(chunk.queries, width, keep_seen=self.protocol.keep_seen))
+        return _rank_among(ranking.items, _checked(ranking.scores, (len(chunk), width), chunk), chunk.targets)
+
+
+def _checked(answer: Floats, shape: tuple[int, ...], chunk: Holdout) -> Floats:
+    """A copy of a model's scores that is ours to write in."""
+    given = np.asarray(answer)
+    if given.shape != shape:
+        raise InputError(f"The model gave scores of shape {given.shape}, where {shape} was asked for.")
+    scores = given.astype(np.float32 if given.dtype == np.float32 else np.float64, order="C")
+    faulty = np.flatnonzero(np.isnan(scores.max(axis=1)))
+    if len(faulty):
+        raise InputError(f"The model gave a NaN score for query {chunk.users[int(faulty[0])]!r}.")
+    return scores
+
+
+def _rank_among(items: Ints, scores: Floats, targets: Ragged) -> Ranks:
+    """Rank the targets among each query's own scored items."""
+    scores[items == NO_ITEM] = np.nan
+    query = targets.rows
+    matches = items[query] == targets.values[:, None]
+    return count_ranks(scores, query, np.where(matches.any(axis=1), scores[query, matches.argmax(axis=1)], np.nan))
+
+
+def evaluate(
+    model: Recommender,
+    split: Split,
+    protocol: str = "slmrec",
+    *,
+    on: Literal["test", "validation"] = "test",
+    keep_seen: bool = False,
+    negatives_seed: int = 0,
+    users: int | None = None,
+) -> Evaluation:
+    """Judge a model under `slmrec`, `full` or `forge`, on every held-out user or on a seeded sample of `users`."""
+    holdouts = {"test": split.test, "validation": split.validation}
+    if on not in holdouts:
+        raise unknown_name("part of a split", on, holdouts)
+    if users is not None and users < 1:
+        raise InputError(f"users must be 1 or more, not {users}.")
+    holdout = holdouts[on].sample(users, negatives_seed)
+    return Evaluator(split.catalogue, holdout, protocol_named(protocol, keep_seen), negatives_seed)(model)

@@ -1,0 +1,55 @@
+"""Where each target stands, found by counting the items that beat it and tie with it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from recsmith.core.arrays import Floats, Ints, chunks
+
+UNRANKED = -1
+"""The `better` of a target that was masked or never retrieved."""
+
+
+@dataclass(frozen=True, eq=False)
+class Ranks:
+    """One entry for each target of each query, by ascending query. Every query has a target."""
+
+    query: Ints
+    better: Ints
+    """How many items score above the target, or `UNRANKED`."""
+    tied: Ints
+    """How many other items have exactly its score."""
+
+    @property
+    def queries(self) -> int:
+        return int(self.query[-1]) + 1
+
+    @classmethod
+    def joined(cls, parts: Sequence["Ranks"]) -> "Ranks":
+        starts = np.cumsum([0, *(part.queries for part in parts[:-1])])
+        return cls(
+            np.concatenate([part.query + start for part, start in zip(parts, starts, strict=True)]),
+            np.concatenate([part.better for part in parts]),
+            np.concatenate([part.tied for part in parts]),
+        )
+
+
+def count_ranks(scores: Floats, query: Ints, target_scores: Floats) -> Ranks:
+    """Rank each target within row `query` of `scores`. NaN marks an item or target that does not compete.
+
+    NaN is the one mark that cannot be mistaken for a score: minus infinity is an ordinary one.
+    """
+    better, equal = np.empty(len(query), np.int64), np.empty(len(query), np.int64)
+    one_target_each = len(query) == len(scores)
+    for part in chunks(len(query), (1 << 18) // max(1, scores.shape[1])):
+        rows = scores[part] if one_target_each else scores[query[part]]
+        better[part] = _count(rows > target_scores[part, None])
+        equal[part] = _count(rows == target_scores[part, None])
+    absent = np.isnan(target_scores)
+    return Ranks(query, np.where(absent, UNRANKED, better), np.where(absent, 0, equal - 1))
+
+
+def _count(flags: np.ndarray) -> Ints:
+    # Several times faster than summing booleans along an axis.
+    return np.bitwise_count(np.packbits(flags, axis=1)).sum(axis=1, dtype=np.int64)
