@@ -1,0 +1,66 @@
+"""Train next-item recommenders and compare them honestly.
+
+The names in `__all__` are the public interface. They are imported on first use, so that reading a log or scoring
+predictions never loads torch.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from recsmith.core.version import VERSION
+
+if TYPE_CHECKING:
+    from recsmith.core.catalogue import Catalogue as Catalogue
+    from recsmith.core.dataset import Dataset as Dataset
+    from recsmith.core.errors import InputError as InputError
+    from recsmith.core.errors import RecsmithError as RecsmithError
+    from recsmith.core.recommender import Recommender as Recommender
+    from recsmith.core.split import Queries as Queries
+    from recsmith.core.split import Split as Split
+    from recsmith.data.loading import load as load
+    from recsmith.distill.slmrec import SLMRec as SLMRec
+    from recsmith.distill.teacher import Student as Student
+    from recsmith.distill.teacher import Teacher as Teacher
+    from recsmith.evaluation.evaluator import evaluate as evaluate
+    from recsmith.evaluation.result import Evaluation as Evaluation
+    from recsmith.experiment.registry import load_model as load_model
+    from recsmith.experiment.scoring import score as score
+    from recsmith.generative.generator import Generator as Generator
+    from recsmith.models.popularity import Popularity as Popularity
+    from recsmith.models.sasrec import SASRec as SASRec
+    from recsmith.models.sasrec import SASRecContent as SASRecContent
+
+__version__ = VERSION
+
+_HOMES = {
+    "Catalogue": "core.catalogue",
+    "Dataset": "core.dataset",
+    "Evaluation": "evaluation.result",
+    "Generator": "generative.generator",
+    "InputError": "core.errors",
+    "Popularity": "models.popularity",
+    "Queries": "core.split",
+    "Recommender": "core.recommender",
+    "RecsmithError": "core.errors",
+    "SASRec": "models.sasrec",
+    "SASRecContent": "models.sasrec",
+    "SLMRec": "distill.slmrec",
+    "Split": "core.split",
+    "Student": "distill.teacher",
+    "Teacher": "distill.teacher",
+    "evaluate": "evaluation.evaluator",
+    "load": "data.loading",
+    "load_model": "experiment.registry",
+    "score": "experiment.scoring",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'recsmith' has no attribute {name!r}")
+    return getattr(import_module(f"recsmith.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

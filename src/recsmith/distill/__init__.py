@@ -1,0 +1,1 @@
+"""The language-model teacher and its distilled student (SLMRec)."""

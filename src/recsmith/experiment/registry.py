@@ -1,0 +1,40 @@
+"""The built-in models by name."""
+
+from pathlib import Path
+
+from recsmith.core.errors import InputError, unknown_name
+from recsmith.distill.slmrec import SLMRec
+from recsmith.distill.teacher import Student, Teacher
+from recsmith.generative.generator import Generator
+from recsmith.models.base import MANIFEST, Model
+from recsmith.models.popularity import Popularity
+from recsmith.models.sasrec import SASRec, SASRecContent
+from recsmith.storage.manifest import read_manifest
+from recsmith.training.settings import ModelSettings
+
+_CHEAPEST_FIRST: tuple[type[Model[ModelSettings]], ...] = (
+    Popularity,
+    SASRec,
+    SASRecContent,
+    Generator,
+    Student,
+    Teacher,
+    SLMRec,
+)
+KINDS = {model.kind: model for model in _CHEAPEST_FIRST}
+DEFAULT_MODELS = ("popularity", "sasrec", "sasrec-content", "generator", "teacher", "slmrec")
+
+
+def model_type(kind: str) -> type[Model[ModelSettings]]:
+    if kind not in KINDS:
+        raise unknown_name("model", kind, KINDS)
+    return KINDS[kind]
+
+
+def load_model(folder: str | Path, device: str = "auto") -> Model[ModelSettings]:
+    """Open a saved model of any kind, such as `RUN/models/sasrec`."""
+    path = Path(folder)
+    inside = sorted(manifest.parent for manifest in path.glob(f"models/[!.]*/{MANIFEST}"))
+    if inside and not (path / MANIFEST).exists():
+        raise InputError(f"{path} is a whole run. Name one of its models: {', '.join(map(str, inside))}.")
+    return model_type(str(read_manifest(path / MANIFEST, "model").get("kind"))).load(path, device)

@@ -1,0 +1,1 @@
+"""Retrieval by generating Semantic IDs (FORGE)."""

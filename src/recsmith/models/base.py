@@ -1,0 +1,210 @@
+"""What every built-in model shares: settings, fitting, saving and loading."""
+
+import time
+from abc import abstractmethod
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
+
+import polars as pl
+import torch
+from safetensors.torch import load_file, save_file
+from torch import Tensor
+
+from recsmith.core.arrays import Ragged
+from recsmith.core.catalogue import Catalogue
+from recsmith.core.errors import InputError
+from recsmith.core.hashing import fingerprint
+from recsmith.core.recommender import Recommender
+from recsmith.core.split import Queries, Split
+from recsmith.evaluation.evaluator import Evaluator
+from recsmith.evaluation.protocols import protocol_named
+from recsmith.storage.atomic import replacing
+from recsmith.storage.manifest import read_manifest, reading_stored, write_manifest
+from recsmith.training.checkpoint import Checkpoint
+from recsmith.training.hardware import device_named
+from recsmith.training.settings import ModelSettings
+
+MANIFEST = "model.json"
+_ITEMS, _WEIGHTS = "items.parquet", "weights.safetensors"
+
+SettingsT = TypeVar("SettingsT", bound=ModelSettings, covariant=True)
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingData:
+    """All that a model sees while it learns. It holds no target: validation is a function that returns a score."""
+
+    label: str
+    catalogue: Catalogue
+    histories: Ragged
+    validate: Callable[[Recommender], float]
+    validation_queries: Queries
+    base: "Model[ModelSettings] | None"
+    checkpoint: Checkpoint | None
+
+
+@dataclass
+class FitRecord:
+    """How a model came to be."""
+
+    parameters: int = 0
+    trained_parameters: int = 0
+    training: dict[str, Any] | None = None
+    """The loop's account, for a model that was trained by it."""
+    train_seconds: float = 0.0
+    selected_by: str | None = None
+    validation_score: float | None = None
+    validation_users: int | None = None
+    trained_on: str = ""
+    """The fingerprint of the catalogue and the training histories."""
+    key: str = ""
+    """The fingerprint of everything that the weights depend on."""
+    details: dict[str, Any] = field(default_factory=dict)
+
+
+class Model(Recommender, Generic[SettingsT]):
+    kind: ClassVar[str]
+    settings_type: ClassVar[type[ModelSettings]]
+    reads_content: ClassVar[bool] = False
+    inherits: ClassVar[tuple[str, ...]] = ()
+    """Settings that it shares with its base, wherever only one of the two is given them."""
+
+    settings: SettingsT
+    record: FitRecord
+
+    def __init__(self, *, device: str = "auto", **settings: Any) -> None:
+        self.settings = self.settings_type.checked(settings, self.kind)  # type: ignore[assignment]
+        self.device = device_named(device)
+
+    if not TYPE_CHECKING:  # or mypy would accept any attribute
+
+        def __getattr__(self, name: str) -> Any:
+            if name in ("catalogue", "record", "network", "_counts"):
+                raise InputError(f"This {self.kind} model is not trained yet. Call fit(split) first.")
+            raise AttributeError(name)
+
+    def __repr__(self) -> str:
+        changed = self.settings.model_dump(exclude_defaults=True)
+        return f"{type(self).__name__}({', '.join(f'{key}={value!r}' for key, value in changed.items())})"
+
+    def base_types(self, catalogue: Catalogue) -> "tuple[type[Model[ModelSettings]], ...]":
+        """The kinds of trained model that this one can be built on, the default first. Empty if it needs none."""
+        return ()
+
+    def fit(
+        self,
+        split: Split,
+        protocol: str = "slmrec",
+        *,
+        base: "Model[ModelSettings] | None" = None,
+        keep_seen: bool = False,
+        negatives_seed: int = 0,
+        checkpoint: str | Path | None = None,
+        label: str | None = None,
+    ) -> Self:
+        """Learn from the training histories, selecting by `protocol` on the validation queries.
+
+        A model that is built on another trains a default one first, unless `base` is given. With a `checkpoint`
+        file, the same call carries on after an interruption.
+        """
+        if base is None and (defaults := self.base_types(split.catalogue)):
+            shared = {name for name in ("seed", *self.inherits) if name in defaults[0].settings_type.model_fields}
+            base = defaults[0](device=str(self.device), **self.settings.model_dump(include=shared, exclude_unset=True))
+            base.fit(split, protocol, keep_seen=keep_seen, negatives_seed=negatives_seed)
+        trained_on = fingerprint(split.catalogue.fingerprint, split.train.values, split.train.offsets)
+        if base is not None:
+            self.build_on(base, split.catalogue)
+            if base.record.trained_on != trained_on:
+                raise InputError("The base model learned from other events, which may include held-out ones. Refit it.")
+
+        selector = protocol_named(protocol, keep_seen)
+        holdout = split.validation.sample(getattr(self.settings, "validation_users", None), negatives_seed)
+        evaluator = Evaluator(split.catalogue, holdout, selector, negatives_seed)
+        key = self.key(split, protocol, keep_seen, negatives_seed, base and base.record.key)
+        data = TrainingData(
+            label=label or self.kind,
+            catalogue=split.catalogue,
+            histories=split.train,
+            validate=lambda model: float(evaluator(model).per_query(selector.selects_on).mean()),
+            validation_queries=holdout.queries,
+            base=base,
+            checkpoint=None if checkpoint is None else Checkpoint(Path(checkpoint), key),
+        )
+        self.catalogue, started = split.catalogue, time.perf_counter()
+        record = self._fit(data)
+        record.train_seconds += time.perf_counter() - started
+        record.trained_on, record.key = trained_on, key
+        if record.validation_score is not None:
+            record.selected_by = f"validation {selector.selects_on} under {selector.name}"
+            record.validation_users = len(holdout)
+        self.record = record
+        return self
+
+    def build_on(self, base: "Model[ModelSettings]", catalogue: Catalogue) -> None:
+        """Check that `base` is of a kind that this model can be built on, and take the settings that it inherits."""
+        allowed = self.base_types(catalogue)
+        if type(base) not in allowed:
+            choices = " or ".join(each.kind for each in allowed) or "no other model"
+            raise InputError(f"{self.kind} is built on {choices}, not on {base.kind}.")
+        inherited = base.settings.model_dump(include=set(self.inherits))
+        self.settings = self.settings.checked(inherited | self.settings.model_dump(exclude_unset=True), self.kind)
+
+    def key(self, split: Split, protocol: str, keep_seen: bool, negatives_seed: int, base_key: str | None) -> str:
+        """Identifies a fit, so that its result can be used again."""
+        content = split.catalogue.content_fingerprint if self.reads_content else None
+        selection = (protocol, protocol_named(protocol, keep_seen).keep_seen, negatives_seed)
+        return fingerprint(self.kind, self.settings.model_dump(mode="json"), split.fingerprint, content, selection, base_key)
+
+    def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
+        """Write a folder that `recsmith.load_model` opens without the training data, a base model or a download."""
+        path = Path(folder)
+        if path.is_file() or (path.is_dir() and any(path.iterdir())):
+            if not (path / MANIFEST).exists():
+                raise InputError(f"{path} already holds something that is not a model. Choose another folder.")
+            if not overwrite:
+                raise InputError(f"{path} already holds a model. Choose another folder, or pass overwrite=True.")
+        structure, tensors = self._state()
+        items = {"item_id": self.catalogue.ids}
+        if self.catalogue.titles is not None:
+            items["title"] = self.catalogue.titles
+        manifest = {
+            "kind": self.kind,
+            "settings": self.settings.model_dump(mode="json"),
+            "structure": structure,
+            "catalogue": self.catalogue.fingerprint,
+            "record": asdict(self.record),
+        }
+        with replacing(path) as draft:
+            draft.mkdir()
+            pl.DataFrame(items).write_parquet(draft / _ITEMS)
+            save_file({name: value.detach().cpu().contiguous() for name, value in tensors.items()}, draft / _WEIGHTS)
+            write_manifest(draft / MANIFEST, "model", manifest)
+
+    @classmethod
+    def load(cls, folder: str | Path, device: str = "auto") -> Self:
+        path = Path(folder)
+        manifest = read_manifest(path / MANIFEST, "model")
+        with reading_stored(path):
+            if manifest["kind"] != cls.kind:
+                raise InputError(f"{path} holds a {manifest['kind']} model, not {cls.kind}. Use recsmith.load_model.")
+            model = cls(device=device, **manifest["settings"])
+            items = pl.read_parquet(path / _ITEMS, glob=False)
+            model.catalogue = Catalogue(items["item_id"], items.get_column("title", default=None))
+            if model.catalogue.fingerprint != manifest["catalogue"]:
+                raise InputError(f"{path / _ITEMS} is not the item list that this model was trained on. Restore it.")
+            model.record = FitRecord(**manifest["record"])
+            with torch.random.fork_rng(devices=[]):  # building a network draws weights that are then replaced
+                model._restore(manifest["structure"], load_file(path / _WEIGHTS))
+        return model
+
+    @abstractmethod
+    def _fit(self, data: TrainingData) -> FitRecord: ...
+
+    @abstractmethod
+    def _state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        """JSON values from which the network can be built, and its tensors."""
+
+    @abstractmethod
+    def _restore(self, structure: dict[str, Any], tensors: dict[str, Tensor]) -> None: ...

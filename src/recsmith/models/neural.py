@@ -1,0 +1,155 @@
+"""What every model on the training loop shares."""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from recsmith.core.arrays import Floats, Ints, Ragged
+from recsmith.core.hashing import derive_seed
+from recsmith.core.split import Queries
+from recsmith.models.base import FitRecord, Model, TrainingData
+from recsmith.training.batches import Batch, Batches
+from recsmith.training.hardware import Hardware, seeded, tensor
+from recsmith.training.loop import Task, Trainer
+from recsmith.training.packing import Packed, pack
+from recsmith.training.settings import TrainingSettings
+
+_EVENTS_AT_ONCE = 2048
+
+
+class Network(nn.Module):
+    """Reads packed histories into a state for each event."""
+
+    counts: Tensor
+    """Each item's training events."""
+
+    def __init__(self, items: int) -> None:
+        super().__init__()
+        self.register_buffer("counts", torch.zeros(items))
+        self._kept: dict[str, Tensor] = {}
+
+    def train(self, mode: bool = True) -> "Network":
+        self._kept = {}
+        return super().train(mode)
+
+    def kept(self, name: str, compute: Callable[[], Tensor]) -> Tensor:
+        """A tensor that depends on the weights alone, computed once between two spells of training."""
+        if name not in self._kept:
+            with torch.no_grad():
+                self._kept[name] = compute()
+        return self._kept[name]
+
+    def states(self, packed: Packed) -> Tensor:
+        """(events, width), in the order of the histories."""
+        raise NotImplementedError
+
+    def loss(self, batch: Batch) -> Tensor:
+        raise NotImplementedError
+
+    def last_states(self, histories: Ragged) -> Tensor:
+        """The state after each history, none of which is empty."""
+        packed = pack(histories, self.counts.device)
+        return self.states(packed)[packed.ends]
+
+    def operations_per_event(self) -> tuple[float, float]:
+        """Rough floating-point operations to train on one event, and to read one."""
+        size = sum(weight.numel() for weight in self.parameters() if len(self.counts) not in weight.shape)
+        return 6.0 * size, 2.0 * size
+
+
+SettingsT = TypeVar("SettingsT", bound=TrainingSettings, covariant=True)
+NetworkT = TypeVar("NetworkT", bound=Network)
+
+
+class NeuralModel(Model[SettingsT], Generic[SettingsT, NetworkT]):
+    """A query with no history is answered by popularity."""
+
+    network: NetworkT
+    _structure: dict[str, Any]
+
+    @property
+    def _hardware(self) -> Hardware:
+        return Hardware.detect(self.device, self.settings.precision)
+
+    def score(self, queries: Queries, candidates: Ints | None = None) -> Floats:
+        known = queries.histories.lengths > 0
+        if len(queries) and known.all():
+            with torch.no_grad():
+                chosen = None if candidates is None else tensor(candidates, self.device).long()
+                return self._score(queries, chosen).float().cpu().numpy()
+        popularity = self.network.counts.cpu().numpy()
+        scores = np.tile(popularity, (len(queries), 1)) if candidates is None else popularity[candidates]
+        if known.any():
+            scores[known] = self.score(queries.take(np.flatnonzero(known)), None if candidates is None else candidates[known])
+        return scores
+
+    @torch.no_grad()
+    def read(self, queries: Queries) -> Tensor:
+        """The state after each query's history."""
+        histories = queries.histories.tail(self.settings.max_length)
+        cuts = np.flatnonzero(np.diff(histories.offsets[:-1] // _EVENTS_AT_ONCE)) + 1
+        parts = np.split(np.arange(len(histories)), cuts)
+        return torch.cat([self.network.last_states(histories.take(rows)).float() for rows in parts])
+
+    def _fit(self, data: TrainingData) -> FitRecord:
+        batches = Batches(data.histories, self.settings, self.device)
+        with seeded(derive_seed("weights", self.settings.seed), self.device):
+            self._structure, self.network = self._prepare(data)
+            self.network.counts.copy_(tensor(np.bincount(data.histories.values, minlength=len(data.catalogue))))
+            self.network.to(self.device)
+            trained, loss, extra_operations = self._objective(data, batches)
+        to_train, to_read = self.network.operations_per_event()
+        task = Task(
+            label=data.label,
+            network=trained,
+            loss=loss,
+            batches=batches,
+            validate=lambda: data.validate(self),
+            step_operations=(to_train + extra_operations) * batches.events / batches.per_epoch,
+            validation_operations=to_read * len(data.validation_queries.histories.tail(self.settings.max_length).values),
+        )
+        log = Trainer(task, self.settings, self._hardware, data.checkpoint).run()
+        trained_parameters = sum(weight.numel() for weight in trained.parameters() if weight.requires_grad)
+        self._finish()
+        return FitRecord(
+            parameters=sum(weight.numel() for weight in self.network.parameters()),
+            trained_parameters=trained_parameters,
+            training=log.summary() | {"hardware": str(self._hardware)},
+            train_seconds=log.earlier_seconds,
+            validation_score=log.best_score,
+            details=self._details(),
+        )
+
+    def _objective(self, data: TrainingData, batches: Batches) -> tuple[nn.Module, Callable[[Batch], Tensor], float]:
+        """The module to train, its loss, and the operations per event that the loss adds to the network's own."""
+        return self.network, self.network.loss, 0.0
+
+    def _finish(self) -> None:
+        """Turn the trained network into the one that serves."""
+
+    def _details(self) -> dict[str, Any]:
+        return {}
+
+    def _state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
+        return self._structure, self.network.state_dict()
+
+    def _restore(self, structure: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+        self._structure, self.network = structure, self._blank(structure, tensors)
+        self.network.load_state_dict(tensors, assign=True)
+        self.network.to(self.device).eval()
+
+    @abstractmethod
+    def _prepare(self, data: TrainingData) -> tuple[dict[str, Any], NetworkT]:
+        """An untrained network, and the JSON values that `_blank` needs to build its like."""
+
+    @abstractmethod
+    def _blank(self, structure: dict[str, Any], tensors: dict[str, Tensor]) -> NetworkT:
+        """A network of the shape of a saved one."""
+
+    @abstractmethod
+    def _score(self, queries: Queries, candidates: Tensor | None) -> Tensor:
+        """`score` for queries that all have a history."""

@@ -1,0 +1,53 @@
+"""SASRec (Kang and McAuley): causal self-attention over the history, with ids alone or with content too."""
+
+from typing import Any, Generic, TypeVar
+
+from pydantic import Field
+from torch import Tensor, nn
+
+from recsmith.models.base import TrainingData
+from recsmith.models.sequential import ItemTable, SequentialModel, SequentialNetwork, SequentialSettings
+from recsmith.training.content import content_vectors, whitened
+from recsmith.training.hardware import tensor
+from recsmith.training.layers import Transformer
+from recsmith.training.settings import TransformerShape
+
+
+class AttentionSettings(TransformerShape, SequentialSettings):
+    pass
+
+
+class ContentSettings(AttentionSettings):
+    content_dim: int = Field(default=384, ge=1, description="the most directions of the content vectors that are kept")
+    id_scale: float = Field(default=0.5, ge=0, description="on id embeddings: below 1, content is learned first")
+
+
+SettingsT = TypeVar("SettingsT", bound=AttentionSettings, covariant=True)
+
+
+class AttentionModel(SequentialModel[SettingsT], Generic[SettingsT]):
+    def _encoder(self) -> nn.Module:
+        settings = self.settings
+        return Transformer(settings.dim, settings.layers, settings.heads, settings.dropout, settings.max_length)
+
+
+class SASRec(AttentionModel[AttentionSettings]):
+    """Self-attention over item ids."""
+
+    kind = "sasrec"
+    settings_type = AttentionSettings
+
+
+class SASRecContent(AttentionModel[ContentSettings]):
+    """SASRec whose item vectors also draw on the catalogue's vectors or, if it has none, on its text."""
+
+    kind = "sasrec-content"
+    settings_type = ContentSettings
+    reads_content = True
+
+    def _prepare(self, data: TrainingData) -> tuple[dict[str, Any], SequentialNetwork]:
+        content = whitened(content_vectors(data.catalogue, self.device), self.settings.content_dim)
+        return {}, self._blank({}, {"table.content": tensor(content)})
+
+    def _table(self, content: Tensor | None) -> ItemTable:
+        return ItemTable(len(self.catalogue), self.settings.dim, content, self.settings.id_scale)

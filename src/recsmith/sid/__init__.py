@@ -1,0 +1,1 @@
+"""Semantic IDs: quantizers, collisions and the prefix index."""

@@ -1,0 +1,83 @@
+"""The stream of training batches. Batch n depends on the seed and n alone, so training can resume anywhere."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from recsmith.core.arrays import Ints, Ragged, offsets_of, spans
+from recsmith.core.errors import InputError
+from recsmith.core.hashing import derive_seed
+from recsmith.training.hardware import tensor
+from recsmith.training.packing import Packed, pack
+from recsmith.training.settings import TrainingSettings
+
+_FEWEST_BATCHES = 16
+"""A small log gets small batches, or an epoch would be too few updates to learn from."""
+_SMALLEST_BATCH = 128
+
+
+@dataclass(frozen=True, eq=False)
+class Targets:
+    """For each state, the items that should score high and the weight of each. A row's weights add up to 1."""
+
+    items: Tensor
+    weights: Tensor
+
+
+@dataclass(frozen=True, eq=False)
+class Batch:
+    number: int
+    inputs: Packed
+    targets: Targets
+    events: Tensor
+    """The place of each input event among all training events: the same in every epoch."""
+
+
+class Batches:
+    """Every event but a user's last is an input, trained to predict the events after it.
+
+    Long histories are cut into windows of `max_length`, counted from the end.
+    """
+
+    def __init__(self, histories: Ragged, settings: TrainingSettings, device: torch.device) -> None:
+        self._histories, self._settings, self._device = histories, settings, device
+        inputs = np.maximum(histories.lengths - 1, 0)
+        self.events, self.places = int(inputs.sum()), len(histories.values)
+        if not self.events:
+            raise InputError(
+                "No user has two training events, so there is no sequence to learn from. "
+                "Under leave-one-out that takes a user with four events."
+            )
+        windows = -(-inputs // settings.max_length)
+        user = np.repeat(np.arange(len(histories)), windows)
+        ends = inputs[user] - spans(np.zeros_like(windows), windows) * settings.max_length
+        self._lengths = np.minimum(ends, settings.max_length)
+        self._starts = histories.offsets[user] + ends - self._lengths
+        self._limits = histories.offsets[user + 1]
+        size = min(settings.batch_events, max(self.events // _FEWEST_BATCHES, _SMALLEST_BATCH))
+        self.per_epoch = math.ceil(self.events / max(size, 2 * settings.max_length))
+        self._epoch = -1
+        self._plan: list[Ints] = []
+
+    def __getitem__(self, number: int) -> Batch:
+        epoch, place = divmod(number, self.per_epoch)
+        if epoch != self._epoch:
+            order = np.random.default_rng(derive_seed("order", self._settings.seed, epoch)).permutation(len(self._starts))
+            marks = np.arange(1, self.per_epoch) * self.events / self.per_epoch
+            cuts = np.searchsorted(offsets_of(self._lengths[order]), marks)
+            self._epoch, self._plan = epoch, np.split(order, cuts)
+        return self._batch_of(number, self._plan[place])
+
+    def _batch_of(self, number: int, windows: Ints) -> Batch:
+        starts, lengths = self._starts[windows], self._lengths[windows]
+        events, ahead = spans(starts, lengths), np.arange(self._settings.lookahead)
+        following = events[:, None] + 1 + ahead
+        exists = following < np.repeat(self._limits[windows], lengths)[:, None]
+        items = self._histories.values[np.where(exists, following, following[:, :1])]
+        weights = (exists * 0.5**ahead).astype(np.float32)
+        weights /= weights.sum(axis=1, keepdims=True)
+        targets = Targets(tensor(items, self._device), tensor(weights, self._device))
+        return Batch(number, pack(self._histories.cut(starts, lengths), self._device), targets, tensor(events, self._device))

@@ -1,0 +1,157 @@
+"""The one training loop: updates, validation, early stopping, a time budget and checkpoints."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from torch import Tensor, nn
+
+from recsmith.core.errors import RecsmithError
+from recsmith.core.hashing import derive_seed
+from recsmith.core.progress import duration, log, progress
+from recsmith.training.batches import Batch, Batches
+from recsmith.training.checkpoint import Checkpoint
+from recsmith.training.hardware import Hardware, seeded
+from recsmith.training.optimiser import Optimiser
+from recsmith.training.schedule import plan
+from recsmith.training.settings import TrainingSettings
+
+_SECONDS_BETWEEN_CHECKPOINTS = 60
+_STEPS_BEFORE_AN_ESTIMATE = 4
+_SMALLEST_GAIN = 1.002
+"""A smaller gain still gives the best weights, but does not renew the patience."""
+
+
+@dataclass(frozen=True, eq=False)
+class Task:
+    """What to train, and how to tell whether it is getting better."""
+
+    label: str
+    network: nn.Module
+    loss: Callable[[Batch], Tensor]
+    batches: Batches
+    validate: Callable[[], float]
+    """The network's present score; higher is better."""
+    step_operations: float = 0.0
+    """Floating-point operations in a batch and, below, in a validation: they turn a time budget into updates."""
+    validation_operations: float = 0.0
+
+
+@dataclass
+class TrainingLog:
+    steps: int = 0
+    seconds: float = 0.0
+    earlier_seconds: float = 0.0
+    """The part of `seconds` that was spent before the last resumption."""
+    stopped_by: str | None = None
+    """`patience`, `max_epochs`, `time_budget`, or `clock` if the budget ran out before the planned updates did."""
+    best_epoch: float = 0.0
+    best_score: float = -1.0
+    curve: list[dict[str, float]] = field(default_factory=list)
+    mark: float = -1.0
+    stale_rounds: int = 0
+    round_losses: list[float] = field(default_factory=list)
+
+    def summary(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in ("steps", "stopped_by", "best_epoch", "curve")}
+
+
+class Trainer:
+    def __init__(self, task: Task, settings: TrainingSettings, hardware: Hardware, checkpoint: Checkpoint | None) -> None:
+        self._task, self._settings, self._hardware, self._checkpoint = task, settings, hardware, checkpoint
+        self._steps_per_epoch = task.batches.per_epoch / settings.accumulation
+        self._optimiser = Optimiser(task.network, settings, self._steps_per_epoch)
+        rate = hardware.nominal_rate or math.inf
+        step_seconds = task.step_operations * settings.accumulation / rate
+        self._schedule = plan(settings, self._steps_per_epoch, step_seconds, task.validation_operations / rate)
+        self._log = TrainingLog()
+        self._validation_seconds = task.validation_operations / rate
+
+    def run(self) -> TrainingLog:
+        """Train until a stopping rule holds, and leave the best validated weights in the network."""
+        if self._checkpoint and (saved := self._checkpoint.restore(self._optimiser.tensors())):
+            self._log = TrainingLog(**saved | {"earlier_seconds": saved["seconds"]})
+            log.info("%s: resuming from update %d.", self._task.label, self._log.steps)
+        state, first_step = self._log, self._log.steps
+        saved_at, origin = state.seconds, time.perf_counter() - state.seconds
+        self._task.network.train()
+        with progress(f"Training {self._task.label}", self._schedule.last_step, state.steps) as advance:
+            while state.stopped_by is None:
+                started = time.perf_counter()
+                self._update()
+                advance(1)
+                if state.steps == first_step + _STEPS_BEFORE_AN_ESTIMATE:
+                    self._announce(time.perf_counter() - started)
+                state.seconds = time.perf_counter() - origin
+                state.stopped_by = self._limit_reached()
+                ends_round = state.steps % self._schedule.round_steps == 0 or state.stopped_by is not None
+                if ends_round:
+                    self._validate()
+                    state.seconds = time.perf_counter() - origin
+                if self._checkpoint and (ends_round or state.seconds - saved_at > _SECONDS_BETWEEN_CHECKPOINTS):
+                    self._checkpoint.save(self._optimiser.tensors(), asdict(state))
+                    saved_at = state.seconds
+        self._optimiser.load_best()
+        self._task.network.eval()
+        return state
+
+    def _update(self) -> None:
+        state, accumulation = self._log, self._settings.accumulation
+        total = 0.0
+        for number in range(state.steps * accumulation, (state.steps + 1) * accumulation):
+            with seeded(derive_seed("step", self._settings.seed, number), self._hardware.device):
+                with self._hardware.autocast():
+                    loss = self._task.loss(self._task.batches[number]) / accumulation
+                loss.backward()
+            total += loss.item()
+        if not math.isfinite(total):
+            raise RecsmithError(
+                f"{self._task.label}: the loss became {total} at update {state.steps + 1}. "
+                "Lower learning_rate, or set precision to fp32."
+            )
+        state.steps += 1
+        state.round_losses.append(total)
+        self._optimiser.update(state.steps)
+
+    def _limit_reached(self) -> str | None:
+        if self._log.steps >= self._schedule.last_step:
+            return self._schedule.limit
+        budget = self._settings.time_budget
+        return "clock" if budget is not None and self._log.seconds + self._validation_seconds >= budget else None
+
+    def _validate(self) -> None:
+        state, started = self._log, time.perf_counter()
+        with self._optimiser.averaged(), self._hardware.autocast():
+            self._task.network.eval()
+            score = self._task.validate()
+        self._task.network.train()
+        self._validation_seconds = time.perf_counter() - started
+
+        epoch, loss = state.steps / self._steps_per_epoch, sum(state.round_losses) / len(state.round_losses)
+        state.curve.append({"epoch": epoch, "seconds": state.seconds, "loss": loss, "validation": score})
+        state.round_losses.clear()
+        log.debug("%s: epoch %.1f, loss %.3f, validation %.4f", self._task.label, epoch, loss, score)
+        if score > state.best_score:
+            state.best_score, state.best_epoch = score, epoch
+            self._optimiser.keep_as_best()
+        if score > state.mark * _SMALLEST_GAIN:
+            state.mark, state.stale_rounds = score, 0
+        else:
+            state.stale_rounds += 1
+        if state.stale_rounds >= self._settings.patience:
+            state.stopped_by = "patience"
+
+    def _announce(self, step_seconds: float) -> None:
+        schedule, budget = self._schedule, self._settings.time_budget
+        longest = min(step_seconds * (schedule.last_step - self._log.steps), budget or math.inf)
+        log.info(
+            "%s: about %s an epoch (%s). It stops when validation stops improving, or after %.3g epochs, about %s.%s",
+            self._task.label,
+            duration(step_seconds * self._steps_per_epoch),
+            self._hardware,
+            schedule.last_step / self._steps_per_epoch,
+            duration(longest),
+            "" if budget is None else f" Its time_budget is {duration(budget)}.",
+        )

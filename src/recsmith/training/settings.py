@@ -1,0 +1,46 @@
+"""The settings that every trained model shares."""
+
+from typing import Self
+
+from pydantic import Field, model_validator
+
+from recsmith.core.settings import Settings
+from recsmith.training.hardware import Precision
+
+
+class ModelSettings(Settings):
+    seed: int = Field(default=0, ge=0)
+
+
+class TrainingSettings(ModelSettings):
+    max_length: int = Field(default=50, ge=1, le=4096, description="the most recent events that the model reads")
+    lookahead: int = Field(default=3, ge=1, le=16, description="events ahead that are targets, each at half the weight")
+    batch_events: int = Field(default=2048, ge=1, description="events in a batch")
+    accumulation: int = Field(default=1, ge=1, description="batches in an update")
+    learning_rate: float = Field(default=3e-3, gt=0)
+    weight_decay: float = Field(default=0.01, ge=0)
+    averaging_epochs: float = Field(default=2.0, ge=0, description="span of the moving average of the weights")
+    max_epochs: int = Field(default=200, ge=1)
+    patience: int = Field(default=3, ge=1, description="validations in a row with no gain before training stops")
+    validation_steps: int = Field(default=60, ge=1, description="the fewest updates between validations")
+    validation_users: int = Field(default=25_000, ge=1, description="a larger validation set is sampled")
+    time_budget: float | None = Field(default=None, gt=0, description="seconds of training")
+    output_dropout: float = Field(default=0.3, ge=0, lt=1, description="on the state that scores items")
+    precision: Precision = "auto"
+
+
+class EncoderShape(TrainingSettings):
+    dim: int = Field(default=128, ge=1, le=8192, description="width of item vectors and states")
+    layers: int = Field(default=1, ge=1, le=64)
+    input_dropout: float = Field(default=0.6, ge=0, lt=1)
+    dropout: float = Field(default=0.5, ge=0, lt=1, description="inside the encoder")
+
+
+class TransformerShape(EncoderShape):
+    heads: int = Field(default=2, ge=1)
+
+    @model_validator(mode="after")
+    def _heads_divide_dim(self) -> Self:
+        if self.dim % self.heads:
+            raise ValueError(f"dim ({self.dim}) must be a multiple of heads ({self.heads})")
+        return self
