@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from recsmith.distill.teacher import Teacher as Teacher
     from recsmith.evaluation.evaluator import evaluate as evaluate
     from recsmith.evaluation.result import Evaluation as Evaluation
+    from recsmith.experiment.comparison import compare as compare
     from recsmith.experiment.registry import load_model as load_model
     from recsmith.experiment.scoring import score as score
     from recsmith.generative.generator import Generator as Generator
@@ -48,6 +49,7 @@ _HOMES = {
     "Split": "core.split",
     "Student": "distill.teacher",
     "Teacher": "distill.teacher",
+    "compare": "experiment.comparison",
     "evaluate": "evaluation.evaluator",
     "load": "data.loading",
     "load_model": "experiment.registry",

@@ -22,7 +22,9 @@ class SemanticIds:
     def __post_init__(self) -> None:
         object.__setattr__(self, "codes", read_only(self.codes, np.int64))
         if self.codes.shape != (len(self.ids), len(self.levels)):
-            raise InputError(f"{len(self.ids):,} items of {len(self.levels)} levels cannot have codes {self.codes.shape}.")
+            raise InputError(
+                f"{len(self.ids):,} items of {len(self.levels)} levels cannot have codes {self.codes.shape}."
+            )
         misfits = np.flatnonzero(((self.codes < 0) | (self.codes >= self.levels)).any(axis=1))
         if len(misfits):
             item, codes = self.ids[int(misfits[0])], self.codes[misfits[0]].tolist()
@@ -34,4 +36,6 @@ class SemanticIds:
 
     def to_frame(self) -> pl.DataFrame:
         """`item_id, code_0, code_1, ...`"""
-        return pl.DataFrame({"item_id": self.ids} | {f"code_{level}": codes for level, codes in enumerate(self.codes.T)})
+        return pl.DataFrame(
+            {"item_id": self.ids} | {f"code_{level}": codes for level, codes in enumerate(self.codes.T)}
+        )

@@ -9,7 +9,20 @@ from recsmith.core.catalogue import indices_in
 from recsmith.core.dataset import Dataset, Provenance
 from recsmith.data.filters import build_dataset
 
-_AISLES = ("tent", "lantern", "kettle", "teapot", "easel", "brush", "trowel", "planter", "helmet", "saddle", "lens", "tripod")
+_AISLES = (
+    "tent",
+    "lantern",
+    "kettle",
+    "teapot",
+    "easel",
+    "brush",
+    "trowel",
+    "planter",
+    "helmet",
+    "saddle",
+    "lens",
+    "tripod",
+)
 _STYLES = ("Alpine", "Coastal", "Desert", "Forest", "Harbour", "Meadow", "Polar", "Urban")
 _VECTOR_WIDTH = 32
 _SOURCE = "generated shop"

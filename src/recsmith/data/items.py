@@ -4,6 +4,7 @@ import html
 import json
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -77,7 +78,9 @@ def _text_columns(table: Table) -> list[str]:
 
 
 def _holds_words(table: Table, name: str) -> bool:
-    if table.frame[name].dtype != pl.String or re.search("image|photo|picture|url|path", plain(name.removeprefix(EXTRA))):
+    if table.frame[name].dtype != pl.String or re.search(
+        "image|photo|picture|url|path", plain(name.removeprefix(EXTRA))
+    ):
         return False
     cells = table.texts(name)
     return bool(cells.str.contains(r"\p{L}{2}").sum() > cells.count() / 2)
@@ -86,10 +89,8 @@ def _holds_words(table: Table, name: str) -> bool:
 def _clean(cell: Any) -> str:
     """A cell as plain text: lists joined, markup gone, spaces folded."""
     if isinstance(cell, str) and cell.startswith("["):
-        try:
+        with suppress(ValueError, RecursionError):  # a title may begin with a bracket
             cell = json.loads(cell)
-        except (ValueError, RecursionError):
-            pass  # a title may begin with a bracket
     if isinstance(cell, list):
         return ", ".join(filter(None, map(_clean, cell)))
     return "" if cell is None else " ".join(html.unescape(_TAG.sub(" ", str(cell))).split())

@@ -18,7 +18,13 @@ from recsmith.data.times import read_times
 _EVENT = "(order|purchase|event|invoice|review|transaction|click|view|visit|interaction|rating|action)?"
 _TIME = Column(
     "time",
-    ("timestamp", f"unix(review)?time|{_EVENT}(timestamp|datetime|ts)(ms|s|utc)?", f"{_EVENT}date", f"{_EVENT}time|when", ".+ed(at|on)"),
+    (
+        "timestamp",
+        f"unix(review)?time|{_EVENT}(timestamp|datetime|ts)(ms|s|utc)?",
+        f"{_EVENT}date",
+        f"{_EVENT}time|when",
+        ".+ed(at|on)",
+    ),
     required=False,
 )
 _RATING = Column("rating", ("rating", "overall|stars?|starrating", "score"))
@@ -34,7 +40,11 @@ def _is_movielens(path: Path, separator: str, rows: list[list[str]]) -> bool:
 
 
 def _is_spaced_numbers(path: Path, separator: str, rows: list[list[str]]) -> bool:
-    return separator == " " and ".txt" in path.suffixes and all(map(str.isdecimal, (field for row in rows for field in row)))
+    return (
+        separator == " "
+        and ".txt" in path.suffixes
+        and all(map(str.isdecimal, (field for row in rows for field in row)))
+    )
 
 
 _LAYOUTS = (
@@ -104,7 +114,11 @@ def read_events(source: str | Path, options: DataOptions) -> pl.DataFrame:
 
 def _holds_lists(table: Table) -> bool:
     items = table.frame["item"]
-    return items.dtype.is_nested() or (items.dtype == pl.String and items.str.contains(r'^\[(["\d].*["\d])?\]$').all() and items.str.contains(",").any())
+    return items.dtype.is_nested() or (
+        items.dtype == pl.String
+        and items.str.contains(r'^\[(["\d].*["\d])?\]$').all()
+        and items.str.contains(",").any()
+    )
 
 
 def _with_clock(table: Table) -> Table:

@@ -93,7 +93,9 @@ def _scored_rows(source: str | Path, table: Table) -> pl.DataFrame:
         query = table.frame["query"][index]
         raise table.fault(index, role, f"leaves query {query!r} with a NaN {role}, which cannot be ranked. Repair it.")
     items = table.ids("item", complete=True)
-    return pl.DataFrame({"query": table.frame["query"], "entry": items, "score": scores if role == "score" else -scores})
+    return pl.DataFrame(
+        {"query": table.frame["query"], "entry": items, "score": scores if role == "score" else -scores}
+    )
 
 
 def _answers(table: Table) -> pl.DataFrame:

@@ -47,7 +47,9 @@ def read_times(table: Table, role: str, order: DateOrder | None) -> pl.Series:
 def _from_numbers(table: Table, role: str, cells: pl.Series) -> pl.Series:
     if not table.frame[role].dtype.is_float():
         rounded = cells.str.contains(r"^\d([.,]\d{0,5})?E\+\d\d$")
-        table.refuse(rounded, role, "was rounded by a spreadsheet, which loses the order. Export it with all its digits.")
+        table.refuse(
+            rounded, role, "was rounded by a spreadsheet, which loses the order. Export it with all its digits."
+        )
     exact = cells.str.replace(",", ".", literal=True).cast(pl.Decimal(38, 9), strict=False)
     table.refuse(exact.is_null() & cells.is_not_null(), role, _UNREADABLE)
     billionths = exact.to_physical()
@@ -95,7 +97,9 @@ def _time_of_day(parts: pl.DataFrame) -> pl.Series:
     hour = pl.when(half.is_null()).then(hour).otherwise(hour % 12 + (half == "p").cast(pl.Int64) * 12)
     zone = (zone_hour * 60 + zone_minute) * pl.when(pl.col("sign") == "-").then(-1).otherwise(1)
     fraction = pl.col("fraction").fill_null("").str.pad_end(9, "0").str.head(9).cast(pl.Int64, strict=False)
-    return parts.select(pl.when(valid).then(((hour * 60 + minute - zone) * 60 + second) * _BILLION + fraction)).to_series()
+    return parts.select(
+        pl.when(valid).then(((hour * 60 + minute - zone) * 60 + second) * _BILLION + fraction)
+    ).to_series()
 
 
 def _days_since_epoch(spelling: str, day_first: bool) -> int | None:

@@ -47,7 +47,9 @@ def with_vectors(catalogue: Catalogue, sources: Sequence[str | Path]) -> tuple[C
         rows = indices_in(ids, catalogue.ids)
         found = rows != NO_ITEM
         if not found.any():
-            raise InputError(f"{source}: none of its ids (such as {ids[0]!r}) is in the log (such as {catalogue.ids[0]!r}).")
+            raise InputError(
+                f"{source}: none of its ids (such as {ids[0]!r}) is in the log (such as {catalogue.ids[0]!r})."
+            )
         centred = vectors[rows[found]] - vectors[rows[found]].mean(axis=0, dtype=np.float64)
         block = np.zeros((len(catalogue), vectors.shape[1]), dtype=np.float32)
         block[found] = centred / (np.sqrt(np.square(centred).sum(axis=1).mean()) or 1.0)

@@ -33,7 +33,11 @@ def load_decoder(name: str, layers: int, stride: int, half: bool, device: torch.
         from transformers import AutoConfig, AutoModel
 
         random = name == RANDOM_BACKBONE
-        config = AutoConfig.for_model(**_RANDOM_CONFIG) if random else AutoConfig.from_pretrained(name, trust_remote_code=False)
+        config = (
+            AutoConfig.for_model(**_RANDOM_CONFIG)
+            if random
+            else AutoConfig.from_pretrained(name, trust_remote_code=False)
+        )
         _check_is_decoder(name, config)
         deepest = (layers - 1) * stride + 1
         if deepest > config.num_hidden_layers:
@@ -46,7 +50,9 @@ def load_decoder(name: str, layers: int, stride: int, half: bool, device: torch.
         if random:
             decoder = AutoModel.from_config(config, **options)
         else:
-            decoder = AutoModel.from_pretrained(name, config=config, trust_remote_code=False, use_safetensors=True, **options)
+            decoder = AutoModel.from_pretrained(
+                name, config=config, trust_remote_code=False, use_safetensors=True, **options
+            )
     stack = layers_of(decoder)
     for depth in reversed(range(deepest)):
         if depth % stride:
@@ -70,7 +76,9 @@ def _check_is_decoder(name: str, config: Any) -> None:
 
     causal = config.model_type in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
     if not causal or config.is_encoder_decoder or config.model_type in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES:
-        raise InputError(f"{name} is a {config.model_type} model, not a decoder. Choose one such as {DEFAULT_BACKBONE}.")
+        raise InputError(
+            f"{name} is a {config.model_type} model, not a decoder. Choose one such as {DEFAULT_BACKBONE}."
+        )
 
 
 def embed_text(decoder: Any, name: str, text: str) -> Tensor:
@@ -82,7 +90,9 @@ def embed_text(decoder: Any, name: str, text: str) -> Tensor:
     with loading_pretrained(name, "backbone"):
         from transformers import AutoTokenizer
 
-        tokens = AutoTokenizer.from_pretrained(name, trust_remote_code=False)(text, add_special_tokens=False)["input_ids"]
+        tokens = AutoTokenizer.from_pretrained(name, trust_remote_code=False)(text, add_special_tokens=False)[
+            "input_ids"
+        ]
     if not tokens:
         raise InputError(f"The tokenizer of {name} makes no token of {text!r}. Check that its files are in the folder.")
     return decoder.get_input_embeddings()(torch.tensor(tokens)).detach()
@@ -120,4 +130,8 @@ def matrices_of(decoder: Any) -> dict[str, nn.Module]:
     from transformers.pytorch_utils import Conv1D
 
     inside = set(layers_of(decoder).modules())
-    return {name: module for name, module in decoder.named_modules() if module in inside and isinstance(module, nn.Linear | Conv1D)}
+    return {
+        name: module
+        for name, module in decoder.named_modules()
+        if module in inside and isinstance(module, nn.Linear | Conv1D)
+    }

@@ -20,7 +20,9 @@ class Lessons:
         self._widths = [teacher.table.shape[1], len(depths) * teacher.width]
         self._kept: Tensor | None = None
         if batches.places * sum(self._widths) * 2 <= _BYTES_TO_KEEP:
-            self._kept = torch.empty(batches.places, sum(self._widths), dtype=torch.bfloat16, device=teacher.table.device)
+            self._kept = torch.empty(
+                batches.places, sum(self._widths), dtype=torch.bfloat16, device=teacher.table.device
+            )
         self._batches_read = 0
 
     @property

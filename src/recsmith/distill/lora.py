@@ -16,9 +16,13 @@ def add_lora(decoder: Any, rank: int, alpha: float, dropout: float) -> Any:
     from peft import LoraConfig, LoraModel
     from peft.tuners.lora import LoraLayer
 
-    targets = {name: module for name, module in matrices_of(decoder).items() if "attn" not in name and "attention" not in name}
+    targets = {
+        name: module for name, module in matrices_of(decoder).items() if "attn" not in name and "attention" not in name
+    }
     if not targets:
-        raise InputError(f"Found no MLP matrix for LoRA in this {decoder.config.model_type} model. Choose another backbone.")
+        raise InputError(
+            f"Found no MLP matrix for LoRA in this {decoder.config.model_type} model. Choose another backbone."
+        )
     transposed = not isinstance(next(iter(targets.values())), nn.Linear)  # as GPT-2 stores them
     config = LoraConfig(r=rank, lora_alpha=alpha, target_modules=list(targets), fan_in_fan_out=transposed)
     handle = LoraModel(decoder, config, _ADAPTER)

@@ -71,7 +71,9 @@ class LanguageNetwork(DenseNetwork):
         finally:
             for hook in hooks:
                 hook.remove()
-        answers = torch.stack([each.flatten(0, 1).index_select(0, rows.answers).float() for each in (final, *inner)], dim=1)
+        answers = torch.stack(
+            [each.flatten(0, 1).index_select(0, rows.answers).float() for each in (final, *inner)], dim=1
+        )
         return Reading(self.lower(answers[:, 0]), answers[:, 1:])
 
     def operations_per_event(self) -> tuple[float, float]:

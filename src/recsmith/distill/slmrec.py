@@ -21,13 +21,17 @@ from recsmith.training.settings import ModelSettings
 class Distillation(nn.Module):
     """The student, its heads for the inner blocks and, if it trains alongside, the teacher."""
 
-    def __init__(self, student: LanguageNetwork, teacher: LanguageNetwork, batches: Batches, settings: SLMRecSettings) -> None:
+    def __init__(
+        self, student: LanguageNetwork, teacher: LanguageNetwork, batches: Batches, settings: SLMRecSettings
+    ) -> None:
         super().__init__()
         self.student, self.settings = student, settings
         teacher_layers, blocks = teacher.decoder.config.num_hidden_layers, settings.block_count
         compares_states = bool(settings.cosine_weight or settings.norm_weight)
         if compares_states and blocks > teacher_layers:
-            raise InputError(f"slmrec: the teacher's {teacher_layers} layers cannot be cut into {blocks} blocks. Lower blocks.")
+            raise InputError(
+                f"slmrec: the teacher's {teacher_layers} layers cannot be cut into {blocks} blocks. Lower blocks."
+            )
         if compares_states and teacher.width != student.width:
             raise InputError(
                 f"slmrec: states of width {student.width} cannot be compared with the teacher's, of {teacher.width}. "
@@ -63,13 +67,17 @@ class Distillation(nn.Module):
 
         reading = student.read(packed, packed.slots, block_ends(settings.layers, settings.block_count))
         taught = teaching(teacher, lesson.states, candidates, settings.logit_share)
-        terms["items"] = item_cross_entropy(student.logits(reading.states, candidates), candidates, batch.targets, taught)
+        terms["items"] = item_cross_entropy(
+            student.logits(reading.states, candidates), candidates, batch.targets, taught
+        )
         if settings.cosine_weight:
             terms["cosine"] = settings.cosine_weight * cosine_term(reading.blocks, lesson.blocks)
         if settings.norm_weight:
             terms["norm"] = settings.norm_weight * norm_term(reading.blocks, lesson.blocks)
         if self.heads:
-            inner = (student.logits(head(reading.blocks[:, block]), candidates) for block, head in enumerate(self.heads))
+            inner = (
+                student.logits(head(reading.blocks[:, block]), candidates) for block, head in enumerate(self.heads)
+            )
             losses = [item_cross_entropy(logits, candidates, batch.targets) for logits in inner]
             terms["blocks"] = settings.supervision_weight * torch.stack(losses).mean()
         return terms

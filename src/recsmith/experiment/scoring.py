@@ -34,7 +34,9 @@ def score(
     given = read_predictions(predictions)
     targets = given.truth if truth is None else read_truth(truth)
     if targets is None:
-        raise InputError(f"{predictions} carries no answers. Give them with --truth, as the columns query_id and item_id.")
+        raise InputError(
+            f"{predictions} carries no answers. Give them with --truth, as the columns query_id and item_id."
+        )
     if (sids is None) != (given.entries == "items"):
         need = "Semantic IDs. Give their table with --sids" if sids is None else "items, not Semantic IDs. Drop --sids"
         raise InputError(f"{predictions} ranks {need}.")

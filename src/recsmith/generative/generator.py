@@ -88,7 +88,9 @@ class Generator(NeuralModel[GeneratorSettings, GeneratorNetwork]):
         seen, total = queries.histories, len(self.catalogue)
         # Each item of a masked history may take a place in the beam, so it is given that many more.
         widths = self.beam_width(k) + (np.zeros_like(seen.lengths) if keep_seen else seen.lengths)
-        beam = beam_search(self.network.tree, partial(self.network.step, self.read(queries)), tensor(widths, self.device))
+        beam = beam_search(
+            self.network.tree, partial(self.network.step, self.read(queries)), tensor(widths, self.device)
+        )
         found = self.network.index.items.take(beam.nodes.cpu().numpy())
         rows, scores = beam.queries.cpu().numpy()[found.rows], beam.scores.cpu().numpy()[found.rows]
         wanted = keep_seen | ~np.isin(rows * total + found.values, seen.rows * total + seen.values)

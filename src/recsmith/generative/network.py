@@ -81,7 +81,9 @@ class GeneratorNetwork(Network):
     def log_likelihood(self, states: Tensor, items: Tensor) -> Tensor:
         """The log-probability of the SID of each of `items[q]`, after `states[q]`."""
         rows = torch.arange(len(items), device=items.device).repeat_interleave(items.shape[1])
-        steps = (self.step(states, depth, rows, level.of_item[items.flatten()]) for depth, level in enumerate(self.tree))
+        steps = (
+            self.step(states, depth, rows, level.of_item[items.flatten()]) for depth, level in enumerate(self.tree)
+        )
         # The zero keeps a catalogue of one SID, where nothing is ever chosen, attached to the weights.
         return sum(steps, start=0 * states[0, 0].float()).view(items.shape)
 
@@ -121,7 +123,9 @@ class GeneratorNetwork(Network):
         else:
             vectors = self._level_vectors(depth)
         parts = chunks(len(nodes), len(nodes) if self.training else _PAIRS_AT_ONCE)
-        logits = [(heads.index_select(0, rows[owner[part]]) * vectors.index_select(0, nodes[part])).sum(1) for part in parts]
+        logits = [
+            (heads.index_select(0, rows[owner[part]]) * vectors.index_select(0, nodes[part])).sum(1) for part in parts
+        ]
         return grouped_log_softmax(torch.cat(logits), owner, len(parents)), starts
 
     def _level_vectors(self, depth: int) -> Tensor:

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, cast
 
 import polars as pl
 import torch
@@ -19,10 +19,10 @@ from recsmith.core.hashing import fingerprint
 from recsmith.core.recommender import Recommender
 from recsmith.core.split import Queries, Split
 from recsmith.evaluation.evaluator import Evaluator
-from recsmith.evaluation.protocols import protocol_named
+from recsmith.evaluation.protocols import Protocol, protocol_named
 from recsmith.storage.atomic import replacing
 from recsmith.storage.manifest import read_manifest, reading_stored, write_manifest
-from recsmith.training.checkpoint import Checkpoint
+from recsmith.training.checkpoint import checkpoint_path
 from recsmith.training.hardware import device_named
 from recsmith.training.settings import ModelSettings
 
@@ -42,7 +42,7 @@ class TrainingData:
     validate: Callable[[Recommender], float]
     validation_queries: Queries
     base: "Model[ModelSettings] | None"
-    checkpoint: Checkpoint | None
+    checkpoint: Path | None
 
 
 @dataclass
@@ -54,6 +54,9 @@ class FitRecord:
     training: dict[str, Any] | None = None
     """The loop's account, for a model that was trained by it."""
     train_seconds: float = 0.0
+    base_train_seconds: float = 0.0
+    """Of its base, that model's base, and so on."""
+    peak_memory_bytes: int | None = None
     selected_by: str | None = None
     validation_score: float | None = None
     validation_users: int | None = None
@@ -61,6 +64,8 @@ class FitRecord:
     """The fingerprint of the catalogue and the training histories."""
     key: str = ""
     """The fingerprint of everything that the weights depend on."""
+    recipe: str = ""
+    """The same without seeds and data: equal for models that are repeats of one another."""
     details: dict[str, Any] = field(default_factory=dict)
 
 
@@ -69,13 +74,13 @@ class Model(Recommender, Generic[SettingsT]):
     settings_type: ClassVar[type[ModelSettings]]
     reads_content: ClassVar[bool] = False
     inherits: ClassVar[tuple[str, ...]] = ()
-    """Settings that it shares with its base, wherever only one of the two is given them."""
+    """Settings that it takes from its base, unless it is given its own."""
 
     settings: SettingsT
     record: FitRecord
 
     def __init__(self, *, device: str = "auto", **settings: Any) -> None:
-        self.settings = self.settings_type.checked(settings, self.kind)  # type: ignore[assignment]
+        self._given = self.settings = cast(SettingsT, self.settings_type.checked(settings, self.kind))
         self.device = device_named(device)
 
     if not TYPE_CHECKING:  # or mypy would accept any attribute
@@ -86,7 +91,7 @@ class Model(Recommender, Generic[SettingsT]):
             raise AttributeError(name)
 
     def __repr__(self) -> str:
-        changed = self.settings.model_dump(exclude_defaults=True)
+        changed = self._given.model_dump(exclude_unset=True)
         return f"{type(self).__name__}({', '.join(f'{key}={value!r}' for key, value in changed.items())})"
 
     def base_types(self, catalogue: Catalogue) -> "tuple[type[Model[ModelSettings]], ...]":
@@ -101,61 +106,69 @@ class Model(Recommender, Generic[SettingsT]):
         base: "Model[ModelSettings] | None" = None,
         keep_seen: bool = False,
         negatives_seed: int = 0,
-        checkpoint: str | Path | None = None,
+        workspace: str | Path | None = None,
         label: str | None = None,
     ) -> Self:
         """Learn from the training histories, selecting by `protocol` on the validation queries.
 
-        A model that is built on another trains a default one first, unless `base` is given. With a `checkpoint`
-        file, the same call carries on after an interruption.
+        A model that is built on another trains a default one first, unless `base` is given. Checkpoints and encoded
+        text go into the `workspace` folder, if there is one, and the same call then carries on after an interruption.
         """
+        selector = protocol_named(protocol, keep_seen)
         if base is None and (defaults := self.base_types(split.catalogue)):
             shared = {name for name in ("seed", *self.inherits) if name in defaults[0].settings_type.model_fields}
-            base = defaults[0](device=str(self.device), **self.settings.model_dump(include=shared, exclude_unset=True))
-            base.fit(split, protocol, keep_seen=keep_seen, negatives_seed=negatives_seed)
+            base = defaults[0](device=str(self.device), **self._given.model_dump(include=shared, exclude_unset=True))
+            base.fit(split, protocol, keep_seen=keep_seen, negatives_seed=negatives_seed, workspace=workspace)
+        self.settle(split, base)
         trained_on = fingerprint(split.catalogue.fingerprint, split.train.values, split.train.offsets)
-        if base is not None:
-            self.build_on(base, split.catalogue)
-            if base.record.trained_on != trained_on:
-                raise InputError("The base model learned from other events, which may include held-out ones. Refit it.")
+        if base is not None and base.record.trained_on != trained_on:
+            raise InputError("The base model learned from other events, which may include held-out ones. Refit it.")
 
-        selector = protocol_named(protocol, keep_seen)
         holdout = split.validation.sample(getattr(self.settings, "validation_users", None), negatives_seed)
         evaluator = Evaluator(split.catalogue, holdout, selector, negatives_seed)
-        key = self.key(split, protocol, keep_seen, negatives_seed, base and base.record.key)
+        key = self.key(split, selector, negatives_seed, None if base is None else base.record.key)
+        folder = None if workspace is None else Path(workspace)
         data = TrainingData(
             label=label or self.kind,
-            catalogue=split.catalogue,
+            catalogue=self._gather(split.catalogue, folder),
             histories=split.train,
             validate=lambda model: float(evaluator(model).per_query(selector.selects_on).mean()),
             validation_queries=holdout.queries,
             base=base,
-            checkpoint=None if checkpoint is None else Checkpoint(Path(checkpoint), key),
+            checkpoint=None if folder is None else checkpoint_path(folder, key),
         )
         self.catalogue, started = split.catalogue, time.perf_counter()
         record = self._fit(data)
         record.train_seconds += time.perf_counter() - started
         record.trained_on, record.key = trained_on, key
+        recipe = self.settings.model_dump(mode="json", exclude={"seed"}), self._content_of(split), selector.name
+        record.recipe = fingerprint(self.kind, recipe, None if base is None else base.record.recipe)
+        if base is not None:
+            record.base_train_seconds = base.record.train_seconds + base.record.base_train_seconds
         if record.validation_score is not None:
             record.selected_by = f"validation {selector.selects_on} under {selector.name}"
             record.validation_users = len(holdout)
         self.record = record
         return self
 
-    def build_on(self, base: "Model[ModelSettings]", catalogue: Catalogue) -> None:
-        """Check that `base` is of a kind that this model can be built on, and take the settings that it inherits."""
-        allowed = self.base_types(catalogue)
-        if type(base) not in allowed:
-            choices = " or ".join(each.kind for each in allowed) or "no other model"
-            raise InputError(f"{self.kind} is built on {choices}, not on {base.kind}.")
-        inherited = base.settings.model_dump(include=set(self.inherits))
-        self.settings = self.settings.checked(inherited | self.settings.model_dump(exclude_unset=True), self.kind)
+    def settle(self, split: Split, base: "Model[ModelSettings] | None") -> None:
+        """Fill in the settings that were left to the data or to the base model."""
+        given = self._given.model_dump(exclude_unset=True)
+        if base is not None:
+            if type(base) not in (allowed := self.base_types(split.catalogue)):
+                choices = " or ".join(each.kind for each in allowed) or "no other model"
+                raise InputError(f"{self.kind} is built on {choices}, not on {base.kind}.")
+            given = base.settings.model_dump(include=set(self.inherits)) | given
+        self.settings = self._given.checked(self._given.suited_to(split.train) | given, self.kind)
 
-    def key(self, split: Split, protocol: str, keep_seen: bool, negatives_seed: int, base_key: str | None) -> str:
+    def key(self, split: Split, selector: Protocol, negatives_seed: int, base_key: str | None) -> str:
         """Identifies a fit, so that its result can be used again."""
-        content = split.catalogue.content_fingerprint if self.reads_content else None
-        selection = (protocol, protocol_named(protocol, keep_seen).keep_seen, negatives_seed)
-        return fingerprint(self.kind, self.settings.model_dump(mode="json"), split.fingerprint, content, selection, base_key)
+        selection = (selector.name, selector.keep_seen, negatives_seed)
+        settings = self.settings.model_dump(mode="json")
+        return fingerprint(self.kind, settings, split.fingerprint, self._content_of(split), selection, base_key)
+
+    def _content_of(self, split: Split) -> str | None:
+        return split.catalogue.content_fingerprint if self.reads_content else None
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
         """Write a folder that `recsmith.load_model` opens without the training data, a base model or a download."""
@@ -198,6 +211,10 @@ class Model(Recommender, Generic[SettingsT]):
             with torch.random.fork_rng(devices=[]):  # building a network draws weights that are then replaced
                 model._restore(manifest["structure"], load_file(path / _WEIGHTS))
         return model
+
+    def _gather(self, catalogue: Catalogue, workspace: Path | None) -> Catalogue:
+        """Fetch or compute what does not depend on behaviour. It is not counted as training time."""
+        return catalogue
 
     @abstractmethod
     def _fit(self, data: TrainingData) -> FitRecord: ...

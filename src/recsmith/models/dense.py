@@ -50,7 +50,9 @@ class DenseNetwork(Network):
         return Candidates.draw(batch.inputs, batch.targets, self.counts, self.negatives)
 
     def logits(self, states: Tensor, candidates: Candidates) -> Logits:
-        return Logits(self.output_dropout(states).float(), self.item_vectors(candidates.items).float(), self.repeat_bias)
+        return Logits(
+            self.output_dropout(states).float(), self.item_vectors(candidates.items).float(), self.repeat_bias
+        )
 
     def loss(self, batch: Batch) -> Tensor:
         candidates = self.candidates(batch)

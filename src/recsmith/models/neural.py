@@ -84,7 +84,9 @@ class NeuralModel(Model[SettingsT], Generic[SettingsT, NetworkT]):
         popularity = self.network.counts.cpu().numpy()
         scores = np.tile(popularity, (len(queries), 1)) if candidates is None else popularity[candidates]
         if known.any():
-            scores[known] = self.score(queries.take(np.flatnonzero(known)), None if candidates is None else candidates[known])
+            scores[known] = self.score(
+                queries.take(np.flatnonzero(known)), None if candidates is None else candidates[known]
+            )
         return scores
 
     @torch.no_grad()
@@ -110,7 +112,8 @@ class NeuralModel(Model[SettingsT], Generic[SettingsT, NetworkT]):
             batches=batches,
             validate=lambda: data.validate(self),
             step_operations=(to_train + extra_operations) * batches.events / batches.per_epoch,
-            validation_operations=to_read * len(data.validation_queries.histories.tail(self.settings.max_length).values),
+            validation_operations=to_read
+            * len(data.validation_queries.histories.tail(self.settings.max_length).values),
         )
         log = Trainer(task, self.settings, self._hardware, data.checkpoint).run()
         trained_parameters = sum(weight.numel() for weight in trained.parameters() if weight.requires_grad)

@@ -1,13 +1,17 @@
 """SASRec (Kang and McAuley): causal self-attention over the history, with ids alone or with content too."""
 
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+import numpy as np
 from pydantic import Field
 from torch import Tensor, nn
 
+from recsmith.core.catalogue import Catalogue
+from recsmith.core.errors import InputError
 from recsmith.models.base import TrainingData
 from recsmith.models.sequential import ItemTable, SequentialModel, SequentialNetwork, SequentialSettings
-from recsmith.training.content import content_vectors, whitened
+from recsmith.training.content import TEXT_ENCODER, text_vectors, whitened
 from recsmith.training.hardware import tensor
 from recsmith.training.layers import Transformer
 from recsmith.training.settings import TransformerShape
@@ -18,6 +22,7 @@ class AttentionSettings(TransformerShape, SequentialSettings):
 
 
 class ContentSettings(AttentionSettings):
+    text_encoder: str = Field(default=TEXT_ENCODER, description="a sentence-transformers model, by name or folder")
     content_dim: int = Field(default=384, ge=1, description="the most directions of the content vectors that are kept")
     id_scale: float = Field(default=0.5, ge=0, description="on id embeddings: below 1, content is learned first")
 
@@ -45,8 +50,15 @@ class SASRecContent(AttentionModel[ContentSettings]):
     settings_type = ContentSettings
     reads_content = True
 
+    def _gather(self, catalogue: Catalogue, workspace: Path | None) -> Catalogue:
+        if catalogue.vectors is not None:
+            return catalogue
+        if catalogue.texts is None:
+            raise InputError(f"{self.kind} needs item text or vectors. Give them with --items or --embeddings.")
+        return catalogue.with_vectors(text_vectors(catalogue.texts, self.settings.text_encoder, self.device, workspace))
+
     def _prepare(self, data: TrainingData) -> tuple[dict[str, Any], SequentialNetwork]:
-        content = whitened(content_vectors(data.catalogue, self.device), self.settings.content_dim)
+        content = whitened(np.asarray(data.catalogue.vectors), self.settings.content_dim)
         return {}, self._blank({}, {"table.content": tensor(content)})
 
     def _table(self, content: Tensor | None) -> ItemTable:

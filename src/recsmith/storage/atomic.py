@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import polars as pl
+
 from recsmith.core.errors import InputError
 
 
@@ -18,6 +20,8 @@ def remove(path: Path) -> None:
 
 
 def refuse_to_overwrite(path: Path, overwrite: bool) -> None:
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Name a file.")
     if path.exists() and not overwrite:
         raise InputError(f"{path} already exists. Choose another name, or pass --overwrite to replace it.")
 
@@ -50,3 +54,12 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_text(path: Path, text: str) -> None:
     with replacing(path) as draft:
         draft.write_text(text, encoding="utf-8")
+
+
+def write_table(path: Path, table: pl.DataFrame) -> None:
+    """As Parquet if the name says so, and otherwise as CSV."""
+    with replacing(path) as draft:
+        if path.suffix.lower() == ".parquet":
+            table.write_parquet(draft)
+        else:
+            table.write_csv(draft, separator="\t" if path.suffix.lower() == ".tsv" else ",")

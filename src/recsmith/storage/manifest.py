@@ -46,6 +46,14 @@ def reading_stored(path: Path) -> Iterator[None]:
         yield
     except RecsmithError:
         raise
-    except (OSError, ValueError, KeyError, TypeError, RuntimeError, SafetensorError, pl.exceptions.PolarsError) as error:
+    except (
+        OSError,
+        ValueError,
+        KeyError,
+        TypeError,
+        RuntimeError,
+        SafetensorError,
+        pl.exceptions.PolarsError,
+    ) as error:
         cause = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
         raise InputError(f"{path} is damaged ({cause}). Restore it from a copy, or delete it and run again.") from error

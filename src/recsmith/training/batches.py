@@ -65,7 +65,9 @@ class Batches:
     def __getitem__(self, number: int) -> Batch:
         epoch, place = divmod(number, self.per_epoch)
         if epoch != self._epoch:
-            order = np.random.default_rng(derive_seed("order", self._settings.seed, epoch)).permutation(len(self._starts))
+            order = np.random.default_rng(derive_seed("order", self._settings.seed, epoch)).permutation(
+                len(self._starts)
+            )
             marks = np.arange(1, self.per_epoch) * self.events / self.per_epoch
             cuts = np.searchsorted(offsets_of(self._lengths[order]), marks)
             self._epoch, self._plan = epoch, np.split(order, cuts)
@@ -77,7 +79,9 @@ class Batches:
         following = events[:, None] + 1 + ahead
         exists = following < np.repeat(self._limits[windows], lengths)[:, None]
         items = self._histories.values[np.where(exists, following, following[:, :1])]
-        weights = (exists * 0.5**ahead).astype(np.float32)
+        weights = (exists * self._settings.lookahead_decay**ahead).astype(np.float32)
         weights /= weights.sum(axis=1, keepdims=True)
         targets = Targets(tensor(items, self._device), tensor(weights, self._device))
-        return Batch(number, pack(self._histories.cut(starts, lengths), self._device), targets, tensor(events, self._device))
+        return Batch(
+            number, pack(self._histories.cut(starts, lengths), self._device), targets, tensor(events, self._device)
+        )

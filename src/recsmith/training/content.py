@@ -1,15 +1,19 @@
 """Item content as vectors that a network can use."""
 
 import time
+from pathlib import Path
 
 import numpy as np
 import polars as pl
 import torch
+from safetensors.numpy import load_file, save_file
 
 from recsmith.core.arrays import Floats, chunks
-from recsmith.core.catalogue import Catalogue, indices_in
-from recsmith.core.errors import InputError
+from recsmith.core.catalogue import indices_in
+from recsmith.core.hashing import fingerprint
 from recsmith.core.progress import duration, log, progress
+from recsmith.storage.atomic import replacing
+from recsmith.storage.manifest import reading_stored
 from recsmith.training.hardware import Hardware
 from recsmith.training.pretrained import loading_pretrained
 
@@ -19,13 +23,16 @@ _TEXTS_AT_ONCE = 1024
 _ROWS_AT_ONCE = 1 << 16
 
 
-def content_vectors(catalogue: Catalogue, device: torch.device, encoder: str = TEXT_ENCODER) -> Floats:
-    """A vector for each item: the given ones if it has any, or else its text, encoded."""
-    if catalogue.vectors is not None:
-        return catalogue.vectors
-    if catalogue.texts is None:
-        raise InputError("This model needs item text or vectors. Give them with --items or --embeddings.")
-    return _encode(catalogue.texts, encoder, Hardware.detect(device))
+def text_vectors(texts: pl.Series, encoder: str, device: torch.device, cache: Path | None) -> Floats:
+    """A vector for each text, from the `cache` folder if they were encoded before."""
+    if cache is None:
+        return _encode(texts, encoder, Hardware.detect(device))
+    path = cache / f"text-{fingerprint(texts, encoder)}.safetensors"
+    if not path.exists():
+        with replacing(path) as draft:
+            save_file({"vectors": _encode(texts, encoder, Hardware.detect(device))}, draft)
+    with reading_stored(path):
+        return load_file(path)["vectors"]
 
 
 def _encode(texts: pl.Series, encoder: str, hardware: Hardware) -> Floats:

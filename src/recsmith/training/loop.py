@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
@@ -12,7 +13,7 @@ from recsmith.core.errors import RecsmithError
 from recsmith.core.hashing import derive_seed
 from recsmith.core.progress import duration, log, progress
 from recsmith.training.batches import Batch, Batches
-from recsmith.training.checkpoint import Checkpoint
+from recsmith.training.checkpoint import restore_checkpoint, save_checkpoint
 from recsmith.training.hardware import Hardware, seeded
 from recsmith.training.optimiser import Optimiser
 from recsmith.training.schedule import plan
@@ -59,7 +60,7 @@ class TrainingLog:
 
 
 class Trainer:
-    def __init__(self, task: Task, settings: TrainingSettings, hardware: Hardware, checkpoint: Checkpoint | None) -> None:
+    def __init__(self, task: Task, settings: TrainingSettings, hardware: Hardware, checkpoint: Path | None) -> None:
         self._task, self._settings, self._hardware, self._checkpoint = task, settings, hardware, checkpoint
         self._steps_per_epoch = task.batches.per_epoch / settings.accumulation
         self._optimiser = Optimiser(task.network, settings, self._steps_per_epoch)
@@ -71,7 +72,7 @@ class Trainer:
 
     def run(self) -> TrainingLog:
         """Train until a stopping rule holds, and leave the best validated weights in the network."""
-        if self._checkpoint and (saved := self._checkpoint.restore(self._optimiser.tensors())):
+        if self._checkpoint and (saved := restore_checkpoint(self._checkpoint, self._optimiser.tensors())):
             self._log = TrainingLog(**saved | {"earlier_seconds": saved["seconds"]})
             log.info("%s: resuming from update %d.", self._task.label, self._log.steps)
         state, first_step = self._log, self._log.steps
@@ -91,7 +92,7 @@ class Trainer:
                     self._validate()
                     state.seconds = time.perf_counter() - origin
                 if self._checkpoint and (ends_round or state.seconds - saved_at > _SECONDS_BETWEEN_CHECKPOINTS):
-                    self._checkpoint.save(self._optimiser.tensors(), asdict(state))
+                    save_checkpoint(self._checkpoint, self._optimiser.tensors(), asdict(state))
                     saved_at = state.seconds
         self._optimiser.load_best()
         self._task.network.eval()

@@ -90,7 +90,11 @@ class _CrossEntropy(torch.autograd.Function):
         weights = targets.weights
         if teacher is not None:
             teacher, weights = Teaching(teacher.logits.cast(dtype), teacher.share), weights * (1 - teacher.share)
-        loss, state_slope, bias_slope = torch.zeros_like(repeat_bias), torch.empty_like(states), torch.zeros_like(repeat_bias)
+        loss, state_slope, bias_slope = (
+            torch.zeros_like(repeat_bias),
+            torch.empty_like(states),
+            torch.zeros_like(repeat_bias),
+        )
         vector_slope = torch.zeros_like(vectors) if ctx.needs_input_grad[1] else None
         size = max(512, (_LOGITS_IN_CACHE if device == "cpu" else _LOGITS_ON_A_GPU) // width)
         with torch.autocast(device, enabled=False):
@@ -120,7 +124,9 @@ def _log(probabilities: Tensor) -> Tensor:
     return probabilities.clamp(min=1e-30).log_()
 
 
-def item_cross_entropy(logits: Logits, candidates: Candidates, targets: Targets, teacher: Teaching | None = None) -> Tensor:
+def item_cross_entropy(
+    logits: Logits, candidates: Candidates, targets: Targets, teacher: Teaching | None = None
+) -> Tensor:
     """The mean over events of the cross-entropy against their targets. `logits.vectors` are the candidates'."""
     total = _CrossEntropy.apply(logits.states, logits.vectors, logits.repeat_bias, candidates, targets, teacher)
     return total / len(logits.states)

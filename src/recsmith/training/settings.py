@@ -1,20 +1,29 @@
 """The settings that every trained model shares."""
 
-from typing import Self
+import math
+from typing import Any, Self
 
 from pydantic import Field, model_validator
 
+from recsmith.core.arrays import Ragged
 from recsmith.core.settings import Settings
 from recsmith.training.hardware import Precision
+
+_SHORT_HISTORY = 10
 
 
 class ModelSettings(Settings):
     seed: int = Field(default=0, ge=0)
 
+    def suited_to(self, histories: Ragged) -> dict[str, Any]:
+        """Defaults that follow from the training histories. They never replace a setting that was given."""
+        return {}
+
 
 class TrainingSettings(ModelSettings):
     max_length: int = Field(default=50, ge=1, le=4096, description="the most recent events that the model reads")
-    lookahead: int = Field(default=3, ge=1, le=16, description="events ahead that are targets, each at half the weight")
+    lookahead: int = Field(default=2, ge=1, le=16, description="how many of the following events are targets")
+    lookahead_decay: float = Field(default=0.3, gt=0, le=1, description="each one's weight, relative to the one before")
     batch_events: int = Field(default=2048, ge=1, description="events in a batch")
     accumulation: int = Field(default=1, ge=1, description="batches in an update")
     learning_rate: float = Field(default=3e-3, gt=0)
@@ -34,6 +43,15 @@ class EncoderShape(TrainingSettings):
     layers: int = Field(default=1, ge=1, le=64)
     input_dropout: float = Field(default=0.6, ge=0, lt=1)
     dropout: float = Field(default=0.5, ge=0, lt=1, description="inside the encoder")
+
+    def suited_to(self, histories: Ragged) -> dict[str, Any]:
+        """Long histories get a second layer and less dropout: the defaults above are for short ones."""
+        typical = float(histories.lengths[histories.lengths > 0].mean())
+        richness = min(max(math.log10(typical / _SHORT_HISTORY), 0.0), 1.0)
+        fields = type(self).model_fields
+        rates = ("input_dropout", "dropout", "output_dropout")
+        suited = {name: round(fields[name].default * (1 - 0.55 * richness), 2) for name in rates}
+        return suited | {"layers": fields["layers"].default + (richness > 0.3)}
 
 
 class TransformerShape(EncoderShape):

@@ -44,7 +44,11 @@ class Column:
 
 USER = Column(
     "user",
-    ("userid", "(user|customer|reviewer|visitor|member|client|shopper|buyer|account)(id|idx|no|number)?|uid", "session(id)?"),
+    (
+        "userid",
+        "(user|customer|reviewer|visitor|member|client|shopper|buyer|account)(id|idx|no|number)?|uid",
+        "session(id)?",
+    ),
 )
 ITEM = Column(
     "item",
@@ -68,7 +72,9 @@ def locate(path: Path, names: Sequence[str], columns: Sequence[Column]) -> dict[
         found = column.matches(["" if place in taken else name for place, name in enumerate(names)])
         if len(found) > 1:
             fix = f"Choose one with {column.flag}." if column.flag else "Rename or remove all but one."
-            raise InputError(f"{path}: {listed(names[place] for place in found)} could each be the {column.role} column. {fix}")
+            raise InputError(
+                f"{path}: {listed(names[place] for place in found)} could each be the {column.role} column. {fix}"
+            )
         if found:
             places[column.role] = found[0]
         elif column.required:

@@ -71,7 +71,9 @@ def _read_shards(folder: Path, request: Request) -> Table:
     tables = [_read_file(file, request) for file in files]
     for file, table in zip(files, tables, strict=True):
         if differing := set(table.headings) ^ set(tables[0].headings):
-            raise InputError(f"{file} and {files[0]} differ in the columns {listed(sorted(differing))}; shards must not.")
+            raise InputError(
+                f"{file} and {files[0]} differ in the columns {listed(sorted(differing))}; shards must not."
+            )
     frames = [table.frame.with_columns(pl.lit(shard).alias(SHARD)) for shard, table in enumerate(tables)]
     try:
         return Table(pl.concat(frames, how="diagonal_relaxed"), tuple(files), tables[0].headings)

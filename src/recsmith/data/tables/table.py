@@ -74,7 +74,9 @@ class Table:
             cells = cells.fill_nan(None)
             limit = _EXACT_FLOAT_LIMIT if cells.dtype == pl.Float64 else 2**24
             inexact = (cells != cells.floor()) | (cells.abs() >= limit)
-            self.refuse(inexact, role, "is a floating-point number, which cannot hold an id exactly. Store ids as text.")
+            self.refuse(
+                inexact, role, "is a floating-point number, which cannot hold an id exactly. Store ids as text."
+            )
             ids = cells.cast(pl.Int64).cast(pl.String)
         else:
             ids = self.texts(role)

@@ -1,0 +1,5 @@
+"""`python -m recsmith`"""
+
+from recsmith.cli.main import main
+
+main()

@@ -1,0 +1,47 @@
+"""The `recsmith` program. Each command imports what it needs when it runs, so that `--help` is instant."""
+
+import os
+import sys
+from typing import Annotated
+
+import typer
+
+from recsmith.cli import compare, data, recommend, run, score
+from recsmith.core.errors import RecsmithError
+from recsmith.core.version import VERSION
+
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+for command in (run.demo, data.data, run.run, compare.compare, recommend.recommend, score.score):
+    app.command()(command)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"recsmith {VERSION}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any_command(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Train next-item recommenders on one interaction log, and compare them honestly."""
+    from recsmith.cli.output import show_notes
+
+    show_notes()
+
+
+def main() -> None:
+    # Large tensors on huge pages spare most page faults. torch reads this when it is imported.
+    if sys.platform == "linux":
+        os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        app(prog_name="recsmith")
+    except (RecsmithError, OSError) as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)

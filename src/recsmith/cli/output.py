@@ -1,0 +1,30 @@
+"""Results go to standard output; everything else goes to standard error."""
+
+import json
+import logging
+import math
+from typing import Any
+
+
+def show_notes() -> None:
+    from recsmith.core.progress import console, log
+
+    class Notes(logging.Handler):
+        def emit(self, record: logging.LogRecord) -> None:
+            console.print(record.getMessage(), style="yellow" if record.levelno >= logging.WARNING else None)
+
+    log.handlers, log.propagate = [Notes()], False
+    log.setLevel(logging.INFO)
+
+
+def print_json(document: Any) -> None:
+    print(json.dumps(_finite(document), indent=2))
+
+
+def _finite(value: Any) -> Any:
+    """JSON has no infinity, so such a score is null."""
+    if isinstance(value, dict):
+        return {key: _finite(each) for key, each in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_finite, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -1,0 +1,73 @@
+"""`recsmith recommend`"""
+
+import csv
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Argument, Option
+
+from recsmith.cli import flags
+from recsmith.cli.output import print_json
+from recsmith.core.errors import InputError, listed
+
+if TYPE_CHECKING:
+    from recsmith.core.recommender import Recommender
+
+
+def recommend(
+    model_dir: Annotated[Path, Argument(metavar="MODEL_DIR", help="Such as runs/demo/models/sasrec.")],
+    history: Annotated[
+        str | None, Option(metavar="A,B,C", help='Item ids, oldest first; "quote" one with a comma.')
+    ] = None,
+    histories: Annotated[Path | None, Option(metavar="FILE", help="A log: recommend for each of its users.")] = None,
+    k: Annotated[int, Option("--k", min=1, help="How many items.")] = 10,
+    keep_seen: flags.KeepSeen = False,
+    out: Annotated[Path | None, Option(metavar="FILE", help="With --histories: write CSV or Parquet.")] = None,
+    overwrite: flags.Overwrite = False,
+    device: flags.Device = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Recommend with a saved model. It needs neither the training data nor a network."""
+    if (history is None) == (histories is None):
+        raise InputError("Give either --history a,b,c or --histories FILE.")
+    if out and not histories:
+        raise InputError("--out goes with --histories.")
+
+    from recsmith.experiment.registry import load_model
+    from recsmith.experiment.serving import recommend_for_log
+    from recsmith.storage.atomic import refuse_to_overwrite, write_table
+
+    if out:
+        refuse_to_overwrite(out, overwrite)
+    model = load_model(model_dir, device or "auto")
+    if histories is None:
+        _for_one(model, history or "", k, keep_seen, as_json)
+        return
+    table = recommend_for_log(model, histories, k, keep_seen)
+    if out:
+        write_table(out, table)
+    if as_json:
+        lists = table.group_by("query_id", maintain_order=True).agg(items="item_id", scores="score")
+        print_json({"queries": lists.height, **({"out": str(out)} if out else {"recommendations": lists.to_dicts()})})
+    elif not out:
+        print(table.write_csv(), end="")
+
+
+def _for_one(model: "Recommender", history: str, k: int, keep_seen: bool, as_json: bool) -> None:
+    from dataclasses import asdict
+
+    from recsmith.core.progress import log
+    from recsmith.report.grid import Grid, print_grid
+
+    ids = [raw for row in csv.reader(history.splitlines(), skipinitialspace=True) for raw in row if raw.strip()]
+    found = model.suggest(ids, k, keep_seen=keep_seen)
+    if found.unknown:
+        log.warning("Passing over ids that the model does not know: %s.", listed(found.unknown))
+    if len(found.unknown) == len(ids):
+        log.warning("With no known item in the history, these are the most popular items.")
+    if as_json:
+        print_json(asdict(found))
+        return
+    triples = zip(found.items, found.titles, found.scores, strict=True)
+    rows = [[item, (title or "")[:70], f"{score:.4f}"] for item, title, score in triples]
+    print_grid(Grid("Recommended", ["item", "title", "score"], rows), text_columns=2)

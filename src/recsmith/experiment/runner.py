@@ -1,0 +1,223 @@
+"""One run: train and judge each planned model, saving every row as it finishes."""
+
+import gc
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from recsmith.core.dataset import Dataset
+from recsmith.core.errors import InputError
+from recsmith.core.progress import duration, log
+from recsmith.evaluation.evaluator import Evaluator
+from recsmith.evaluation.protocols import protocol_named
+from recsmith.evaluation.result import Evaluation
+from recsmith.experiment.config import RunConfig
+from recsmith.experiment.costs import PeakMemory, environment, request_latency
+from recsmith.experiment.plan import Stage, make_plan
+from recsmith.experiment.registry import load_model
+from recsmith.models.base import MANIFEST, Model
+from recsmith.report.html import render_report
+from recsmith.storage.atomic import write_text
+from recsmith.storage.manifest import read_manifest, reading_stored, stamped
+from recsmith.storage.run_folder import REPORT, RunFolder
+from recsmith.training.checkpoint import checkpoint_path
+from recsmith.training.settings import ModelSettings
+
+_CHOICE = "Choose another --out, or pass --overwrite to replace"
+
+
+class Run:
+    """Whatever the folder already holds of the same run is used again."""
+
+    def __init__(self, dataset: Dataset, config: RunConfig, seed: int, folder: RunFolder, workspace: Path) -> None:
+        self._folder, self._workspace, self._settings = folder, workspace, config.run
+        run, self._split = config.run, dataset.leave_one_out()
+        self._plan = make_plan(config, self._split, seed)
+        self._holdout = self._split.test.sample(run.test_users, run.negatives_seed)
+        self._evaluators = {
+            name: Evaluator(
+                self._split.catalogue, self._holdout, protocol_named(name, run.keep_seen), run.negatives_seed
+            )
+            for name in run.protocols
+        }
+        self._document: dict[str, Any] = {
+            "data": dataset.summary(),
+            "identity": {
+                "data": dataset.fingerprint,
+                "split": self._split.fingerprint,
+                "seed": seed,
+                "negatives_seed": run.negatives_seed,
+                "keep_seen": run.keep_seen,
+                "test_users": len(self._holdout),
+            },
+            "config": config.model_dump(mode="json"),
+            "environment": environment(),
+            "skipped": self._plan.skipped,
+            "results": [],
+        }
+
+    def complete(self, overwrite: bool) -> dict[str, Any]:
+        """Returns `results.json`'s content, with the rows that this run asked for."""
+        with self._folder.claimed():
+            self._take_over(overwrite)
+            self._announce()
+            for stage in self._plan.stages.values():
+                self._finish(stage)
+                gc.collect()
+            self._write_report()
+        rows = {(row["model"], row["protocol"]): row for row in self._document["results"]}
+        asked = [rows[name, protocol] for name in self._plan.reported for protocol in self._evaluators]
+        return stamped("run", self._document | {"results": asked, "folder": str(self._folder.path)})
+
+    def _take_over(self, overwrite: bool) -> None:
+        folder, identity = self._folder, self._document["identity"]
+        if folder.exists():
+            earlier = folder.read()
+            if changes := _changes(earlier["identity"], identity):
+                if not overwrite:
+                    raise InputError(f"{folder.path} holds a different run ({changes}). {_CHOICE} it.")
+                folder.write(earlier | {"results": []})
+                folder.clear()
+            else:
+                self._document["results"] = earlier["results"]
+        stale = [stage.name for stage in self._plan.stages.values() if self._is_stale(stage, overwrite)]
+        self._document["results"] = [row for row in self._document["results"] if row["model"] not in stale]
+        folder.write(self._document)
+        for name in stale:
+            folder.forget(name)
+
+    def _is_stale(self, stage: Stage, overwrite: bool) -> bool:
+        """Whether the folder holds another model under this one's name."""
+        earlier = [(row["fingerprints"]["model"], row["config"]) for row in self._rows_of(stage)]
+        if self._folder.model(stage.name).exists():
+            manifest = self._manifest(stage.name)
+            earlier.append((manifest["record"]["key"], manifest["settings"]))
+        for key, settings in earlier:
+            if key != stage.key and not overwrite:
+                changes = _changes(settings, stage.model.settings.model_dump(mode="json"))
+                why = changes or "its base model, the item content or the first protocol, which selects it, differs"
+                raise InputError(f"{self._folder.path} holds a different {stage.name} ({why}). {_CHOICE} that model.")
+        return any(key != stage.key for key, _ in earlier)
+
+    def _manifest(self, name: str) -> dict[str, Any]:
+        path = self._folder.model(name) / MANIFEST
+        manifest = read_manifest(path, "model")
+        with reading_stored(path):
+            _ = manifest["record"]["key"], manifest["settings"]
+        return manifest
+
+    def _rows_of(self, stage: Stage) -> list[dict[str, Any]]:
+        return [row for row in self._document["results"] if row["model"] == stage.name]
+
+    def _announce(self) -> None:
+        for name, reason in self._plan.skipped.items():
+            log.warning("Leaving out %s: %s.", name, reason)
+        steps = []
+        for name, stage in self._plan.stages.items():
+            budget = getattr(stage.model.settings, "time_budget", None)
+            if self._folder.model(name).exists():
+                steps.append(f"{name} (already trained)")
+            else:
+                steps.append(name if budget is None else f"{name} (at most {duration(budget)})")
+        log.info("Into %s: %s.", self._folder.path, ", ".join(steps))
+
+    def _finish(self, stage: Stage) -> None:
+        if not self._folder.model(stage.name).exists():
+            self._train(stage)
+        checkpoint_path(self._workspace, stage.key).unlink(missing_ok=True)
+        done = {row["protocol"] for row in self._rows_of(stage) if self._folder.has_ranks(stage.name, row["protocol"])}
+        pending = [name for name in self._evaluators if name not in done]
+        if stage.name not in self._plan.reported or not pending:
+            return
+        model = self._load(stage.name)  # the table is of the model that users will load
+        latency = request_latency(model, self._holdout.queries)
+        for protocol in pending:
+            evaluator = self._evaluators[protocol]
+            evaluation = evaluator(model)
+            self._folder.write_ranks(stage.name, protocol, self._ranks_table(evaluation))
+            others = [
+                row for row in self._document["results"] if (row["model"], row["protocol"]) != (stage.name, protocol)
+            ]
+            self._document["results"] = [*others, self._row(stage, model, protocol, evaluation, latency)]
+            self._folder.write(self._document)
+            headline = evaluator.protocol.selects_on
+            log.info("%s: test %s under %s is %.4f.", stage.name, headline, protocol, evaluation.metrics[headline])
+        self._write_report()
+
+    def _load(self, name: str) -> Model[ModelSettings]:
+        return load_model(self._folder.model(name), self._settings.device)
+
+    def _train(self, stage: Stage) -> None:
+        run = self._settings
+        model = type(stage.model)(device=run.device, **stage.model.settings.model_dump())
+        with PeakMemory(model.device) as memory:
+            base = None if stage.base is None else self._load(stage.base)
+            model.fit(
+                self._split,
+                run.protocols[0],
+                base=base,
+                keep_seen=run.keep_seen,
+                negatives_seed=run.negatives_seed,
+                workspace=self._workspace,
+                label=stage.name,
+            )
+        model.record.peak_memory_bytes = memory.bytes
+        model.save(self._folder.model(stage.name))
+
+    def _ranks_table(self, evaluation: Evaluation) -> pl.DataFrame:
+        """With what slices need, so that they can be made without the data."""
+        popularity = np.bincount(self._split.train.values, minlength=len(self._split.catalogue))
+        return evaluation.to_frame().with_columns(
+            history_length=self._holdout.queries.histories.lengths[evaluation.ranks.query],
+            item_popularity=popularity[self._holdout.targets.values],
+        )
+
+    def _row(
+        self, stage: Stage, model: Model[ModelSettings], protocol: str, evaluation: Evaluation, latency: float
+    ) -> dict[str, Any]:
+        record, identity = model.record, self._document["identity"]
+        return {
+            "model": stage.name,
+            "kind": model.kind,
+            "protocol": protocol,
+            "candidates": self._evaluators[protocol].protocol.candidates,
+            "metrics": evaluation.metrics,
+            "intervals": evaluation.intervals,
+            "queries": len(self._holdout),
+            "sampled": len(self._holdout) < len(self._split.test),
+            "counts": evaluation.counts,
+            "beam_width": evaluation.beam_width,
+            "selected_by": record.selected_by,
+            "validation_score": record.validation_score,
+            "validation_users": record.validation_users,
+            "train_seconds": record.train_seconds,
+            "base": stage.base,
+            "base_train_seconds": record.base_train_seconds,
+            "inference_seconds": evaluation.inference_seconds,
+            "latency_seconds": latency,
+            "parameters": record.parameters,
+            "trained_parameters": record.trained_parameters,
+            "peak_memory_bytes": record.peak_memory_bytes,
+            "seed": model.settings.seed,
+            "config": model.settings.model_dump(mode="json"),
+            "training": record.training,
+            "details": record.details,
+            "fingerprints": {
+                "data": identity["data"],
+                "split": identity["split"],
+                "model": record.key,
+                "recipe": record.recipe,
+            },
+        }
+
+    def _write_report(self) -> None:
+        write_text(self._folder.path / REPORT, render_report(self._document))
+
+
+def _changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:
+    return "; ".join(
+        f"{key} was {before.get(key)}, now {value}" for key, value in now.items() if before.get(key) != value
+    )
