@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from recsmith.core.split import Queries as Queries
     from recsmith.core.split import Split as Split
     from recsmith.data.loading import load as load
+    from recsmith.distill.into_sasrec import SASRecDistilled as SASRecDistilled
     from recsmith.distill.slmrec import SLMRec as SLMRec
     from recsmith.distill.teacher import Student as Student
     from recsmith.distill.teacher import Teacher as Teacher
@@ -27,6 +28,12 @@ if TYPE_CHECKING:
     from recsmith.experiment.registry import load_model as load_model
     from recsmith.experiment.scoring import score as score
     from recsmith.generative.generator import Generator as Generator
+    from recsmith.models.bert4rec import BERT4Rec as BERT4Rec
+    from recsmith.models.caser import Caser as Caser
+    from recsmith.models.gru4rec import GRU4Rec as GRU4Rec
+    from recsmith.models.hgn import HGN as HGN
+    from recsmith.models.hstu import HSTU as HSTU
+    from recsmith.models.item_knn import ItemKNN as ItemKNN
     from recsmith.models.popularity import Popularity as Popularity
     from recsmith.models.sasrec import SASRec as SASRec
     from recsmith.models.sasrec import SASRecContent as SASRecContent
@@ -34,17 +41,24 @@ if TYPE_CHECKING:
 __version__ = VERSION
 
 _HOMES = {
+    "BERT4Rec": "models.bert4rec",
+    "Caser": "models.caser",
     "Catalogue": "core.catalogue",
     "Dataset": "core.dataset",
     "Evaluation": "evaluation.result",
+    "GRU4Rec": "models.gru4rec",
     "Generator": "generative.generator",
+    "HGN": "models.hgn",
+    "HSTU": "models.hstu",
     "InputError": "core.errors",
+    "ItemKNN": "models.item_knn",
     "Popularity": "models.popularity",
     "Queries": "core.split",
     "Recommender": "core.recommender",
     "RecsmithError": "core.errors",
     "SASRec": "models.sasrec",
     "SASRecContent": "models.sasrec",
+    "SASRecDistilled": "distill.into_sasrec",
     "SLMRec": "distill.slmrec",
     "Split": "core.split",
     "Student": "distill.teacher",

@@ -52,9 +52,9 @@ def _from_numbers(table: Table, role: str, cells: pl.Series) -> pl.Series:
         )
     exact = cells.str.replace(",", ".", literal=True).cast(pl.Decimal(38, 9), strict=False)
     table.refuse(exact.is_null() & cells.is_not_null(), role, _UNREADABLE)
-    billionths = exact.to_physical()
-    for scale in (1, 10**3, 10**6, _BILLION) if (billionths % _BILLION != 0).any() else (_BILLION,):
-        times = (billionths // scale).cast(pl.Int64, strict=False)
+    billionths = pl.lit(exact.to_physical())
+    for scale in (1, 10**3, 10**6, _BILLION) if (exact != exact.floor()).any() else (_BILLION,):
+        times = pl.select(billionths // scale).to_series().cast(pl.Int64, strict=False)
         if times.null_count() == cells.null_count():
             break
     table.refuse(times.is_null() & cells.is_not_null(), role, "is too large for a 64-bit time.")

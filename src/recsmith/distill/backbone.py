@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from recsmith.core.errors import InputError
 from recsmith.training.pretrained import loading_pretrained
@@ -79,23 +79,6 @@ def _check_is_decoder(name: str, config: Any) -> None:
         raise InputError(
             f"{name} is a {config.model_type} model, not a decoder. Choose one such as {DEFAULT_BACKBONE}."
         )
-
-
-def embed_text(decoder: Any, name: str, text: str) -> Tensor:
-    """The decoder's own embeddings of a prompt's tokens."""
-    if not text:
-        return torch.zeros(0, decoder.config.hidden_size)
-    if name == RANDOM_BACKBONE:
-        raise InputError(f"{RANDOM_BACKBONE} has no tokenizer, so it takes no instruction or response.")
-    with loading_pretrained(name, "backbone"):
-        from transformers import AutoTokenizer
-
-        tokens = AutoTokenizer.from_pretrained(name, trust_remote_code=False)(text, add_special_tokens=False)[
-            "input_ids"
-        ]
-    if not tokens:
-        raise InputError(f"The tokenizer of {name} makes no token of {text!r}. Check that its files are in the folder.")
-    return decoder.get_input_embeddings()(torch.tensor(tokens)).detach()
 
 
 def without_vocabulary(decoder: Any) -> dict[str, Any]:

@@ -37,9 +37,18 @@ class LanguageNetwork(DenseNetwork):
         self.input_dropout = Dropout(settings.input_dropout)
         self.lift = nn.Linear(self.features.shape[1], self.width)
         self.lower = nn.Linear(self.width, self.table.shape[1], bias=False)
+        if self.content is not None:  # lets text that the table's own model never saw move an item's vector
+            self.content_map = nn.Parameter(torch.zeros(self.table.shape[1], self.content.shape[1]))
+
+    @property
+    def content(self) -> Tensor | None:
+        behaviour = self.table.shape[1]
+        return self.features[:, behaviour:] if self.features.shape[1] > behaviour else None
 
     def item_vectors(self, items: Tensor) -> Tensor:
-        return self.table[items]
+        if (content := self.content) is None:
+            return self.table[items]
+        return self.table[items] + nn.functional.linear(content[items], self.content_map)
 
     def states(self, packed: Packed) -> Tensor:
         return self.read(packed, packed.slots).states

@@ -5,21 +5,22 @@ from typing import Self
 from pydantic import Field, model_validator
 
 from recsmith.distill.backbone import DEFAULT_BACKBONE
-from recsmith.models.dense import DenseSettings
+from recsmith.models.dense import DenseSettings, MatchSettings
 
 
-class TeacherSettings(DenseSettings):
+class TeacherSettings(DenseSettings, MatchSettings):
     backbone: str = Field(default=DEFAULT_BACKBONE, description="a Hugging Face decoder, by name or folder")
     layers: int = Field(default=8, ge=1, description="how many of its layers are kept")
     layer_stride: int = Field(default=1, ge=1, description="1 keeps the first layers; k keeps every k-th")
     instruction: str = Field(default="", description="text before the history")
     response: str = Field(default="", description="text after the history, whose last state gives the answer")
+    token_dim: int = Field(default=576, ge=0, description="directions kept of the item text's tokens; 0 for none")
     lora_rank: int = Field(default=16, ge=1)
     lora_alpha: float = Field(default=16.0, gt=0)
     lora_dropout: float = Field(default=0.05, ge=0, lt=1)
     gradient_checkpointing: bool = False
-    input_dropout: float = Field(default=0.3, ge=0, lt=1)
-    output_dropout: float = Field(default=0.1, ge=0, lt=1)
+    input_dropout: float = Field(default=0.5, ge=0, lt=1)
+    output_dropout: float = Field(default=0.3, ge=0, lt=1)
     learning_rate: float = Field(default=2e-3, gt=0)
     batch_events: int = Field(default=512, ge=1)
     averaging_epochs: float = Field(default=1.0, ge=0)
@@ -29,7 +30,7 @@ class TeacherSettings(DenseSettings):
 
 
 class StudentSettings(TeacherSettings):
-    layers: int = Field(default=4, ge=1)
+    layers: int = Field(default=2, ge=1)
 
 
 class SLMRecSettings(StudentSettings):

@@ -1,6 +1,8 @@
 """`slmrec`: a shallow student that learns from a deep teacher's inner states and item logits (Xu et al.)."""
 
 from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -67,18 +69,15 @@ class Distillation(nn.Module):
 
         reading = student.read(packed, packed.slots, block_ends(settings.layers, settings.block_count))
         taught = teaching(teacher, lesson.states, candidates, settings.logit_share)
-        terms["items"] = item_cross_entropy(
-            student.logits(reading.states, candidates), candidates, batch.targets, taught
-        )
+        logits = student.logits(reading.states, candidates)
+        terms["items"] = item_cross_entropy(logits, candidates, batch.targets, taught)
         if settings.cosine_weight:
             terms["cosine"] = settings.cosine_weight * cosine_term(reading.blocks, lesson.blocks)
         if settings.norm_weight:
             terms["norm"] = settings.norm_weight * norm_term(reading.blocks, lesson.blocks)
         if self.heads:
-            inner = (
-                student.logits(head(reading.blocks[:, block]), candidates) for block, head in enumerate(self.heads)
-            )
-            losses = [item_cross_entropy(logits, candidates, batch.targets) for logits in inner]
+            inner = (head(reading.blocks[:, block]).float() for block, head in enumerate(self.heads))
+            losses = [item_cross_entropy(replace(logits, states=each), candidates, batch.targets) for each in inner]
             terms["blocks"] = settings.supervision_weight * torch.stack(losses).mean()
         return terms
 
@@ -88,20 +87,20 @@ class SLMRec(LanguageModel[SLMRecSettings]):
 
     kind = "slmrec"
     settings_type = SLMRecSettings
-    inherits = ("backbone", "instruction", "response")
+    inherits = ("backbone", "instruction", "response", "token_dim")
 
     def base_types(self, catalogue: Catalogue) -> tuple[type[Model[ModelSettings]], ...]:
         return super().base_types(catalogue) if self.settings.online_teacher_layers else (Teacher,)
 
-    def _item_tensors(self, data: TrainingData) -> dict[str, Tensor]:
+    def _item_tensors(self, data: TrainingData, decoder: Any) -> dict[str, Tensor]:
         if isinstance(data.base, Teacher):
             return {"features": data.base.network.features.cpu(), "table": data.base.network.table.cpu()}
-        return super()._item_tensors(data)
+        return super()._item_tensors(data, decoder)
 
     def _objective(self, data: TrainingData, batches: Batches) -> tuple[nn.Module, Callable[[Batch], Tensor], float]:
         if isinstance(data.base, Teacher):
             teacher = data.base.network.to(self.device)
         else:
-            teacher = self._adapted(self._item_tensors(data), self.settings.online_teacher_layers or 1, 1)[1]
+            teacher = self._adapt(data, self.settings.online_teacher_layers or 1, 1).network
         distillation = Distillation(self.network, teacher, batches, self.settings).to(self.device)
         return distillation, distillation.loss, distillation.extra_operations

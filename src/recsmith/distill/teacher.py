@@ -1,47 +1,73 @@
 """`teacher` and `student`: a pretrained decoder, adapted to items with LoRA (the E4SRec design)."""
 
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+import torch
 from torch import Tensor
 
 from recsmith.core.catalogue import Catalogue
+from recsmith.core.errors import InputError
 from recsmith.distill import backbone
 from recsmith.distill.lora import add_lora
 from recsmith.distill.network import LanguageNetwork
 from recsmith.distill.settings import StudentSettings, TeacherSettings
+from recsmith.distill.tokens import prompt_vectors, token_features
 from recsmith.models.base import Model, TrainingData
 from recsmith.models.dense import DenseModel
 from recsmith.models.features import ItemFeatures, sasrec_types
+from recsmith.training.pretrained import loading_pretrained
 from recsmith.training.settings import ModelSettings
 
 SettingsT = TypeVar("SettingsT", bound=TeacherSettings, covariant=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Adapted:
+    """An untrained network, its decoder's config, and peft's handle on its adapters."""
+
+    network: LanguageNetwork
+    config: dict[str, Any]
+    adapters: Any
 
 
 class LanguageModel(DenseModel[SettingsT, LanguageNetwork], Generic[SettingsT]):
     def base_types(self, catalogue: Catalogue) -> tuple[type[Model[ModelSettings]], ...]:
         return sasrec_types(catalogue)
 
+    def _gather(self, catalogue: Catalogue, workspace: Path | None) -> Catalogue:
+        with loading_pretrained(self.settings.backbone, "backbone"):
+            import_module("peft")  # takes seconds, which would be charged to whichever model came first
+        return catalogue
+
     def _prepare(self, data: TrainingData) -> tuple[dict[str, Any], LanguageNetwork]:
-        config, network, self._adapters = self._adapted(self._item_tensors(data), self.settings.layers, self.settings.layer_stride)
-        return {"decoder": config}, network
+        adapted = self._adapt(data, self.settings.layers, self.settings.layer_stride)
+        self._adapters = adapted.adapters
+        return {"decoder": adapted.config}, adapted.network
 
-    def _item_tensors(self, data: TrainingData) -> dict[str, Tensor]:
-        items = ItemFeatures.of(data.base)
-        return {"features": items.joined(), "table": items.vectors}
+    def _item_tensors(self, data: TrainingData, decoder: Any) -> dict[str, Tensor]:
+        items, texts, settings = ItemFeatures.of(data.base), data.catalogue.texts, self.settings
+        features = items.joined()
+        reads_tokens = settings.token_dim and settings.backbone != backbone.RANDOM_BACKBONE
+        if reads_tokens and items.content is not None and texts is not None:
+            features = torch.cat([features, token_features(decoder, settings.backbone, texts, settings.token_dim)], 1)
+        return {"features": features, "table": items.vectors}
 
-    def _adapted(self, items: dict[str, Tensor], layers: int, stride: int) -> tuple[dict[str, Any], LanguageNetwork, Any]:
-        """The decoder's config, an untrained network around it, and peft's handle on its adapters."""
-        settings = self.settings
-        decoder = backbone.load_decoder(settings.backbone, layers, stride, self._hardware.bf16, self.device)
-        prompts = {
-            name: backbone.embed_text(decoder, settings.backbone, getattr(settings, name))
-            for name in ("instruction", "response")
-        }
+    def _adapt(self, data: TrainingData, layers: int, stride: int) -> Adapted:
+        settings, name = self.settings, self.settings.backbone
+        decoder = backbone.load_decoder(name, layers, stride, self._hardware.bf16, self.device)
+        prompts = {part: prompt_vectors(decoder, name, getattr(settings, part)) for part in ("instruction", "response")}
+        needed = settings.max_length + sum(map(len, prompts.values()))
+        if needed > (room := getattr(decoder.config, "max_position_embeddings", needed)):
+            raise InputError(f"{name} has {room} positions, but max_length and the prompts need {needed}.")
+        tensors = self._item_tensors(data, decoder) | prompts
         adapters = add_lora(decoder, settings.lora_rank, settings.lora_alpha, settings.lora_dropout)
         config = backbone.without_vocabulary(decoder)
         if settings.gradient_checkpointing:
-            decoder.gradient_checkpointing_enable({"use_reentrant": False})
-        return config, LanguageNetwork(decoder, items | prompts, settings), adapters
+            decoder.activation_checkpointing_enable({"use_reentrant": False})
+        return Adapted(LanguageNetwork(decoder, tensors, settings), config, adapters)
 
     def _finish(self) -> None:
         self._full_precision_on_a_cpu()
@@ -62,7 +88,7 @@ class LanguageModel(DenseModel[SettingsT, LanguageNetwork], Generic[SettingsT]):
 
 
 class Teacher(LanguageModel[TeacherSettings]):
-    """Reads a trained SASRec's item vectors, beside that model's content if it has any, and scores its frozen table."""
+    """Reads a trained SASRec's item vectors, with item content if that model has any, and scores its frozen table."""
 
     kind = "teacher"
     settings_type = TeacherSettings

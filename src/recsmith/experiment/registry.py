@@ -3,10 +3,17 @@
 from pathlib import Path
 
 from recsmith.core.errors import InputError, unknown_name
+from recsmith.distill.into_sasrec import SASRecDistilled
 from recsmith.distill.slmrec import SLMRec
 from recsmith.distill.teacher import Student, Teacher
 from recsmith.generative.generator import Generator
 from recsmith.models.base import MANIFEST, Model
+from recsmith.models.bert4rec import BERT4Rec
+from recsmith.models.caser import Caser
+from recsmith.models.gru4rec import GRU4Rec
+from recsmith.models.hgn import HGN
+from recsmith.models.hstu import HSTU
+from recsmith.models.item_knn import ItemKNN
 from recsmith.models.popularity import Popularity
 from recsmith.models.sasrec import SASRec, SASRecContent
 from recsmith.storage.manifest import read_manifest
@@ -14,12 +21,19 @@ from recsmith.training.settings import ModelSettings
 
 _CHEAPEST_FIRST: tuple[type[Model[ModelSettings]], ...] = (
     Popularity,
+    ItemKNN,
     SASRec,
+    GRU4Rec,
+    Caser,
+    HGN,
+    HSTU,
+    BERT4Rec,
     SASRecContent,
     Generator,
     Student,
     Teacher,
     SLMRec,
+    SASRecDistilled,
 )
 KINDS = {model.kind: model for model in _CHEAPEST_FIRST}
 DEFAULT_MODELS = ("popularity", "sasrec", "sasrec-content", "generator", "teacher", "slmrec")

@@ -72,7 +72,7 @@ class GeneratorNetwork(Network):
         tokens = functional.linear(self.features[packed.items], self.feature_map).float()
         for level, table in enumerate(self.code_embeddings):
             tokens = tokens + functional.embedding(self.codes[packed.items, level], table)
-        return packed.events(self.encoder(self.input_dropout(self.input_norm(tokens)), packed))
+        return self.encoder(self.input_dropout(self.input_norm(tokens)), packed)
 
     def loss(self, batch: Batch) -> Tensor:
         states, targets = self.states(batch.inputs), batch.targets

@@ -208,8 +208,10 @@ class Model(Recommender, Generic[SettingsT]):
             if model.catalogue.fingerprint != manifest["catalogue"]:
                 raise InputError(f"{path / _ITEMS} is not the item list that this model was trained on. Restore it.")
             model.record = FitRecord(**manifest["record"])
+            # Copied out of the mapped file: it may be replaced, and its alignment would change the rounding.
+            tensors = {name: value.clone() for name, value in load_file(path / _WEIGHTS).items()}
             with torch.random.fork_rng(devices=[]):  # building a network draws weights that are then replaced
-                model._restore(manifest["structure"], load_file(path / _WEIGHTS))
+                model._restore(manifest["structure"], tensors)
         return model
 
     def _gather(self, catalogue: Catalogue, workspace: Path | None) -> Catalogue:

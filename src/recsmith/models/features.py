@@ -27,7 +27,7 @@ class ItemFeatures:
     @classmethod
     def of(cls, model: Any) -> "ItemFeatures":
         base: SequentialModel[Any] = model
-        content = base.network.table.content
+        content = base.network.content
         return cls(base.network.catalogue_vectors().cpu(), None if content is None else content.detach().cpu())
 
     def joined(self) -> Tensor:

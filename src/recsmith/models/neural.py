@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 import torch
@@ -68,6 +68,7 @@ NetworkT = TypeVar("NetworkT", bound=Network)
 class NeuralModel(Model[SettingsT], Generic[SettingsT, NetworkT]):
     """A query with no history is answered by popularity."""
 
+    target_shift: ClassVar[int] = 1
     network: NetworkT
     _structure: dict[str, Any]
 
@@ -98,7 +99,7 @@ class NeuralModel(Model[SettingsT], Generic[SettingsT, NetworkT]):
         return torch.cat([self.network.last_states(histories.take(rows)).float() for rows in parts])
 
     def _fit(self, data: TrainingData) -> FitRecord:
-        batches = Batches(data.histories, self.settings, self.device)
+        batches = Batches(data.histories, self.settings, self.device, self.target_shift)
         with seeded(derive_seed("weights", self.settings.seed), self.device):
             self._structure, self.network = self._prepare(data)
             self.network.counts.copy_(tensor(np.bincount(data.histories.values, minlength=len(data.catalogue))))
@@ -117,19 +118,26 @@ class NeuralModel(Model[SettingsT], Generic[SettingsT, NetworkT]):
         )
         log = Trainer(task, self.settings, self._hardware, data.checkpoint).run()
         trained_parameters = sum(weight.numel() for weight in trained.parameters() if weight.requires_grad)
+        with self._hardware.autocast():
+            score = self._tune(data, log.best_score)
         self._finish()
+        self.network.eval()  # forgets what was kept in reduced precision
         return FitRecord(
             parameters=sum(weight.numel() for weight in self.network.parameters()),
             trained_parameters=trained_parameters,
             training=log.summary() | {"hardware": str(self._hardware)},
             train_seconds=log.earlier_seconds,
-            validation_score=log.best_score,
+            validation_score=score,
             details=self._details(),
         )
 
     def _objective(self, data: TrainingData, batches: Batches) -> tuple[nn.Module, Callable[[Batch], Tensor], float]:
         """The module to train, its loss, and the operations per event that the loss adds to the network's own."""
         return self.network, self.network.loss, 0.0
+
+    def _tune(self, data: TrainingData, score: float) -> float:
+        """Choose on validation whatever is not trained. Takes the score so far, and returns the final one."""
+        return score
 
     def _finish(self) -> None:
         """Turn the trained network into the one that serves."""

@@ -12,11 +12,6 @@ from recsmith.training.hardware import tensor
 from recsmith.training.settings import ModelSettings
 
 
-def same_for_all(scores: Floats, queries: int, candidates: Ints | None) -> Floats:
-    """One score an item, whoever asks."""
-    return np.tile(scores, (queries, 1)) if candidates is None else scores[candidates]
-
-
 class Popularity(Model[ModelSettings]):
     """Scores an item by its number of training events."""
 
@@ -24,7 +19,7 @@ class Popularity(Model[ModelSettings]):
     settings_type = ModelSettings
 
     def score(self, queries: Queries, candidates: Ints | None = None) -> Floats:
-        return same_for_all(self._counts, len(queries), candidates)
+        return np.tile(self._counts, (len(queries), 1)) if candidates is None else self._counts[candidates]
 
     def _fit(self, data: TrainingData) -> FitRecord:
         self._counts: Floats = np.bincount(data.histories.values, minlength=len(data.catalogue)).astype(np.float64)

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from recsmith.core.catalogue import Catalogue
 from recsmith.core.errors import InputError
 from recsmith.models.base import TrainingData
+from recsmith.models.dense import MatchSettings
 from recsmith.models.sequential import ItemTable, SequentialModel, SequentialNetwork, SequentialSettings
 from recsmith.training.content import TEXT_ENCODER, text_vectors, whitened
 from recsmith.training.hardware import tensor
@@ -21,13 +22,17 @@ class AttentionSettings(TransformerShape, SequentialSettings):
     pass
 
 
-class ContentSettings(AttentionSettings):
+class ContentSettings(AttentionSettings, MatchSettings):
     text_encoder: str = Field(default=TEXT_ENCODER, description="a sentence-transformers model, by name or folder")
     content_dim: int = Field(default=384, ge=1, description="the most directions of the content vectors that are kept")
-    id_scale: float = Field(default=0.5, ge=0, description="on id embeddings: below 1, content is learned first")
+    input_dropout: float = Field(default=0.55, ge=0, lt=1)
+    dropout: float = Field(default=0.4, ge=0, lt=1)
+    output_dropout: float = Field(default=0.2, ge=0, lt=1)
+    id_scale: float = Field(default=0.35, ge=0, description="on id embeddings: below 1, content is learned first")
 
 
 SettingsT = TypeVar("SettingsT", bound=AttentionSettings, covariant=True)
+ContentSettingsT = TypeVar("ContentSettingsT", bound=ContentSettings, covariant=True)
 
 
 class AttentionModel(SequentialModel[SettingsT], Generic[SettingsT]):
@@ -43,11 +48,7 @@ class SASRec(AttentionModel[AttentionSettings]):
     settings_type = AttentionSettings
 
 
-class SASRecContent(AttentionModel[ContentSettings]):
-    """SASRec whose item vectors also draw on the catalogue's vectors or, if it has none, on its text."""
-
-    kind = "sasrec-content"
-    settings_type = ContentSettings
+class ContentModel(AttentionModel[ContentSettingsT], Generic[ContentSettingsT]):
     reads_content = True
 
     def _gather(self, catalogue: Catalogue, workspace: Path | None) -> Catalogue:
@@ -63,3 +64,10 @@ class SASRecContent(AttentionModel[ContentSettings]):
 
     def _table(self, content: Tensor | None) -> ItemTable:
         return ItemTable(len(self.catalogue), self.settings.dim, content, self.settings.id_scale)
+
+
+class SASRecContent(ContentModel[ContentSettings]):
+    """SASRec whose item vectors also draw on the catalogue's vectors or, if it has none, on its text."""
+
+    kind = "sasrec-content"
+    settings_type = ContentSettings

@@ -1,7 +1,7 @@
 """Models made of a learned item table and an encoder of histories. They differ in the encoder alone."""
 
 from abc import abstractmethod
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from torch import Tensor, nn
 from torch.nn import functional
@@ -41,27 +41,36 @@ class SequentialNetwork(DenseNetwork):
         self.table, self.encoder = table, encoder
         self.input_norm, self.input_dropout = nn.LayerNorm(settings.dim), Dropout(settings.input_dropout)
 
+    @property
+    def content(self) -> Tensor | None:
+        return self.table.content
+
     def item_vectors(self, items: Tensor) -> Tensor:
         return self.table(items)
 
     def states(self, packed: Packed) -> Tensor:
+        return self.encoder(self.inputs(packed), packed)
+
+    def inputs(self, packed: Packed) -> Tensor:
         vectors = self.table(packed.items) if self.training else self.catalogue_vectors()[packed.items]
-        return packed.events(self.encoder(self.input_dropout(self.input_norm(vectors)), packed))
+        return self.input_dropout(self.input_norm(vectors))
 
 
 SettingsT = TypeVar("SettingsT", bound=SequentialSettings, covariant=True)
 
 
 class SequentialModel(DenseModel[SettingsT, SequentialNetwork], Generic[SettingsT]):
+    network_type: ClassVar[type[SequentialNetwork]] = SequentialNetwork
+
     def _prepare(self, data: TrainingData) -> tuple[dict[str, Any], SequentialNetwork]:
         return {}, self._blank({}, {})
 
     def _blank(self, structure: dict[str, Any], tensors: dict[str, Tensor]) -> SequentialNetwork:
-        return SequentialNetwork(self._table(tensors.get("table.content")), self._encoder(), self.settings)
+        return self.network_type(self._table(tensors.get("table.content")), self._encoder(), self.settings)
 
     def _table(self, content: Tensor | None) -> ItemTable:
         return ItemTable(len(self.catalogue), self.settings.dim)
 
     @abstractmethod
     def _encoder(self) -> nn.Module:
-        """A module from inputs of shape (rows, length, dim), and their `Packed`, to states of the same shape."""
+        """A module from inputs of shape (rows, length, dim), and their `Packed`, to states of shape (events, dim)."""

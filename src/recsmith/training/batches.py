@@ -39,14 +39,15 @@ class Batch:
 class Batches:
     """Every event but a user's last is an input, trained to predict the events after it.
 
-    Long histories are cut into windows of `max_length`, counted from the end.
+    Long histories are cut into windows of `max_length`, counted from the end. With `shift` 0, every event is an
+    input and its own target, for a model that hides some of them itself.
     """
 
-    def __init__(self, histories: Ragged, settings: TrainingSettings, device: torch.device) -> None:
-        self._histories, self._settings, self._device = histories, settings, device
-        inputs = np.maximum(histories.lengths - 1, 0)
+    def __init__(self, histories: Ragged, settings: TrainingSettings, device: torch.device, shift: int = 1) -> None:
+        self._histories, self._settings, self._device, self._shift = histories, settings, device, shift
+        inputs = np.maximum(histories.lengths - shift, 0)
         self.events, self.places = int(inputs.sum()), len(histories.values)
-        if not self.events:
+        if histories.lengths.max() < 2:
             raise InputError(
                 "No user has two training events, so there is no sequence to learn from. "
                 "Under leave-one-out that takes a user with four events."
@@ -76,7 +77,7 @@ class Batches:
     def _batch_of(self, number: int, windows: Ints) -> Batch:
         starts, lengths = self._starts[windows], self._lengths[windows]
         events, ahead = spans(starts, lengths), np.arange(self._settings.lookahead)
-        following = events[:, None] + 1 + ahead
+        following = events[:, None] + self._shift + ahead
         exists = following < np.repeat(self._limits[windows], lengths)[:, None]
         items = self._histories.values[np.where(exists, following, following[:, :1])]
         weights = (exists * self._settings.lookahead_decay**ahead).astype(np.float32)

@@ -14,7 +14,7 @@ def small_weights(*shape: int) -> nn.Parameter:
 
 def frozen(values: Tensor) -> nn.Parameter:
     """Values that are saved and counted with a network's weights, but not trained."""
-    return nn.Parameter(values.detach().clone(), requires_grad=False)
+    return nn.Parameter(values.detach(), requires_grad=False)
 
 
 class Dropout(nn.Module):
@@ -54,7 +54,7 @@ class TransformerBlock(nn.Module):
 
 
 class Transformer(nn.Module):
-    """Self-attention within each packed history, with learned positions."""
+    """Self-attention within each packed history, with learned positions. Gives a state for each event."""
 
     def __init__(self, dim: int, layers: int, heads: int, dropout: float, max_length: int, causal: bool = True) -> None:
         super().__init__()
@@ -68,4 +68,4 @@ class Transformer(nn.Module):
         mask = additive_mask(packed.visible(self.causal), states.dtype)
         for block in self.blocks:
             states = block(states, mask)
-        return self.norm(states)
+        return self.norm(packed.events(states))

@@ -26,10 +26,13 @@ class Candidates:
     """Where an event's history holds a candidate, as ascending flat places in the (events, candidates) table."""
 
     @classmethod
-    def draw(cls, inputs: Packed, targets: Targets, counts: Tensor, negatives: int) -> "Candidates":
+    def draw(
+        cls, inputs: Packed, targets: Targets, pairs: tuple[Tensor, Tensor], counts: Tensor, negatives: int
+    ) -> "Candidates":
         """The batch's own items and `negatives` uniform draws, shared by all of its events.
 
-        `counts` holds each item's training events. A catalogue not much larger than the draw is taken whole.
+        `pairs` says which row of the targets has seen which event, and `counts` holds each item's training events.
+        A catalogue not much larger than the draw is taken whole.
         """
         total, device = len(counts), counts.device
         events = inputs.items.flatten()[inputs.slots]
@@ -41,8 +44,8 @@ class Candidates:
             own_events = len(events) + len(inputs.ends)
             expected_draws = negatives / total + counts[items] * (own_events / counts.sum())
             offsets = -torch.log(-torch.expm1(-expected_draws))
-        later, earlier = inputs.pairs()
-        return cls(items, offsets, (later * len(items) + torch.searchsorted(items, events)[earlier]).unique())
+        row, event = pairs
+        return cls(items, offsets, (row * len(items) + torch.searchsorted(items, events)[event]).unique())
 
 
 @dataclass(frozen=True, eq=False)

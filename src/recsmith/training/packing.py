@@ -31,9 +31,13 @@ class Packed:
         same = self.segments[:, None, :, None] == self.segments[:, None, None, :]
         return same.tril() if causal else same
 
+    @property
+    def event_positions(self) -> Tensor:
+        return self.positions.flatten()[self.slots]
+
     def pairs(self) -> tuple[Tensor, Tensor]:
         """Each event paired with itself and every earlier event of its history, as indices in `slots`."""
-        counts = self.positions.flatten()[self.slots] + 1
+        counts = self.event_positions + 1
         later = torch.repeat_interleave(counts)
         return later, later - (counts.cumsum(0)[later] - 1 - torch.arange(len(later), device=later.device))
 

@@ -9,7 +9,10 @@ from recsmith.core.arrays import Ragged
 from recsmith.core.settings import Settings
 from recsmith.training.hardware import Precision
 
-_SHORT_HISTORY = 10
+
+def _richness(histories: Ragged) -> float:
+    """0 where the mean history has ten events or fewer, rising to 1 at a hundred."""
+    return min(max(math.log10(histories.lengths.mean() / 10), 0.0), 1.0)
 
 
 class ModelSettings(Settings):
@@ -40,21 +43,26 @@ class TrainingSettings(ModelSettings):
 
 class EncoderShape(TrainingSettings):
     dim: int = Field(default=128, ge=1, le=8192, description="width of item vectors and states")
-    layers: int = Field(default=1, ge=1, le=64)
     input_dropout: float = Field(default=0.6, ge=0, lt=1)
     dropout: float = Field(default=0.5, ge=0, lt=1, description="inside the encoder")
 
     def suited_to(self, histories: Ragged) -> dict[str, Any]:
-        """Long histories get a second layer and less dropout: the defaults above are for short ones."""
-        typical = float(histories.lengths[histories.lengths > 0].mean())
-        richness = min(max(math.log10(typical / _SHORT_HISTORY), 0.0), 1.0)
-        fields = type(self).model_fields
+        """Long histories get less dropout: the defaults above are for short ones."""
+        fields, richness = type(self).model_fields, _richness(histories)
         rates = ("input_dropout", "dropout", "output_dropout")
-        suited = {name: round(fields[name].default * (1 - 0.55 * richness), 2) for name in rates}
-        return suited | {"layers": fields["layers"].default + (richness > 0.3)}
+        return {name: round(fields[name].default * (1 - 0.55 * richness), 2) for name in rates}
 
 
-class TransformerShape(EncoderShape):
+class StackShape(EncoderShape):
+    layers: int = Field(default=1, ge=1, le=64)
+
+    def suited_to(self, histories: Ragged) -> dict[str, Any]:
+        """Long histories also get one more layer."""
+        layers = type(self).model_fields["layers"].default + (_richness(histories) > 0.3)
+        return super().suited_to(histories) | {"layers": layers}
+
+
+class TransformerShape(StackShape):
     heads: int = Field(default=2, ge=1)
 
     @model_validator(mode="after")
