@@ -1,0 +1,29 @@
+"""Time one training epoch of RecTools' SASRec on the training part of a log. Runs in RecTools' own environment."""
+
+import json
+import sys
+import time
+from contextlib import redirect_stdout
+
+import pandas as pd
+import rectools
+from rectools.dataset import Dataset
+from rectools.models import SASRecModel
+
+events = pd.read_csv(sys.argv[1], dtype=str)
+events = events.assign(datetime=pd.to_datetime(events.index, unit="s"), weight=1)
+dataset = Dataset.construct(events[events.groupby("user_id").cumcount(ascending=False) >= 2])
+model = SASRecModel(
+    n_factors=64,
+    n_blocks=1,
+    n_heads=1,
+    session_max_len=50,
+    loss="sampled_softmax",
+    n_negatives=256,
+    batch_size=128,
+    epochs=1,
+)
+with redirect_stdout(sys.stderr):
+    started = time.perf_counter()
+    model.fit(dataset)
+print(json.dumps({"seconds": time.perf_counter() - started, "version": rectools.__version__}))

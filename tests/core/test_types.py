@@ -1,0 +1,86 @@
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import recsmith
+from recsmith.core.arrays import NO_ITEM, Ragged
+from recsmith.core.hashing import fingerprint, hash_ids, mix
+from recsmith.core.ranking import top_k
+from tests.helpers import dataset_of
+
+rows_of_ints = st.lists(st.lists(st.integers(0, 9), max_size=6), max_size=6)
+
+
+@given(rows_of_ints, st.integers(1, 7))
+def test_ragged_behaves_like_lists(rows, most):
+    ragged = Ragged.from_lists(rows)
+    assert ragged.tolist() == rows
+    assert ragged.tail(most).tolist() == [row[-most:] for row in rows]
+    assert ragged.take(np.arange(len(rows))[::-1]).tolist() == rows[::-1]
+    assert ragged.padded(6).tolist() == [row + [NO_ITEM] * (6 - len(row)) for row in rows]
+    assert ragged.positions.tolist() == [place for row in rows for place in range(len(row))]
+
+
+def test_a_dataset_cannot_be_written_to(shop):
+    with pytest.raises(ValueError, match="read-only"):
+        shop.histories.values[0] = 1
+
+
+def test_hashes_never_change():
+    assert int(mix(np.zeros(1, np.uint64))[0]) == 0xE220A8397B1DCDAF  # SplitMix64's first output from seed 0
+    assert hash_ids(pl.Series(["007", "café"]), 3).tolist() == [3507451304926029660, 8239518625440103730]
+    assert fingerprint(pl.Series(["a", "b"]), np.arange(3), {"k": 1}) == "94e46409723f54dd"
+
+
+@given(st.lists(st.text(max_size=8), min_size=1, unique=True))
+def test_an_ids_hash_does_not_depend_on_its_neighbours(ids):
+    together = hash_ids(pl.Series(ids)).tolist()
+    assert together == [hash_ids(pl.Series([raw]))[0] for raw in ids]
+    assert len(set(together)) == len(ids)
+
+
+def test_a_fingerprint_sees_where_ids_divide():
+    assert fingerprint(pl.Series(["ab", "c"])) != fingerprint(pl.Series(["a", "bc"]))
+
+
+def test_item_indices_say_nothing_about_id_order():
+    ids = dataset_of({"u": range(2000)}).catalogue.ids.cast(pl.Int64).to_numpy()
+    assert abs(np.corrcoef(ids, np.arange(2000))[0, 1]) < 0.07
+
+
+def test_leave_one_out():
+    dataset = dataset_of({"long": "abcd", "three": "bca", "short": "ab"})
+    split = dataset.leave_one_out()
+
+    def named(users, ragged):
+        return {user: "".join(dataset.catalogue.ids.gather(ragged[row])) for row, user in enumerate(users)}
+
+    assert named(dataset.users, split.train) == {"long": "ab", "three": "b", "short": "ab"}
+    assert named(split.validation.users, split.validation.queries.histories) == {"long": "ab", "three": "b"}
+    assert named(split.validation.users, split.validation.targets) == {"long": "c", "three": "c"}
+    assert named(split.test.users, split.test.queries.histories) == {"long": "abc", "three": "bc"}
+    assert named(split.test.users, split.test.targets) == {"long": "d", "three": "a"}
+    parts = dataset.to_frame().filter(user_id="long")["split"].to_list()
+    assert parts == ["train", "train", "validation", "test"]
+
+
+def test_a_log_with_nothing_to_hold_out_is_refused():
+    with pytest.raises(recsmith.InputError, match="no user has 3 events"):
+        dataset_of({"u": "ab"}).leave_one_out()
+
+
+@given(
+    st.lists(st.sampled_from([-np.inf, 0.0, 1.0, 2.0, np.inf]), min_size=1, max_size=8), st.integers(1, 10), st.data()
+)
+def test_top_k_equals_a_sort(scores, k, data):
+    hidden = data.draw(st.lists(st.integers(0, len(scores) - 1)))
+    best = sorted((item for item in range(len(scores)) if item not in hidden), key=lambda item: -scores[item])[:k]
+    ranking = top_k(np.array([scores]), k, Ragged.from_lists([hidden]))
+    assert ranking.items[0].tolist() == best + [NO_ITEM] * (k - len(best))
+
+
+@pytest.mark.parametrize("name", recsmith.__all__)
+def test_every_public_name_resolves(name):
+    assert getattr(recsmith, name).__name__ == name

@@ -1,0 +1,106 @@
+import gzip
+import json
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from types import SimpleNamespace
+
+import pytest
+
+from recsmith import RecsmithError, load
+
+REVIEWS_PATH, METADATA_PATH = "/categoryFilesSmall/Gift_Cards_5.json.gz", "/metaFiles2/meta_Gift_Cards.json.gz"
+
+
+def reviews(count):
+    rows = (
+        {"overall": 5.0, "reviewerID": f"A{n % 7}", "asin": f"B{n % 11}", "unixReviewTime": n} for n in range(count)
+    )
+    return gzip.compress("\n".join(map(json.dumps, rows)).encode())
+
+
+@pytest.fixture
+def server(monkeypatch, tmp_path):
+    """A loopback file server. Each entry of `cuts` ends one response after that many bytes."""
+    files = {REVIEWS_PATH: reviews(300), METADATA_PATH: gzip.compress(b'{"asin": "B1", "title": "A card"}\n')}
+    state = SimpleNamespace(files=files, cuts=[], ranges=True, requests=[], cache=tmp_path / "amazon18")
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            state.requests.append((self.path, self.headers["Range"]))
+            if self.path not in files:
+                return self.send_error(404)
+            body, tag = files[self.path], f'"{len(files[self.path])}"'
+            resumes = state.ranges and self.headers["Range"] and self.headers["If-Range"] in (None, tag)
+            start = int(self.headers["Range"][6:-1]) if resumes else 0
+            self.send_response(416 if start >= len(body) else 206 if resumes else 200)
+            if resumes:
+                self.send_header(
+                    "Content-Range", f"bytes {'*' if start >= len(body) else f'{start}-{len(body) - 1}'}/{len(body)}"
+                )
+            self.send_header("ETag", tag)
+            self.send_header("Content-Length", str(len(body[start:])))
+            self.end_headers()
+            return self.wfile.write(body[start:][: state.cuts.pop(0) if state.cuts else None])
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as httpd:
+        threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
+        monkeypatch.setenv("RECSMITH_AMAZON18_URL", f"http://127.0.0.1:{httpd.server_port}")
+        monkeypatch.setenv("RECSMITH_CACHE", str(tmp_path))
+        yield state
+        httpd.shutdown()
+
+
+def interactions():
+    return len(load("amazon18:Gift_Cards").histories.values)
+
+
+def test_it_downloads_once(server):
+    dataset = load("amazon18:gift_cards")
+    assert dataset.catalogue.titles.drop_nulls().to_list() == ["A card"]
+    assert interactions() == 300
+    assert server.requests == [(REVIEWS_PATH, None), (METADATA_PATH, None)]
+
+
+@pytest.mark.parametrize("ranges", [True, False])
+def test_a_broken_connection_is_picked_up(server, ranges):
+    server.cuts, server.ranges = [100, 200], ranges
+    assert interactions() == 300
+    assert [asked for _, asked in server.requests[:3]] == [None, "bytes=100-", f"bytes={300 if ranges else 200}-"]
+
+
+@pytest.mark.parametrize("count", [300, 400])
+def test_a_later_command_carries_on_unless_the_file_has_changed(server, count):
+    server.cuts = [100, 0, 0, 0]
+    with pytest.raises(RecsmithError, match="What has arrived is kept"):
+        interactions()
+    assert not (server.cache / "Gift_Cards_5.json.gz").exists()
+    if count != 300:
+        server.files[REVIEWS_PATH] = reviews(count)
+    assert interactions() == count
+    assert server.requests[4] == (REVIEWS_PATH, "bytes=100-")
+
+
+def test_a_part_that_was_already_whole(server):
+    server.cache.mkdir()
+    (server.cache / "Gift_Cards_5.json.gz.part").write_bytes(server.files[REVIEWS_PATH])
+    assert interactions() == 300
+    assert len(server.requests) == 2
+
+
+def test_a_page_in_place_of_the_file_is_not_cached(server):
+    whole, server.files[REVIEWS_PATH] = server.files[REVIEWS_PATH], b"<html>We have moved</html>"
+    with pytest.raises(RecsmithError, match="whole gzip"):
+        interactions()
+    server.files[REVIEWS_PATH] = whole
+    assert interactions() == 300
+
+
+def test_errors_say_what_to_do(server):
+    with pytest.raises(RecsmithError, match=r"404.*RECSMITH_AMAZON18_URL"):
+        load("amazon18:Books")
+    with pytest.raises(RecsmithError, match="Did you mean 'Gift_Cards'"):
+        load("amazon18:Gift_Card")
+    assert len(server.requests) == 1

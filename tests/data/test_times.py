@@ -1,0 +1,87 @@
+from datetime import UTC, datetime, timedelta, timezone
+
+import polars as pl
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from recsmith import InputError, load
+from tests.helpers import histories_of
+
+SPELLINGS = [
+    "%Y-%m-%d %H:%M:%S",
+    "%Y-%m-%dT%H:%M:%S.000Z",
+    "%Y/%m/%d %H:%M:%S UTC",
+    "%d %b %Y %H:%M:%S",
+    "%B %d, %Y at %I:%M:%S %p",
+    "%a, %d %b %Y %H:%M:%S GMT",
+    "%d-%b-%y %H:%M:%S",
+]
+moments = st.datetimes(datetime(1980, 1, 1), datetime(2060, 1, 1)).map(
+    lambda moment: moment.replace(microsecond=0, tzinfo=UTC)
+)
+
+
+def log_of(*times):
+    return "user_id,item_id,date\n" + "".join(
+        f'u,{item},"{time}"\n' for item, time in zip("abcdef", times, strict=False)
+    )
+
+
+@given(moments, st.sampled_from(SPELLINGS))
+def test_a_moment_is_the_same_in_every_spelling(write, moment, spelling):
+    assert load(write(log_of(moment.strftime(spelling)))).times.tolist() == [int(moment.timestamp()) * 10**9]
+
+
+@given(moments, st.integers(-48, 48))
+def test_zones_are_applied(write, moment, quarter_hours):
+    local = moment.astimezone(timezone(timedelta(minutes=15 * quarter_hours)))
+    assert load(write(log_of(local.isoformat()))).times.tolist() == [int(moment.timestamp()) * 10**9]
+
+
+@pytest.mark.parametrize(
+    "times",
+    [
+        (1700000000000000003, 1700000000000000002, 1700000000000000001),
+        ("1700000000.000000003", "1700000000.000000002", "1700000000"),
+        ("1700000000000,5", "1700000000000,25", "1700000000000,0"),
+        ("1,700,000,003", "1,700,000,002", "999,999,999"),
+        (10, 9, -1),
+        ("02/03/2024", "03/02/2024", "13/01/2024"),
+        ("03/02/2024", "02/03/2024", "01/13/2024"),
+        ("03/01/2024", "02/01/2024", "01/01/2024"),  # the same order either way
+        ("2024-01-01 12:30 PM", "2024-01-01 1:00 AM", "2024-01-01 12:30 AM"),
+    ],
+)
+def test_times_that_run_backwards(write, times):
+    assert histories_of(load(write(log_of(*times)))) == {"u": ["c", "b", "a"]}
+
+
+def test_day_or_month_first_is_never_guessed(write):
+    path = write(log_of("02/03/2024", "03/02/2024"))
+    with pytest.raises(InputError, match=r"row 2.*--date-order"):
+        load(path)
+    assert histories_of(load(path, date_order="day-first")) == {"u": ["b", "a"]}
+    assert histories_of(load(path, date_order="month-first")) == {"u": ["a", "b"]}
+
+
+@pytest.mark.parametrize("bad", ["soon", "2024-02-30", "2024-01-01 25:00", "2024-01-01 10:00 EST", "9999-01-01"])
+def test_an_unreadable_time_is_pointed_at(write, bad):
+    with pytest.raises(InputError, match=f"row 3, column 'date': '{bad}' is not a time"):
+        load(write(log_of("2024-01-01", bad)))
+
+
+def test_times_rounded_by_a_spreadsheet_are_refused(write):
+    with pytest.raises(InputError, match="rounded by a spreadsheet"):
+        load(write(log_of("1.7E+12", "1.7E+12")))
+
+
+def test_date_and_time_in_two_columns(write):
+    log = write("user,item,Date,Time\nu,b,2024-01-01,10:00\nu,a,2024-01-01,9:00\n")
+    assert histories_of(load(log)) == {"u": ["a", "b"]}
+
+
+def test_parquet_datetimes(tmp_path):
+    times = [datetime(2024, 1, 1, 0, 0, 0, 2, UTC), datetime(2024, 1, 1, 0, 0, 0, 1, UTC)]
+    pl.DataFrame({"user": "u", "item": ["b", "a"], "time": times}).write_parquet(tmp_path / "log.parquet")
+    assert histories_of(load(tmp_path / "log.parquet")) == {"u": ["a", "b"]}

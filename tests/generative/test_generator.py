@@ -1,0 +1,71 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import recsmith
+from recsmith.generative import network
+from recsmith.generative.beam import beam_search
+from recsmith.generative.tree import TreeLevel
+from recsmith.sid.prefix_index import PrefixIndex
+from tests.helpers import CPU, tiny
+
+
+@given(
+    st.lists(st.tuples(*[st.integers(0, 3)] * 3), min_size=1, max_size=30),
+    st.lists(st.integers(1, 12), min_size=1, max_size=3),
+)
+def test_the_beam_equals_a_plain_one(sids, widths):
+    codes = np.array(sids)
+    index, gains = PrefixIndex.of(codes), -np.random.default_rng(0).random((len(widths), 3, 64)).astype(np.float32)
+    tree = [TreeLevel.of(level, CPU) for level in index.levels]
+    beam = beam_search(
+        tree, lambda depth, queries, nodes: torch.tensor(gains)[queries, depth, nodes], torch.tensor(widths)
+    )
+    for query, width in enumerate(widths):
+        kept = {(): 0.0}
+        for depth, level in enumerate(index.levels):
+            grown = {
+                sid[: depth + 1]: kept[sid[:depth]] + gains[query, depth, level.of_item[item]]
+                for item, sid in enumerate(sids)
+                if sid[:depth] in kept
+            }
+            kept = dict(sorted(grown.items(), key=lambda pair: -pair[1])[:width])
+        own = beam.queries == query
+        found = {
+            sids[index.items[node][0]]: score
+            for node, score in zip(beam.nodes[own], beam.scores[own].tolist(), strict=True)
+        }
+        assert found == pytest.approx(kept)
+        assert own.sum() == len(kept)
+
+
+def test_the_likelihoods_of_all_valid_sids_add_up_to_one(zoo, split):
+    scores = zoo["generator"].score(split.test.queries.take(slice(20)))
+    np.testing.assert_allclose(np.exp(scores).sum(axis=1), 1, atol=1e-4)
+
+
+def test_both_ways_to_score_a_level_agree(zoo, split, monkeypatch):
+    both = []
+    for cost in (0, 10**9):
+        monkeypatch.setattr(network, "_GATHER_COST", cost)
+        both.append(zoo["generator"].score(split.test.queries.take(slice(20))))
+    np.testing.assert_allclose(*both, atol=1e-4)
+
+
+def test_a_beam_as_wide_as_the_catalogue_equals_exhaustive_scoring(zoo, split):
+    result, scores = recsmith.evaluate(zoo["generator"], split, "forge"), zoo["generator"].score(split.test.queries)
+    own = np.take_along_axis(scores, split.test.targets.values[:, None], axis=1)
+    assert result.beam_width == 1000
+    assert ((scores > own + 1e-4).sum(axis=1) <= result.ranks.better).all()
+    assert (result.ranks.better <= (scores > own - 1e-4).sum(axis=1) - 1).all()
+
+
+def test_a_narrow_beam_still_fills_its_list_past_a_masked_history(zoo, split):
+    model = zoo.fit(tiny("generator", beam_width=1, max_epochs=1, levels="4,8"))
+    ranking = model.recommend(split.test.queries, 10)
+    for items, history in zip(ranking.items.tolist(), split.test.queries.histories.tolist(), strict=True):
+        assert len(set(items) - set(history) - {-1}) == 10
+    assert model.semantic_ids.levels[:2] == (4, 8)
+    assert recsmith.evaluate(model, split, "full").counts["targets_outside_beam"] > 0

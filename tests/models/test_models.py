@@ -1,0 +1,92 @@
+import json
+from dataclasses import replace
+
+import numpy as np
+import polars as pl
+import pytest
+import torch
+
+import recsmith
+from recsmith.core.arrays import Ragged
+from recsmith.training import content
+from recsmith.training.packing import pack
+from tests.helpers import CPU, dataset_of, queries_of, tiny
+
+
+def test_popularity_counts_training_events_only():
+    split = dataset_of({"u": "aabzz", "v": "ab"}).leave_one_out()
+    found = recsmith.Popularity().fit(split).suggest([])
+    assert (found.items, found.scores) == (["a", "b", "z"], [3, 2, 0])
+
+
+def test_item_knn_by_hand():
+    split = dataset_of({"u": "abcyz", "v": "ab"}).leave_one_out()
+    found = recsmith.ItemKNN(recency=0.5, damping=0.5).fit(split).suggest(["a", "b"])
+    a_to_c, b_to_c = 2**-0.5 / np.sqrt(2 * 1), 1 / np.sqrt(2 * 1)
+    assert (found.items[0], found.scores[0]) == ("c", pytest.approx(0.5 * a_to_c + b_to_c))
+
+
+@pytest.mark.parametrize("kind", ["sasrec", "gru4rec", "caser", "hgn", "hstu", "generator", "teacher"])
+def test_no_state_sees_a_later_event(zoo, kind):
+    history, network = list(range(9)), zoo[kind].network
+    prefixes = queries_of(*(history[:end] for end in range(1, 10)))
+    with torch.no_grad():
+        states = network.states(pack(Ragged.from_lists([[20, 21], history]), CPU))[2:]
+    torch.testing.assert_close(states, zoo[kind].read(prefixes), atol=1e-4, rtol=0)
+
+
+def test_bert4rec_sees_both_sides_of_a_hidden_event_but_not_the_event(zoo):
+    def state(history):
+        return zoo["bert4rec"].network.masked_states(pack(Ragged.from_lists([history]), CPU), torch.tensor([1]))
+
+    assert torch.equal(state([1, 2, 3]), state([1, 9, 3]))
+    assert not torch.allclose(state([1, 2, 3]), state([1, 2, 9]))
+    assert not torch.allclose(state([1, 2, 3]), state([9, 2, 3]))
+
+
+def test_the_repeat_bias_follows_the_data(zoo):
+    random = np.random.default_rng(0)
+    habits = dataset_of({user: random.choice(random.choice(200, 2), 8) for user in range(200)}).leave_one_out()
+    assert zoo["sasrec"].network.repeat_bias < -1
+    assert tiny("sasrec").fit(habits).network.repeat_bias > 1
+
+
+def test_a_base_that_learned_from_other_events_is_refused(zoo, split):
+    with pytest.raises(recsmith.InputError, match="other events"):
+        tiny("generator").fit(replace(split, train=split.test.touched), base=zoo["sasrec"])
+    with pytest.raises(recsmith.InputError, match="built on teacher, not on sasrec"):
+        tiny("slmrec").fit(split, base=zoo["sasrec"])
+
+
+def test_saving_replaces_nothing_unasked(zoo, tmp_path, write):
+    zoo["popularity"].save(tmp_path / "model")
+    with pytest.raises(recsmith.InputError, match="overwrite=True"):
+        zoo["sasrec"].save(tmp_path / "model")
+    zoo["sasrec"].save(tmp_path / "model", overwrite=True)
+    with pytest.raises(recsmith.InputError, match="not a model"):
+        zoo["sasrec"].save(write("mine", "notes/a.txt").parent, overwrite=True)
+
+
+@pytest.mark.parametrize("damage", ["weights", "items", "kind"])
+def test_a_damaged_model_is_named(zoo, tmp_path, damage):
+    zoo["sasrec"].save(tmp_path)
+    if damage == "weights":
+        (tmp_path / "weights.safetensors").write_bytes((tmp_path / "weights.safetensors").read_bytes()[:-9])
+    elif damage == "items":
+        pl.read_parquet(tmp_path / "items.parquet").reverse().write_parquet(tmp_path / "items.parquet")
+    else:
+        (tmp_path / "model.json").write_text(
+            json.dumps(json.loads((tmp_path / "model.json").read_text()) | {"kind": "x"})
+        )
+    with pytest.raises(recsmith.InputError, match=r"damaged|not the item list|no model 'x'"):
+        recsmith.load_model(tmp_path)
+
+
+def test_text_goes_through_sentence_transformers_once(tmp_path, monkeypatch):
+    texts = pl.Series(["a red teapot", "", "mountain bike tyre", "a kettle for tea", "a red teapot"])
+    vectors = content.text_vectors(texts, content.TEXT_ENCODER, CPU, tmp_path)
+    assert vectors[0] @ vectors[3] > vectors[0] @ vectors[2] + 0.2
+    np.testing.assert_array_equal(vectors[0], vectors[4])
+    np.testing.assert_allclose(vectors[1], vectors[[0, 2, 3]].mean(axis=0), atol=1e-6)
+    monkeypatch.setattr(content, "_encode", None)
+    np.testing.assert_array_equal(content.text_vectors(texts, content.TEXT_ENCODER, CPU, tmp_path), vectors)
