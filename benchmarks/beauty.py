@@ -24,9 +24,8 @@ for model, target in TARGETS.items():
         flags = ["--models", model, "--protocols", "full", "--seed", seed, "--out", RUNS / f"beauty/{model}-{seed}"]
         runs.append(recsmith("run", *log_and_items("amazon14-beauty"), *flags))
         metrics = runs[-1].output["results"][0]["metrics"]
-        print(
-            f"{model}, seed {seed}: NDCG@10 {metrics['NDCG@10']:.4f}, HR@10 {metrics['HR@10']:.4f}, {runs[-1].seconds:.0f} s"
-        )
+        figures = f"NDCG@10 {metrics['NDCG@10']:.4f}, HR@10 {metrics['HR@10']:.4f}"
+        print(f"{model}, seed {seed}: {figures}, {runs[-1].seconds:.0f} s")
     mean = statistics.mean(run.output["results"][0]["metrics"]["NDCG@10"] for run in runs)
     verdicts.at_least(f"{model}, mean NDCG@10", mean, target)
     seconds[model] = max(run.seconds for run in runs)

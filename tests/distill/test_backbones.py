@@ -1,6 +1,8 @@
 import shutil
+from dataclasses import replace
 
 import numpy as np
+import polars as pl
 import pytest
 import torch
 import transformers
@@ -8,7 +10,9 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 import recsmith
 from recsmith.distill import backbone
+from recsmith.distill.inner import TeacherInner
 from recsmith.distill.teacher import LanguageModel
+from recsmith.training.packing import pack
 from tests.helpers import CPU, queries_of, tiny
 
 SHAPE = {"hidden_size": 32, "num_hidden_layers": 4, "num_attention_heads": 2, "vocab_size": 300}
@@ -101,3 +105,28 @@ def test_unusable_backbones_are_explained(zoo, tmp_path):
 def test_the_default_backbone_trains(zoo):
     model = zoo.fit(tiny("teacher", backbone=backbone.DEFAULT_BACKBONE, layers=1, max_epochs=2, learning_rate=2e-3))
     assert model.record.validation_score > 1.5 * recsmith.evaluate(zoo["popularity"], zoo.split).metrics["MRR"]
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_an_inner_reading_is_the_teachers_own_state_at_that_layer(zoo, split, tmp_path, family):
+    teacher = zoo.fit(tiny("teacher", backbone=saved_backbone(tmp_path, family), layers=3, max_epochs=1))
+    queries, network = queries_of([1, 2, 3]), teacher.network
+    before = teacher.score(queries)
+    inner = TeacherInner(layers=2).fit(split, base=teacher)
+    with torch.no_grad():
+        state = network.read(pack(queries.histories, CPU), torch.tensor([2]), [2]).blocks[:, 0]
+        final_norm = network.decoder.ln_f if family == "gpt2" else network.decoder.norm
+        torch.testing.assert_close(inner.read(queries), network.lower(final_norm(state)))
+    np.testing.assert_array_equal(teacher.score(queries), before)
+
+
+def test_the_teacher_reads_item_text_unless_its_base_is_ids_only(zoo, split, tmp_path):
+    texts = pl.Series([["ab", "cd", "abe", ""][item % 4] for item in range(len(split.catalogue))])
+    with_text = split.with_catalogue(replace(split.catalogue, texts=texts))
+    teacher = tiny("teacher", backbone=saved_backbone(tmp_path, "llama"), max_epochs=1, token_dim=8)
+    tokens = teacher.fit(with_text, base=zoo["sasrec-content"]).network.content[:, -8:]
+    assert torch.equal(tokens[0], tokens[4])
+    assert tokens[:3].norm(dim=1).tolist() == pytest.approx([1, 1, 1])
+    assert tokens[0] @ tokens[1] < 0.5
+    assert tokens[3].norm() < 0.01
+    assert teacher.fit(with_text, base=zoo["sasrec"]).network.content is None

@@ -90,3 +90,17 @@ def test_text_goes_through_sentence_transformers_once(tmp_path, monkeypatch):
     np.testing.assert_allclose(vectors[1], vectors[[0, 2, 3]].mean(axis=0), atol=1e-6)
     monkeypatch.setattr(content, "_encode", None)
     np.testing.assert_array_equal(content.text_vectors(texts, content.TEXT_ENCODER, CPU, tmp_path), vectors)
+
+
+def test_the_content_match_is_a_cosine_with_the_recent_history(zoo, split):
+    off, on = (zoo.fit(tiny("sasrec-content", max_epochs=1, match_weight=weight)) for weight in (0, 3))
+    vectors = on.network.content.numpy()
+    profile = 0.7 * vectors[5] + vectors[8]
+    gained = on.score(queries_of([5, 8])) - off.score(queries_of([5, 8]))
+    np.testing.assert_allclose(gained[0], 3 * vectors @ profile / np.linalg.norm(profile), atol=1e-4)
+
+    tuned = zoo.fit(tiny("sasrec-content", max_epochs=1))
+    assert tuned.record.validation_score > off.record.validation_score
+    for model in (off, on, tuned):
+        validated = recsmith.evaluate(model, split, on="validation").metrics["MRR"]
+        assert model.record.validation_score == pytest.approx(validated)

@@ -89,6 +89,15 @@ def without_vocabulary(decoder: Any) -> dict[str, Any]:
     return config | unused_tokens | {"model_type": decoder.config.model_type, "vocab_size": 1}
 
 
+def first_layers_config(config: dict[str, Any], layers: int) -> dict[str, Any]:
+    """A saved config, cut down to its first layers."""
+    from transformers import AutoConfig
+
+    built = AutoConfig.for_model(**copy.deepcopy(config))
+    _keep_in_config(built, range(layers))
+    return config | built.to_diff_dict()
+
+
 def blank_decoder(config: dict[str, Any], device: torch.device) -> Any:
     """A decoder whose weights are yet to be filled in. Only architectures that ship with transformers can be named."""
     with loading_pretrained(config["model_type"], "backbone"):

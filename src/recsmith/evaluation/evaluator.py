@@ -10,7 +10,7 @@ import numpy as np
 from recsmith.core.arrays import NO_ITEM, Floats, Ints, Ragged, chunks
 from recsmith.core.catalogue import Catalogue
 from recsmith.core.errors import InputError, unknown_name
-from recsmith.core.progress import progress
+from recsmith.core.progress import duration, log, progress
 from recsmith.core.ranking import CHUNK_CELLS
 from recsmith.core.recommender import Recommender
 from recsmith.core.split import Holdout, Split
@@ -21,6 +21,7 @@ from recsmith.evaluation.result import Evaluation
 
 _KEPT_NEGATIVES = 1 << 25
 """Negatives are drawn once and kept if they number no more than this; otherwise each chunk draws its own again."""
+_SECONDS_WORTH_A_NOTE = 120
 
 Answer = TypeVar("Answer")
 
@@ -66,6 +67,13 @@ class Evaluator:
                 else:
                     parts.append(self._within_beam(model, chunk, width, watch))
                 advance(len(chunk))
+                expected = watch.seconds * len(self.holdout) / rows.stop
+                if rows.start == 0 and rows.stop < len(self.holdout) and expected > _SECONDS_WORTH_A_NOTE:
+                    log.info(
+                        "Ranking under %s will take about %s; --test-users N takes a sample.",
+                        protocol.name,
+                        duration(expected),
+                    )
         ranks = Ranks.joined(parts)
         if not sampled and not protocol.keep_seen:
             counts["masked_targets"] = self._targets_in_history()
@@ -120,7 +128,7 @@ def _checked(answer: Floats, shape: tuple[int, ...], chunk: Holdout) -> Floats:
     given = np.asarray(answer)
     if given.shape != shape:
         raise InputError(f"The model gave scores of shape {given.shape}, where {shape} was asked for.")
-    scores = given.astype(np.float32 if given.dtype == np.float32 else np.float64, order="C")
+    scores: Floats = given.astype(np.float32 if given.dtype == np.float32 else np.float64, order="C")
     faulty = np.flatnonzero(np.isnan(scores.max(axis=1)))
     if len(faulty):
         raise InputError(f"The model gave a NaN score for query {chunk.users[int(faulty[0])]!r}.")

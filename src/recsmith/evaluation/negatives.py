@@ -19,7 +19,7 @@ def draw_negatives(users: pl.Series, touched: Ragged, items: int, count: int, se
     distinct = np.unique(touched.rows * items + touched.values)
     available = items - np.bincount(distinct // items, minlength=len(users))
     negatives = np.full((len(users), min(count, items)), NO_ITEM, dtype=np.int32)
-    for user in np.flatnonzero(available <= count):
+    for user in np.flatnonzero(available <= count).tolist():
         negatives[user, : available[user]] = np.setdiff1d(np.arange(items), touched[user])
 
     pending, draws = np.flatnonzero(available > count), count + count // 4 + 8
@@ -35,7 +35,7 @@ def draw_negatives(users: pl.Series, touched: Ragged, items: int, count: int, se
 
 def _first_untouched(keys: Hashes, touched: Ragged, items: int, count: int, draws: int) -> tuple[np.ndarray, Ints]:
     """Which users find `count` negatives within `draws` draws, and those users' negatives."""
-    stream = (mix(keys[:, None] + np.arange(draws, dtype=np.uint64)) % np.uint64(items)).astype(np.int64)
+    stream = (mix(np.add.outer(keys, np.arange(draws, dtype=np.uint64))) % np.uint64(items)).astype(np.int64)
     # With the touched items placed first, a draw is new exactly when it is its value's first occurrence.
     values = np.concatenate([touched.padded(), stream], axis=1)
     bits = values.shape[1].bit_length()

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from recsmith.core.errors import InputError, unknown_name
+from recsmith.distill.inner import TeacherInner
 from recsmith.distill.into_sasrec import SASRecDistilled
 from recsmith.distill.slmrec import SLMRec
 from recsmith.distill.teacher import Student, Teacher
@@ -32,6 +33,7 @@ _CHEAPEST_FIRST: tuple[type[Model[ModelSettings]], ...] = (
     Generator,
     Student,
     Teacher,
+    TeacherInner,
     SLMRec,
     SASRecDistilled,
 )
