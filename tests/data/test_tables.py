@@ -13,6 +13,8 @@ from hypothesis import strategies as st
 
 from recsmith import InputError, load
 from recsmith.data.tables import delimited, json_files, reader
+from recsmith.data.tables.columns import ITEM, Column
+from recsmith.data.tables.request import Request
 from tests.helpers import histories_of
 
 CLEAN = "user_id,item_id,timestamp\nu,thé,3\nu,007,1\nv,NA,5\nu,7,2\n"
@@ -161,3 +163,35 @@ def test_columns_by_flag_and_by_number(write):
 )
 def test_layouts_with_no_header(write, name, content, options):
     assert histories_of(load(write(content, name), **options)) == {"1": ["9", "8"]}
+
+
+def numbers_of(write, cells):
+    path = write("item_id;value\n" + "".join(f"a;{cell}\n" for cell in cells))
+    return reader.read_table(path, Request([ITEM, Column("value", ("value",))])).numbers("value").to_list()
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["1234.5", "-0.25", ""],
+        ["1234,5", "\u22120,25", "NA"],
+        ["1,234.5", "-0.25", "NULL"],
+        ["1.234,5", "-0,25", "n/a"],
+        ["1\u00a0234,5", "-2,5e-1", "\\N"],
+    ],
+)
+def test_numbers_in_other_conventions(write, cells):
+    assert numbers_of(write, cells) == [1234.5, -0.25, None]
+
+
+@pytest.mark.parametrize(
+    ("cells", "words"), [(["1,234", "5"], "thousands separator"), (["1,5", "2.5"], "plain number")]
+)
+def test_doubtful_numbers_are_refused(write, cells, words):
+    with pytest.raises(InputError, match=words):
+        numbers_of(write, cells)
+
+
+@pytest.mark.parametrize("time", ["5", "5.5", "2024-01-01"])
+def test_a_time_marked_as_missing_is_a_counted_drop(write, time):
+    assert load(write(f"user,item,time\nu,a,NA\nu,b,{time}\n")).provenance.dropped == {"no_time": 1}

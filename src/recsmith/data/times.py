@@ -36,10 +36,11 @@ def read_times(table: Table, role: str, order: DateOrder | None) -> pl.Series:
     whole = cells.cast(pl.Int64, strict=False)
     if whole.null_count() == cells.null_count():
         return whole
+    cells = table.values(role)
     grouped = r"^\d{1,3}(?:(?:,\d{3}){2,}|(?:\.\d{3}){2,}|(?:[\s'\u2019]\d{3})+)$"
     if cells.str.contains(grouped).all():
         cells = cells.str.replace_all(r"\D", "")
-    if cells.drop_nulls().str.contains(r"^[+-]?\d+([.,]\d*)?([eE][+-]?\d+)?$")[0]:
+    if cells.drop_nulls().head(1).str.contains(r"^[+-]?\d+([.,]\d*)?([eE][+-]?\d+)?$").all():
         return _from_numbers(table, role, cells)
     return _from_dates(table, role, cells, order)
 

@@ -15,6 +15,7 @@ EXTRA = "+"
 """Begins the name of each column that was kept without having been asked for."""
 
 _EXACT_FLOAT_LIMIT = 2**53
+_MISSING = ["na", "n/a", "#n/a", "nat", "null", "none", "\\n"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +68,11 @@ class Table:
             raise self.fault(0, role, "is a list or a record, where a single value belongs.")
         return cells.cast(pl.String).str.strip_chars().replace("", None)
 
+    def values(self, role: str) -> pl.Series:
+        """As `texts`, and null too where other programs write that a value is missing. Ids have no such words."""
+        cells = self.texts(role)
+        return cells.set(cells.str.to_lowercase().is_in(_MISSING).fill_null(False), None)
+
     def ids(self, role: str, *, complete: bool = False) -> pl.Series:
         """Cells as opaque ids. With `complete`, an empty one is an error."""
         cells = self.frame[role]
@@ -85,21 +91,23 @@ class Table:
         return ids
 
     def numbers(self, role: str) -> pl.Series:
-        """Cells as float64, with a decimal point or, throughout, a decimal comma."""
+        """Cells as float64, with a decimal point or, throughout, a decimal comma. Thousands may be separated."""
         if self.frame[role].dtype.is_numeric():
             return self.frame[role].cast(pl.Float64)
         cells = self.texts(role)
         numbers = cells.cast(pl.Float64, strict=False)
         if numbers.null_count() == cells.null_count():
             return numbers
-        cells = cells.str.replace("\u2212", "-")
-        commas = cells.str.contains(",", literal=True)
-        if commas.any() and not cells.str.contains(".", literal=True).any():
-            if cells.filter(commas).str.contains(r"^[+-]?[1-9]\d{0,2},\d{3}$").all() and not commas.all():
-                self.refuse(commas, role, "may have a decimal comma or a thousands separator. Write it with neither.")
-            cells = cells.str.replace(",", ".", literal=True)
-        numbers = cells.cast(pl.Float64, strict=False)
+        cells = self.values(role).str.replace("\u2212", "-").str.replace_all(r"(\d)[\s'\u2019](\d{3})", "${1}${2}")
+        readings = [_as_numbers(cells, decimal, thousands) for decimal, thousands in ((".", ","), (",", "."))]
+        numbers, other = sorted(readings, key=pl.Series.null_count)
         self.refuse(numbers.is_null() & cells.is_not_null(), role, "is not a plain number. Write it like 1234.5.")
+        if other.null_count() == numbers.null_count():
+            self.refuse(
+                cells.str.contains(","),
+                role,
+                "may have a decimal comma or a thousands separator. Write it with neither.",
+            )
         return numbers
 
     def lists(self, role: str, element: pl.DataType) -> pl.Series:
@@ -125,3 +133,11 @@ class Table:
             except pl.exceptions.PolarsError:
                 size = half
         raise self.fault(start, role, "is not a JSON list of the kind that this column holds.")
+
+
+def _as_numbers(cells: pl.Series, decimal: str, thousands: str) -> pl.Series:
+    """Null where a cell does not follow the convention."""
+    grouped = cells.str.contains(rf"^[+-]?[1-9]\d{{0,2}}([{thousands}]\d{{3}})+([{decimal}]\d*)?$")
+    fits = grouped | ~cells.str.contains(thousands, literal=True)
+    plain = cells.str.replace_all(thousands, "", literal=True).str.replace(decimal, ".", literal=True)
+    return pl.select(pl.when(fits).then(plain.cast(pl.Float64, strict=False))).to_series()
