@@ -39,3 +39,15 @@ def test_light_commands_never_import_torch(write, tmp_path, command):
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
     assert "typer" in imported
     assert "torch" not in imported
+
+
+@pytest.mark.parametrize("ending", ["csv", "tsv", "jsonl", "parquet"])
+def test_an_export_reads_back_as_the_same_log(cli, write, tmp_path, ending):
+    export = tmp_path / f"export.{ending}"
+    original = cli("data", write(LOG), "--export", export, "--json").json
+    assert cli("data", export, "--json").json["fingerprint"] == original["fingerprint"]
+
+
+def test_an_export_never_replaces_a_link(cli, write, tmp_path):
+    (tmp_path / "link.csv").symlink_to(write("mine", "mine.csv"))
+    cli("data", write(LOG), "--export", tmp_path / "link.csv", "--overwrite").refuses("a link")

@@ -9,7 +9,7 @@ import torch
 import recsmith
 from recsmith.core.arrays import NO_ITEM, Ragged
 from recsmith.experiment.registry import KINDS
-from tests.helpers import Zoo, queries_of, random_log, tiny
+from tests.helpers import Zoo, dataset_of, queries_of, random_log, tiny
 
 pytestmark = pytest.mark.parametrize("kind", KINDS)
 
@@ -31,6 +31,7 @@ def test_it_loads_with_the_same_scores(zoo, queries, kind, tmp_path):
     assert (type(loaded), loaded.settings, loaded.record) == (KINDS[kind], zoo[kind].settings, zoo[kind].record)
     np.testing.assert_array_equal(loaded.score(queries), zoo[kind].score(queries))
     assert {path.suffix for path in (tmp_path / "model").iterdir()} == {".json", ".parquet", ".safetensors"}
+    assert len({path.stat().st_mode for path in (tmp_path / "model").iterdir()}) == 1
 
 
 def test_a_score_does_not_depend_on_the_rest_of_the_batch(zoo, queries, kind):
@@ -94,3 +95,13 @@ def other_targets(split):
 def test_the_test_targets_change_no_weight(zoo, other_targets, kind):
     assert other_targets.split.fingerprint != zoo.split.fingerprint
     torch.testing.assert_close(other_targets[kind]._state()[1], zoo[kind]._state()[1], rtol=0, atol=0)
+
+
+@pytest.fixture(scope="module", params=[{"u": "aaaa"}, {"u": "abcd", "v": "b"}], ids=["one item", "one sequence"])
+def smallest(request):
+    split = dataset_of(request.param).leave_one_out()
+    return Zoo(split.with_catalogue(split.catalogue.with_vectors(np.ones((len(split.catalogue), 3)))), max_epochs=2)
+
+
+def test_the_smallest_logs_work(smallest, kind):
+    assert recsmith.evaluate(smallest[kind], smallest.split, "forge").metrics["HR@20"] == 1

@@ -10,7 +10,7 @@ import recsmith
 from recsmith.core.arrays import Ragged
 from recsmith.training import content
 from recsmith.training.packing import pack
-from tests.helpers import CPU, dataset_of, queries_of, tiny
+from tests.helpers import CPU, dataset_of, histories_of, queries_of, tiny
 
 
 def test_popularity_counts_training_events_only():
@@ -104,3 +104,15 @@ def test_the_content_match_is_a_cosine_with_the_recent_history(zoo, split):
     for model in (off, on, tuned):
         validated = recsmith.evaluate(model, split, on="validation").metrics["MRR"]
         assert model.record.validation_score == pytest.approx(validated)
+
+
+def test_other_last_events_in_the_log_change_no_weight(shop):
+    """From the log onwards. Under `full`, the validation candidates do not depend on the test targets."""
+    histories = histories_of(shop) | {"everything twice": shop.catalogue.ids.to_list() * 2}
+    changed = {user: [*items[:-1], "item-1"] for user, items in histories.items()}
+    splits = [dataset_of(each).leave_one_out() for each in (histories, changed)]
+    bases = [tiny("sasrec").fit(split, "full") for split in splits]
+    built = [tiny("generator").fit(split, "full", base=base) for split, base in zip(splits, bases, strict=True)]
+    assert splits[0].fingerprint != splits[1].fingerprint
+    for first, second in (bases, built):
+        torch.testing.assert_close(first.network.state_dict(), second.network.state_dict(), rtol=0, atol=0)

@@ -9,7 +9,7 @@ from recsmith.core.errors import InputError, unknown_name
 
 
 class Settings(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
     @classmethod
     def checked(cls, values: Mapping[str, Any], owner: str) -> Self:

@@ -48,6 +48,7 @@ class PeakMemory:
 
     def __enter__(self) -> Self:
         if self._device.type == "cuda":
+            torch.cuda.init()
             torch.cuda.reset_peak_memory_stats(self._device)
         self._watcher.start()
         return self

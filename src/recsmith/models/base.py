@@ -1,5 +1,6 @@
 """What every built-in model shares: settings, fitting, saving and loading."""
 
+import shutil
 import time
 from abc import abstractmethod
 from collections.abc import Callable
@@ -193,6 +194,7 @@ class Model(Recommender, Generic[SettingsT]):
             draft.mkdir()
             pl.DataFrame(items).write_parquet(draft / _ITEMS)
             save_file({name: value.detach().cpu().contiguous() for name, value in tensors.items()}, draft / _WEIGHTS)
+            shutil.copymode(draft / _ITEMS, draft / _WEIGHTS)  # safetensors leaves it readable by its owner alone
             write_manifest(draft / MANIFEST, "model", manifest)
 
     @classmethod

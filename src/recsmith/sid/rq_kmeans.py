@@ -6,6 +6,7 @@ from typing import Self
 import numpy as np
 
 from recsmith.core.arrays import Floats, Ints, chunks
+from recsmith.core.progress import progress
 from recsmith.core.quantizer import Quantizer
 from recsmith.sid.kmeans import closeness, kmeans, nearest
 
@@ -18,10 +19,12 @@ class RQKMeans(Quantizer):
     def fit(self, vectors: Floats) -> Self:
         random, residuals = np.random.default_rng(self.seed), vectors.astype(np.float32)
         self.codebooks = []
-        for size in self.levels:
-            codebook = kmeans(residuals, size, self.rounds, random)
-            residuals -= codebook[nearest(residuals, codebook)]
-            self.codebooks.append(codebook)
+        with progress("Fitting codebooks", sum(self.levels)) as advance:
+            for size in self.levels:
+                codebook = kmeans(residuals, size, self.rounds, random)
+                residuals -= codebook[nearest(residuals, codebook)]
+                self.codebooks.append(codebook)
+                advance(size)
         return self
 
     def encode(self, vectors: Floats) -> Ints:

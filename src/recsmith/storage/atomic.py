@@ -20,8 +20,8 @@ def remove(path: Path) -> None:
 
 
 def refuse_to_overwrite(path: Path, overwrite: bool) -> None:
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Name a file.")
+    if path.is_symlink() or (path.exists() and not path.is_file()):  # a rename would replace the thing itself
+        raise InputError(f"{path} is a folder, a link or a device. Name a plain file.")
     if path.exists() and not overwrite:
         raise InputError(f"{path} already exists. Choose another name, or pass --overwrite to replace it.")
 
@@ -57,9 +57,11 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_table(path: Path, table: pl.DataFrame) -> None:
-    """As Parquet if the name says so, and otherwise as CSV."""
+    """As Parquet, JSON Lines or TSV if the name says so, and otherwise as CSV."""
     with replacing(path) as draft:
         if path.suffix.lower() == ".parquet":
             table.write_parquet(draft)
+        elif path.suffix.lower() == ".jsonl":
+            table.write_ndjson(draft)
         else:
             table.write_csv(draft, separator="\t" if path.suffix.lower() == ".tsv" else ",")
