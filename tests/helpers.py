@@ -133,3 +133,19 @@ def write_shop(shop, folder):
     pl.DataFrame({"item_id": catalogue.ids, "title": catalogue.titles}).write_csv(folder / "items.csv")
     pl.DataFrame({"item_id": catalogue.ids, "embedding": catalogue.vectors}).write_parquet(folder / "vectors.parquet")
     return [folder / "log.csv", "--items", folder / "items.csv", "--embeddings", folder / "vectors.parquet"]
+
+
+def clustered(items, width=8, clusters=12, seed=0, prefix="i"):
+    """Ids, and vectors around centres that are the same for every seed."""
+    random, centres = np.random.default_rng(seed), np.random.default_rng(99).normal(size=(clusters, width))
+    vectors = centres[np.arange(items) % clusters] + 0.3 * random.normal(size=(items, width))
+    return [f"{prefix}{number}" for number in range(items)], vectors.astype(np.float32)
+
+
+def write_vectors(path, ids, vectors):
+    pl.DataFrame({"item_id": ids, "embedding": vectors}).write_parquet(path)
+    return path
+
+
+def sids_of(table):
+    return dict(zip(table.ids, map(tuple, table.codes.tolist()), strict=True))

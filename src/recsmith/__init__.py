@@ -14,7 +14,9 @@ if TYPE_CHECKING:
     from recsmith.core.dataset import Dataset as Dataset
     from recsmith.core.errors import InputError as InputError
     from recsmith.core.errors import RecsmithError as RecsmithError
+    from recsmith.core.quantizer import Quantizer as Quantizer
     from recsmith.core.recommender import Recommender as Recommender
+    from recsmith.core.semantic_ids import SemanticIds as SemanticIds
     from recsmith.core.split import Queries as Queries
     from recsmith.core.split import Split as Split
     from recsmith.data.loading import load as load
@@ -25,8 +27,14 @@ if TYPE_CHECKING:
     from recsmith.evaluation.evaluator import evaluate as evaluate
     from recsmith.evaluation.result import Evaluation as Evaluation
     from recsmith.experiment.comparison import compare as compare
+    from recsmith.experiment.embedding import embed as embed
     from recsmith.experiment.registry import load_model as load_model
     from recsmith.experiment.scoring import score as score
+    from recsmith.experiment.sids import append_sids as append_sids
+    from recsmith.experiment.sids import build_sids as build_sids
+    from recsmith.experiment.sids import export_sids as export_sids
+    from recsmith.experiment.sids import inspect_sids as inspect_sids
+    from recsmith.experiment.sweep import sweep_sids as sweep_sids
     from recsmith.generative.generator import Generator as Generator
     from recsmith.models.bert4rec import BERT4Rec as BERT4Rec
     from recsmith.models.caser import Caser as Caser
@@ -37,6 +45,7 @@ if TYPE_CHECKING:
     from recsmith.models.popularity import Popularity as Popularity
     from recsmith.models.sasrec import SASRec as SASRec
     from recsmith.models.sasrec import SASRecContent as SASRecContent
+    from recsmith.sid.bundle import SidBundle as SidBundle
 
 __version__ = VERSION
 
@@ -53,6 +62,7 @@ _HOMES = {
     "InputError": "core.errors",
     "ItemKNN": "models.item_knn",
     "Popularity": "models.popularity",
+    "Quantizer": "core.quantizer",
     "Queries": "core.split",
     "Recommender": "core.recommender",
     "RecsmithError": "core.errors",
@@ -60,14 +70,22 @@ _HOMES = {
     "SASRecContent": "models.sasrec",
     "SASRecDistilled": "distill.into_sasrec",
     "SLMRec": "distill.slmrec",
+    "SemanticIds": "core.semantic_ids",
+    "SidBundle": "sid.bundle",
     "Split": "core.split",
     "Student": "distill.teacher",
     "Teacher": "distill.teacher",
+    "append_sids": "experiment.sids",
+    "build_sids": "experiment.sids",
     "compare": "experiment.comparison",
+    "embed": "experiment.embedding",
     "evaluate": "evaluation.evaluator",
+    "export_sids": "experiment.sids",
+    "inspect_sids": "experiment.sids",
     "load": "data.loading",
     "load_model": "experiment.registry",
     "score": "experiment.scoring",
+    "sweep_sids": "experiment.sweep",
 }
 __all__ = list(_HOMES)
 

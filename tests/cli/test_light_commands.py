@@ -3,6 +3,9 @@ import sys
 
 import pytest
 
+import recsmith
+from tests.helpers import clustered
+
 LOG = "user_id,item_id,timestamp\nu,c,3\nu,a,1\nu,b,2\nu,b,2\n"
 
 
@@ -30,10 +33,16 @@ def test_bad_input_exits_with_2_and_one_message(cli, write, tmp_path):
     cli("compare", tmp_path).refuses("not a run folder")
 
 
-@pytest.mark.parametrize("command", ["--help", "data table.csv", "score run.csv --truth run.csv"])
+@pytest.mark.parametrize(
+    "command", ["--help", "data table.csv", "score run.csv --truth run.csv", "sid inspect sids --log table.csv"]
+)
 def test_light_commands_never_import_torch(write, tmp_path, command):
     write(LOG)
     write("query_id,item_id,score\nq,a,1\n", "run.csv")
+    ids, vectors = clustered(30)
+    recsmith.build_sids((["a", "b", *ids[2:]], vectors), levels="2x4", quantizer="rq-vae", max_epochs=1).save(
+        tmp_path / "sids"
+    )
     call = [sys.executable, "-X", "importtime", "-m", "recsmith", *command.split()]
     done = subprocess.run(call, cwd=tmp_path, capture_output=True, text=True, check=True)
     imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}

@@ -43,10 +43,10 @@ def plain_layers(network, packed):
 
 @torch.no_grad()
 def test_every_term_of_a_real_batch_equals_numpy(zoo, split, monkeypatch):
-    monkeypatch.setattr(lessons, "_BYTES_TO_KEEP", 0)
     with torch.enable_grad():
         teacher = zoo.fit(tiny("teacher", layers=4, max_epochs=1)).network
         student = zoo["slmrec"].network
+    monkeypatch.setattr(lessons, "_BYTES_TO_KEEP", 0)  # only now: the zoo keeps what it trains
     settings = SLMRecSettings(layers=2, cosine_weight=2, norm_weight=0.3, block_weight=0.5, logit_share=0.25)
     batches = Batches(split.train, settings, CPU)
     distillation, batch = Distillation(student, teacher, batches, settings).eval(), batches[0]

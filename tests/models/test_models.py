@@ -88,7 +88,7 @@ def test_text_goes_through_sentence_transformers_once(tmp_path, monkeypatch):
     assert vectors[0] @ vectors[3] > vectors[0] @ vectors[2] + 0.2
     np.testing.assert_array_equal(vectors[0], vectors[4])
     np.testing.assert_allclose(vectors[1], vectors[[0, 2, 3]].mean(axis=0), atol=1e-6)
-    monkeypatch.setattr(content, "_encode", None)
+    monkeypatch.setattr(content, "_text_encoder", lambda *_: pytest.fail("encoded again"))
     np.testing.assert_array_equal(content.text_vectors(texts, content.TEXT_ENCODER, CPU, tmp_path), vectors)
 
 

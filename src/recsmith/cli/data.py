@@ -9,24 +9,17 @@ from recsmith.cli import flags
 from recsmith.cli.output import print_json
 
 
+@flags.reads_a_log
 def data(
     context: Context,
     log: Annotated[str, Argument(metavar="LOG", help=flags.LOG_HELP)],
     items: flags.Items = None,
     embeddings: flags.Embeddings = None,
-    min_interactions: flags.MinInteractions = None,
-    min_rating: flags.MinRating = None,
     export: Annotated[
         Path | None, Option(metavar="FILE", help="Write user_id,item_id,split as CSV or Parquet.")
     ] = None,
     overwrite: flags.Overwrite = False,
-    user_column: flags.ColumnName = None,
-    item_column: flags.ColumnName = None,
-    time_column: flags.TimeColumn = None,
-    rating_column: flags.ColumnName = None,
     text_columns: flags.TextColumns = None,
-    date_order: flags.DateOrder = None,
-    format: flags.Format = None,
     as_json: flags.Json = False,
 ) -> None:
     """Read and filter a log, and say what it holds and what was dropped."""

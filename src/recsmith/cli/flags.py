@@ -1,9 +1,17 @@
 """Flags that several commands share."""
 
-from collections.abc import Mapping
-from typing import Annotated, Any
+import inspect
+from collections.abc import Callable, Mapping
+from functools import wraps
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
+
+from recsmith.core.errors import InputError
+
+if TYPE_CHECKING:
+    from recsmith.core.dataset import Dataset
 
 LOG_HELP = "A CSV, JSON Lines or Parquet file, a folder of them, or a name such as amazon18:Gift_Cards."
 
@@ -13,18 +21,75 @@ KeepSeen = Annotated[bool, Option("--keep-seen", help="Let items of the history 
 Device = Annotated[str | None, Option(help="auto, cpu, cuda or cuda:N.")]
 Items = Annotated[str | None, Option(metavar="FILE", help="A table of items with their text.")]
 Embeddings = Annotated[list[str] | None, Option(metavar="FILE", help="Item vectors, used instead of text. May repeat.")]
-MinInteractions = Annotated[
-    int | None, Option(metavar="N", help="Drop users and items with fewer, until none is left.")
-]
-MinRating = Annotated[float | None, Option(metavar="R", help="Keep ratings of R or more.")]
-ColumnName = Annotated[str | None, Option(metavar="NAME", help="The column, if its name is not a usual one.")]
-TimeColumn = Annotated[str | None, Option(metavar="NAME", help="The column of times, or none for the order of rows.")]
 TextColumns = Annotated[str | None, Option(metavar="A,B", help="The item table's columns of text.")]
-DateOrder = Annotated[str | None, Option(help="day-first or month-first, for dates like 02/03/2024.")]
-Format = Annotated[str | None, Option(help="For a log with no header: amazon-ratings, movielens, pairs or sequences.")]
+Log = Annotated[
+    str | None,
+    Option("--log", metavar="LOG", help="Items go together if users had them in turn. Only training events teach."),
+]
+Pairs = Annotated[Path | None, Option(metavar="FILE", help="Instead of a log: item_id,related_id.")]
+Seed = Annotated[int, Option(metavar="N", min=0)]
+Assignments = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting. May repeat.")]
+
+_ColumnName = Annotated[str | None, Option(metavar="NAME", help="The column, if its name is not a usual one.")]
+_LOG_FLAGS = {
+    "min_interactions": Annotated[
+        int | None, Option(metavar="N", help="Drop users and items with fewer, until none is left.")
+    ],
+    "min_rating": Annotated[float | None, Option(metavar="R", help="Keep ratings of R or more.")],
+    "user_column": _ColumnName,
+    "item_column": _ColumnName,
+    "time_column": Annotated[
+        str | None, Option(metavar="NAME", help="The column of times, or none for the order of rows.")
+    ],
+    "rating_column": _ColumnName,
+    "date_order": Annotated[str | None, Option(help="day-first or month-first, for dates like 02/03/2024.")],
+    "format": Annotated[
+        str | None, Option(help="For a log with no header: amazon-ratings, movielens, pairs or sequences.")
+    ],
+}
+
+
+def reads_a_log(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the flags that say how to read and filter a log. It finds them in `context.params`."""
+
+    @wraps(command)
+    def with_flags(**arguments: Any) -> None:
+        command(**{name: value for name, value in arguments.items() if name not in _LOG_FLAGS})
+
+    own = inspect.signature(command)
+    added = [
+        inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
+        for name, annotation in _LOG_FLAGS.items()
+    ]
+    with_flags.__dict__["__signature__"] = own.replace(parameters=[*own.parameters.values(), *added])
+    with_flags.__annotations__ = command.__annotations__ | _LOG_FLAGS
+    return with_flags
+
+
+def dataset(arguments: Mapping[str, Any], *also_without_a_log: str) -> "Dataset | None":
+    """The log of `--log`, read as the flags say."""
+    from recsmith.data.loading import load
+
+    options = {name: value for name, value in given(arguments).items() if name in _LOG_FLAGS}
+    if arguments["log"] is not None:
+        return load(arguments["log"], **options)
+    if idle := options.keys() - also_without_a_log:
+        raise InputError(f"--{min(idle).replace('_', '-')} says how to read a log. Give one with --log, or drop it.")
+    return None
 
 
 def given(arguments: Mapping[str, Any], *others: str) -> dict[str, Any]:
     """The flags that were passed, less the `others` that the command handles itself."""
     passed = {name: value for name, value in arguments.items() if value is not None and value is not False}
     return {name: value for name, value in passed.items() if name not in others and value not in ((), [])}
+
+
+def names(text: str) -> list[str]:
+    return [part.strip() for part in text.split(",") if part.strip()]
+
+
+def cutoffs(text: str) -> list[int]:
+    parts = [part.strip() for part in text.split(",")]
+    if not all(part.isascii() and part.isdecimal() and len(part) < 10 for part in parts):
+        raise InputError(f"--k {text!r} is not a list of whole numbers like 1,5,10.")
+    return list(map(int, parts))

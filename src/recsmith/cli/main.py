@@ -6,13 +6,17 @@ from typing import Annotated
 
 import typer
 
-from recsmith.cli import compare, data, recommend, run, score
+from recsmith.cli import compare, data, embed, recommend, run, score, sid
 from recsmith.core.errors import RecsmithError
 from recsmith.core.version import VERSION
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (run.demo, data.data, run.run, compare.compare, recommend.recommend, score.score):
+for command in (run.demo, data.data, run.run, compare.compare, recommend.recommend, score.score, embed.embed):
     app.command()(command)
+sid_app = typer.Typer(no_args_is_help=True, help="Build, judge, extend and export Semantic IDs.", rich_markup_mode=None)
+for command in (sid.build, sid.inspect, sid.sweep, sid.append, sid.export):
+    sid_app.command()(command)
+app.add_typer(sid_app, name="sid")
 
 
 def _show_version(wanted: bool) -> None:

@@ -3,7 +3,11 @@
 import json
 import logging
 import math
-from typing import Any
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from recsmith.report.grid import Grid
 
 
 def show_notes() -> None:
@@ -15,6 +19,16 @@ def show_notes() -> None:
 
     log.handlers, log.propagate = [Notes()], False
     log.setLevel(logging.INFO)
+
+
+def show(result: dict[str, Any], grids: Callable[[dict[str, Any]], Iterable["Grid"]], as_json: bool) -> None:
+    from recsmith.report.grid import print_grid
+
+    if as_json:
+        print_json(result)
+        return
+    for grid in grids(result):
+        print_grid(grid)
 
 
 def print_json(document: Any) -> None:

@@ -22,6 +22,7 @@ def recommend(
     histories: Annotated[Path | None, Option(metavar="FILE", help="A log: recommend for each of its users.")] = None,
     k: Annotated[int, Option("--k", min=1, help="How many items.")] = 10,
     keep_seen: flags.KeepSeen = False,
+    sids: Annotated[Path | None, Option(metavar="TABLE", help="For a generator: its table, after appends.")] = None,
     out: Annotated[Path | None, Option(metavar="FILE", help="With --histories: write CSV or Parquet.")] = None,
     overwrite: flags.Overwrite = False,
     device: flags.Device = None,
@@ -33,13 +34,12 @@ def recommend(
     if out and not histories:
         raise InputError("--out goes with --histories.")
 
-    from recsmith.experiment.registry import load_model
-    from recsmith.experiment.serving import recommend_for_log
+    from recsmith.experiment.serving import model_to_serve, recommend_for_log
     from recsmith.storage.atomic import refuse_to_overwrite, write_table
 
     if out:
         refuse_to_overwrite(out, overwrite)
-    model = load_model(model_dir, device or "auto")
+    model = model_to_serve(model_dir, sids, device or "auto")
     if histories is None:
         _for_one(model, history or "", k, keep_seen, as_json)
         return
@@ -70,4 +70,4 @@ def _for_one(model: "Recommender", history: str, k: int, keep_seen: bool, as_jso
         return
     triples = zip(found.items, found.titles, found.scores, strict=True)
     rows = [[item, (title or "")[:70], f"{score:.4f}"] for item, title, score in triples]
-    print_grid(Grid("Recommended", ["item", "title", "score"], rows), text_columns=2)
+    print_grid(Grid("Recommended", ["item", "title", "score"], rows, text_columns=2))

@@ -11,11 +11,13 @@ from recsmith.cli.output import print_json
 _Out = Annotated[Path | None, Option(metavar="DIR", help="The run folder. By default, one under runs/.")]
 
 
+@flags.reads_a_log
 def run(
     context: Context,
     log: Annotated[str | None, Argument(metavar="LOG", help=flags.LOG_HELP)] = None,
     items: flags.Items = None,
     embeddings: flags.Embeddings = None,
+    sids: Annotated[str | None, Option(metavar="TABLE", help="A bundle or SID table for the generator.")] = None,
     models: Annotated[
         str | None,
         Option(metavar="A,B", help="By default: popularity, sasrec, sasrec-content, generator, teacher, slmrec."),
@@ -35,15 +37,7 @@ def run(
     out: _Out = None,
     overwrite: flags.Overwrite = False,
     device: flags.Device = None,
-    min_interactions: flags.MinInteractions = None,
-    min_rating: flags.MinRating = None,
-    user_column: flags.ColumnName = None,
-    item_column: flags.ColumnName = None,
-    time_column: flags.TimeColumn = None,
-    rating_column: flags.ColumnName = None,
     text_columns: flags.TextColumns = None,
-    date_order: flags.DateOrder = None,
-    format: flags.Format = None,
     as_json: flags.Json = False,
 ) -> None:
     """Train models on a log and compare them in one table. The same command resumes a run that was stopped."""

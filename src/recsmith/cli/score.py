@@ -7,7 +7,6 @@ from typer import Argument, Option
 
 from recsmith.cli import flags
 from recsmith.cli.output import print_json
-from recsmith.core.errors import InputError
 
 
 def score(
@@ -26,12 +25,7 @@ def score(
     from recsmith.report.grid import Grid, print_grid
     from recsmith.report.wording import figure, span
 
-    cutoffs = [part.strip() for part in k.split(",")]
-    if not all(part.isascii() and part.isdecimal() for part in cutoffs):
-        raise InputError(f"--k {k!r} is not a list of whole numbers like 1,5,10.")
-    result = scoring.score(
-        predictions, truth, k=list(map(int, cutoffs)), sids=sids, levels=levels, within_sid=within_sid
-    )
+    result = scoring.score(predictions, truth, k=flags.cutoffs(k), sids=sids, levels=levels, within_sid=within_sid)
     queries = len(result.query_ids)
     if as_json:
         print_json(

@@ -44,6 +44,26 @@ def chunks(total: int, size: int) -> Iterator[slice]:
         yield slice(start, min(start + size, total))
 
 
+def row_groups(rows: Ints) -> Ints:
+    """A number for each row of whole numbers from 0: equal rows share one, and they count up in sorted order."""
+    keys, span = np.zeros(len(rows), dtype=np.int64), 1
+    for column in rows.T:
+        size = int(column.max(initial=0)) + 1
+        if span * size >= 2**63:  # close the gaps, to make room for this column
+            keys, column = (np.unique(each, return_inverse=True)[1] for each in (keys, column))
+            span, size = int(keys.max()) + 1, int(column.max()) + 1
+        keys, span = keys * size + column, span * size
+    return np.unique(keys, return_inverse=True)[1]
+
+
+def places_in_groups(groups: Ints, *keys: np.ndarray) -> Ints:
+    """Each element's place in its group, from 0, by the first key and then by the next."""
+    order = np.lexsort((*keys[::-1], groups))
+    places = np.empty(len(order), dtype=np.int64)
+    places[order] = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
+    return places
+
+
 @dataclass(frozen=True, eq=False)
 class Ragged:
     """Immutable rows of integers: row i is `values[offsets[i] : offsets[i + 1]]`."""

@@ -8,8 +8,9 @@ import numpy as np
 import polars as pl
 
 from recsmith.core.arrays import NO_ITEM, Floats, Ints, read_only
-from recsmith.core.errors import InputError
+from recsmith.core.errors import InputError, listed
 from recsmith.core.hashing import fingerprint
+from recsmith.core.semantic_ids import SemanticIds, check_learnable
 
 
 def indices_in(known: pl.Series, ids: pl.Series) -> Ints:
@@ -27,11 +28,13 @@ class Catalogue:
     titles: pl.Series | None = None
     texts: pl.Series | None = None
     vectors: Floats | None = None
+    sids: SemanticIds | None = None
+    """Given Semantic IDs, row for row. Without them, a generator builds its own."""
 
     def __post_init__(self) -> None:
         if self.vectors is not None:
             object.__setattr__(self, "vectors", read_only(self.vectors, np.float32))
-        for name in ("titles", "texts", "vectors"):
+        for name in ("titles", "texts", "vectors", "sids"):
             column = getattr(self, name)
             if column is not None and len(column) != len(self):
                 raise InputError(f"The catalogue has {len(self):,} items but {len(column):,} {name}.")
@@ -62,3 +65,15 @@ class Catalogue:
 
     def with_vectors(self, vectors: Floats) -> "Catalogue":
         return replace(self, vectors=vectors)
+
+    def with_sids(self, table: SemanticIds) -> "Catalogue":
+        """Every item needs a SID; the table's other items are left out."""
+        check_learnable(table.levels)
+        rows = indices_in(table.ids, self.ids)
+        if (rows == NO_ITEM).any():
+            raise InputError(
+                f"The SID table (with ids such as {table.ids[0]!r}) lacks items of the log: "
+                f"{listed(self.ids.filter(rows == NO_ITEM), 5)}. Give them SIDs with `recsmith sid append`, or filter "
+                "the log."
+            )
+        return replace(self, sids=table.take(rows))

@@ -12,6 +12,7 @@ from recsmith.core.arrays import Ints, Ragged, read_only
 from recsmith.core.catalogue import Catalogue
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import fingerprint
+from recsmith.core.lineage import Lineage
 from recsmith.core.split import Holdout, Queries, Split
 
 _FEWEST_EVENTS_TO_HOLD_OUT = 3
@@ -27,6 +28,8 @@ class Provenance:
     """Rows of the log, by the reason they were dropped."""
     content: Mapping[str, int] = field(default_factory=dict)
     """Counts about the item table and the vectors."""
+    lineage: Lineage = field(default_factory=Lineage)
+    """What the given vectors and SIDs learned from."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +79,9 @@ class Dataset:
             return Holdout(users, Queries(whole.head(whole.lengths - from_end)), targets, whole)
 
         train = self.histories.head(self._training_lengths)
-        return Split("leave-one-out", self.catalogue, train, validation=holdout(2), test=holdout(1))
+        split = Split("leave-one-out", self.catalogue, train, validation=holdout(2), test=holdout(1))
+        self.provenance.lineage.check(split, self.users)
+        return split
 
     def to_frame(self) -> pl.DataFrame:
         """`user_id, item_id, split` in history order, under leave-one-out."""

@@ -24,4 +24,5 @@ def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
     names = list(known)
     close = difflib.get_close_matches(name, names, n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""
-    return InputError(f"There is no {kind} {name!r}.{hint} Choose from: {', '.join(names)}.")
+    choices = f" Choose from: {', '.join(names)}." if names else " There are none to choose from."
+    return InputError(f"There is no {kind} {name!r}.{hint}{choices}")

@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from recsmith.core.arrays import Ints, offsets_of
+from recsmith.core.arrays import Floats, Ints, chunks, offsets_of
 
 Hashes: TypeAlias = NDArray[np.uint64]
 
@@ -46,6 +46,16 @@ def hash_ids(ids: pl.Series, seed: int = 0) -> Hashes:
     for place in range(int(lengths.max(initial=0))):
         unfinished = unfinished[lengths[unfinished] > place]
         hashes[unfinished] = mix(hashes[unfinished] ^ data[starts[unfinished] + place])
+    return hashes
+
+
+def hash_vectors(vectors: Floats, seed: int = 0) -> Hashes:
+    """A seeded hash of each vector's 32-bit values."""
+    factors = mix(np.arange(vectors.shape[1], dtype=np.uint64) + np.uint64(derive_seed("vectors", seed)))
+    hashes = np.empty(len(vectors), dtype=np.uint64)
+    for rows in chunks(len(vectors), 1024):
+        bits = (vectors[rows].astype(np.float32, order="C") + np.float32(0)).view(np.uint32)  # -0 becomes 0
+        hashes[rows] = mix(bits.astype(np.uint64) @ (factors | np.uint64(1)))
     return hashes
 
 

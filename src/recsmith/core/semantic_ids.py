@@ -1,6 +1,8 @@
 """A table from items to their Semantic IDs."""
 
-from dataclasses import dataclass
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +11,34 @@ import polars as pl
 from recsmith.core.arrays import Ints, read_only
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import fingerprint
+from recsmith.core.lineage import Lineage
+
+_MOST_LEVELS = 64
+_LARGEST_LEARNED_LEVEL = 1 << 20
+
+
+def parse_levels(shape: str | Sequence[int]) -> tuple[int, ...]:
+    """`3x8192` or `1024,4096,32768` as the size of each level."""
+    compact = (shape if isinstance(shape, str) else ",".join(map(str, shape))).lower().replace(" ", "")
+    if repeated := re.fullmatch(r"([1-9][0-9]?)[x\u00d7]([0-9]{1,9})", compact):
+        compact = ",".join([repeated[2]] * int(repeated[1]))
+    if not re.fullmatch(rf"[1-9][0-9]{{0,8}}(,[1-9][0-9]{{0,8}}){{0,{_MOST_LEVELS - 1}}}", compact):
+        raise InputError(
+            f"The levels {shape!r} are not a shape like 3x8192 or 1024,4096,32768, of at most {_MOST_LEVELS} levels."
+        )
+    return tuple(map(int, compact.split(",")))
+
+
+def check_learnable(levels: Sequence[int]) -> None:
+    """Any table can be inspected, but a quantizer or a generator needs a vector for each code."""
+    if max(levels) > _LARGEST_LEARNED_LEVEL:
+        raise InputError(
+            f"A level may have at most {_LARGEST_LEARNED_LEVEL:,} codes, not {max(levels):,}. Use more levels."
+        )
+
+
+def spell_levels(levels: Sequence[int]) -> str:
+    return f"{len(levels)}x{levels[0]}" if len(set(levels)) == 1 else ",".join(map(str, levels))
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,6 +48,9 @@ class SemanticIds:
     ids: pl.Series
     codes: Ints
     levels: tuple[int, ...]
+    lineage: Lineage = field(default_factory=Lineage, repr=False)
+    has_suffix: bool = False
+    """Whether the last level only numbers the items that share the other codes."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "codes", read_only(self.codes, np.int64))
@@ -30,9 +63,20 @@ class SemanticIds:
             item, codes = self.ids[int(misfits[0])], self.codes[misfits[0]].tolist()
             raise InputError(f"The SID {codes} of item {item!r} does not fit the levels {list(self.levels)}.")
 
+    def __len__(self) -> int:
+        return len(self.ids)
+
     @cached_property
     def fingerprint(self) -> str:
         return fingerprint(self.ids, self.codes, self.levels)
+
+    def take(self, rows: Ints | slice) -> "SemanticIds":
+        return replace(self, ids=self.ids[rows], codes=self.codes[rows])
+
+    def without_suffix(self) -> "SemanticIds":
+        if not self.has_suffix:
+            return self
+        return replace(self, codes=self.codes[:, :-1], levels=self.levels[:-1], has_suffix=False)
 
     def to_frame(self) -> pl.DataFrame:
         """`item_id, code_0, code_1, ...`"""

@@ -61,10 +61,19 @@ def with_item_text(
     return replace(catalogue, titles=found["title"].replace("", None), texts=text), counts
 
 
-def _read(source: str | Path, item_column: str | None, text_columns: Sequence[str]) -> Table:
-    # The item table may call its ids what the log does, or by a usual name.
+def item_key(item_column: str | None) -> Column:
+    """The item table may call its ids what the log does, or by a usual name."""
     own_name = () if item_column is None else (re.escape(plain(item_column)),)
-    key = replace(ITEM_KEY, patterns=(ITEM_KEY.patterns[0], *own_name, *ITEM_KEY.patterns[1:]))
+    return replace(ITEM_KEY, patterns=(ITEM_KEY.patterns[0], *own_name, *ITEM_KEY.patterns[1:]), flag="--item-column")
+
+
+def read_item_ids(source: str | Path) -> pl.Series:
+    """The distinct ids of any table of items."""
+    return read_table(source, Request([ITEM_KEY])).ids("item", complete=True).unique(maintain_order=True)
+
+
+def _read(source: str | Path, item_column: str | None, text_columns: Sequence[str]) -> Table:
+    key = item_key(item_column)
     named = [Column(f"text {name}", ("text",)).named(name, "--text-columns") for name in text_columns]
     usual = re.compile("|".join(_TEXT_NAMES))
     table = read_table(source, Request([key, *named], lambda name: not named and bool(usual.fullmatch(plain(name)))))
@@ -79,7 +88,7 @@ def _text_columns(table: Table) -> list[str]:
 
 def _holds_words(table: Table, name: str) -> bool:
     if table.frame[name].dtype != pl.String or re.search(
-        "image|photo|picture|url|path", plain(name.removeprefix(EXTRA))
+        "image|img|photo|picture|url|path|embed|vector", plain(name.removeprefix(EXTRA))
     ):
         return False
     cells = table.texts(name)

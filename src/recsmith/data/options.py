@@ -11,6 +11,7 @@ from recsmith.data.times import DateOrder
 class DataOptions(Settings):
     items: str | None = None
     embeddings: tuple[str, ...] = ()
+    sids: str | None = None
     min_interactions: int = Field(default=1, ge=0)
     min_rating: float | None = None
     user_column: str | None = None

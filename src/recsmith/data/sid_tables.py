@@ -1,46 +1,137 @@
-"""Reading other people's tables of Semantic IDs."""
+"""Reading tables of Semantic IDs: ours, FORGE's, LETTER's and MiniOneRec's."""
 
 import re
+from dataclasses import dataclass
+from itertools import accumulate
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
+from recsmith.core.arrays import Ints, places_in_groups, row_groups
+from recsmith.core.catalogue import indices_in
 from recsmith.core.errors import InputError, listed
+from recsmith.core.hashing import in_hash_order
+from recsmith.core.progress import log
+from recsmith.core.semantic_ids import SemanticIds, parse_levels, spell_levels
 from recsmith.data.tables.columns import ITEM_KEY, Column, plain
 from recsmith.data.tables.reader import read_table
 from recsmith.data.tables.request import Request
 from recsmith.data.tables.table import Table
+from recsmith.storage.folders import SID_BUNDLE
+from recsmith.storage.stamps import Stamp, read_stamp, write_stamped
 
+BUNDLE_TABLE = "sids.parquet"
+FORGE_LEVELS = "3x8192"
 _WHOLE_SID = Column("sid", ("sid|semanticid|codes",), required=False)
 _LEVEL_NAME = re.compile(r"(?:code|codebooklv)(\d+)")
-_MOST_LEVELS = 64
 
 
-def parse_levels(text: str) -> tuple[int, ...]:
-    """`3x8192` or `1024,4096,32768` as the size of each level."""
-    compact = text.lower().replace(" ", "")
-    if repeated := re.fullmatch(r"([1-9][0-9]?)x([0-9]{1,9})", compact):
-        compact = ",".join([repeated[2]] * int(repeated[1]))
-    if not re.fullmatch(rf"[1-9][0-9]{{0,8}}(,[1-9][0-9]{{0,8}}){{0,{_MOST_LEVELS - 1}}}", compact):
-        raise InputError(f"The levels {text!r} are not a shape like 3x8192 or 1024,4096,32768.")
-    return tuple(map(int, compact.split(",")))
+@dataclass(frozen=True, eq=False)
+class SidRows:
+    """A table as it was written."""
+
+    rows: pl.DataFrame
+    """`item, codes`, in table order."""
+    uncoded: int
+    """Items that have no SID."""
+    stamp: Stamp
 
 
-def read_sid_table(source: str | Path) -> tuple[pl.DataFrame, int]:
-    """`item, codes` in table order, and the number of items that have no SID."""
+@dataclass(frozen=True, eq=False)
+class ReadIds:
+    table: SemanticIds
+    uncoded: int = 0
+    levels_guessed: bool = False
+
+
+def level_starts(levels: tuple[int, ...]) -> list[int]:
+    """FORGE numbers its tokens on from level to level: `C<n>` is code n less the start of its level."""
+    return list(accumulate(levels[:-1], initial=0))
+
+
+def read_sid_rows(source: str | Path, levels: str | None = None) -> SidRows:
+    """From a bundle, a file or a folder of shards."""
+    path = Path(source).expanduser()
+    if SID_BUNDLE.is_at(path):
+        SID_BUNDLE.read(path)
+        path /= BUNDLE_TABLE
     request = Request(
         [ITEM_KEY, _WHOLE_SID], lambda name: bool(_LEVEL_NAME.fullmatch(plain(name))), mapping=("item_id", "sid")
     )
-    table = read_table(source, request)
+    table = read_table(path, request)
     if not table.extras and "sid" not in table:
         raise InputError(f"{source}: found no codes. Call their columns code_0, code_1 and so on.")
-    codes = _from_levels(table) if table.extras else _from_one_column(table)
+    codes = _from_levels(table) if table.extras else _from_one_column(table, levels)
     rows = pl.DataFrame({"item": table.ids("item", complete=True), "codes": codes})
-    coded = rows.drop_nulls().unique(maintain_order=True)
+    coded = rows.drop_nulls()
+    if coded["item"].is_duplicated().any():
+        coded = coded.unique(maintain_order=True)
     if (clashing := coded["item"].is_duplicated()).any():
         culprits = listed(coded["item"].filter(clashing).unique(maintain_order=True), 5)
         raise InputError(f"{source}: these items have more than one SID: {culprits}. Keep one row for each.")
-    return coded, rows["item"].n_unique() - coded.height
+    if coded.is_empty():
+        raise InputError(f"{source}: no row has a whole SID.")
+    if uncoded := rows["item"].n_unique() - coded.height:
+        log.info("%s: %s items have no SID.", source, f"{uncoded:,}")
+    return SidRows(coded, uncoded, read_stamp(table.files))
+
+
+def read_semantic_ids(source: str | Path, levels: str | None = None) -> ReadIds:
+    """In hash order. Without `levels`, and in other tools' files, a level ends at its largest code."""
+    read = read_sid_rows(source, levels)
+    ids = in_hash_order(read.rows["item"])
+    codes = _rectangle(source, read.rows)[indices_in(read.rows["item"], ids)]
+    ragged = read.rows["codes"].list.len().n_unique() > 1
+    has_suffix = read.stamp.has_suffix if read.stamp.levels else ragged or _last_level_counts(codes)
+    largest = tuple((codes.max(axis=0) + 1).tolist())
+    sizes = read.stamp.levels or largest
+    if levels is not None:
+        given = parse_levels(levels)
+        if len(given) == len(sizes) - 1 and has_suffix:
+            given = (*given, sizes[-1])
+        if len(given) != len(sizes):
+            raise InputError(
+                f"{source}: its SIDs have {len(sizes)} levels, such as {codes[0].tolist()}, and --levels {levels} has "
+                f"{len(given)}. Give the right shape; its largest codes suggest {spell_levels(largest)}."
+            )
+        sizes = given
+    try:
+        table = SemanticIds(ids, codes, sizes, read.stamp.lineage, has_suffix)
+    except InputError as error:
+        raise InputError(f"{source}: {error} Codes count from 0; give the right shape with --levels.") from None
+    return ReadIds(table, read.uncoded, levels is None and read.stamp.levels is None)
+
+
+def write_semantic_ids(path: Path, table: SemanticIds) -> None:
+    write_stamped(path, table.to_frame(), Stamp(table.lineage, table.levels, table.has_suffix))
+
+
+def _last_level_counts(codes: Ints) -> bool:
+    """Whether a third or later last level numbers the items of each prefix, from 0 or from 1."""
+    if codes.shape[1] < 3:
+        return False
+    prefixes, last = row_groups(codes[:, :-1]), codes[:, -1]
+    start = last - places_in_groups(prefixes, last)
+    return bool(np.isin(start, (0, 1)).all() and len(np.unique(2 * prefixes + start)) == prefixes.max() + 1)
+
+
+def _rectangle(source: str | Path, rows: pl.DataFrame) -> Ints:
+    """Some tools add a last code only to the items that collide. The others then get one that is not in use."""
+    lists, lengths = rows["codes"], rows["codes"].list.len().to_numpy()
+    depth = int(lengths.max())
+    if lengths.min() < depth - 1:
+        short, long = (rows["item"][int(place)] for place in (lengths.argmin(), lengths.argmax()))
+        raise InputError(
+            f"{source}: item {short!r} has {lengths.min()} codes and item {long!r} has {depth}. "
+            "SIDs must be of one length, apart from a last code that tells colliding items apart."
+        )
+    columns = [lists.list.get(level, null_on_oob=True) for level in range(depth)]
+    if missing := columns[-1].null_count():
+        filler = 0 if 0 not in columns[-1] else int(columns[-1].drop_nulls().to_numpy().max()) + 1
+        log.info("%s: %s SIDs lack the last level; reading it as code %d.", source, f"{missing:,}", filler)
+        columns[-1] = columns[-1].fill_null(filler)
+    return np.column_stack([column.to_numpy() for column in columns])
 
 
 def _from_levels(table: Table) -> pl.Series:
@@ -54,9 +145,20 @@ def _from_levels(table: Table) -> pl.Series:
     return pl.DataFrame(levels).select(pl.when(whole).then(pl.concat_list(pl.all()))).to_series()
 
 
-def _from_one_column(table: Table) -> pl.Series:
+def _from_one_column(table: Table, levels: str | None) -> pl.Series:
     nested = table.frame["sid"].dtype.is_nested()
-    text = table.lists("sid", pl.String()).list.join(",") if nested else table.texts("sid")
-    codes = text.str.extract_all("[0-9]{1,18}").cast(pl.List(pl.Int64))
+    text = table.lists("sid", pl.String()).list.join(",", ignore_nulls=False) if nested else table.values("sid")
+    text = text.str.replace_all(r"(\d)\.0+\b", "${1}")
+    table.refuse(
+        text.str.contains(r"(^|[\s,;\[(_])-\d|\d\.\d|\d{16}"), "sid", "is not a SID. Codes are whole numbers from 0."
+    )
+    codes = text.str.extract_all("[0-9]+").cast(pl.List(pl.Int64))
     table.refuse(codes.list.len() == 0, "sid", "holds no codes. Write them like 12,7,201.")
-    return codes
+    if not text.drop_nulls().str.contains(r"^(C\d+)+$").all() or not text.count():
+        return codes
+    sizes = parse_levels(levels or FORGE_LEVELS)
+    own = [codes.list.get(level, null_on_oob=True) - start for level, start in enumerate(level_starts(sizes))]
+    outside = ((code < 0) | (code >= size) for code, size in zip(own, sizes, strict=True))
+    misfit = pl.select(pl.any_horizontal(codes.list.len() != len(sizes), *outside)).to_series()
+    table.refuse(misfit, "sid", f"does not fit the levels {spell_levels(sizes)}. Give the right shape with --levels.")
+    return pl.select(pl.when(codes.is_not_null()).then(pl.concat_list(own))).to_series()

@@ -1,5 +1,6 @@
-"""Reading ready-made item vectors."""
+"""Reading and writing item vectors."""
 
+import zipfile
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -7,54 +8,101 @@ import numpy as np
 import polars as pl
 
 from recsmith.core.arrays import NO_ITEM, Floats
-from recsmith.core.catalogue import Catalogue, indices_in
+from recsmith.core.catalogue import indices_in
 from recsmith.core.errors import InputError, listed
+from recsmith.core.item_vectors import ItemVectors, refuse_items
+from recsmith.core.lineage import Lineage
 from recsmith.data.tables.columns import ITEM_KEY, Column
 from recsmith.data.tables.reader import read_table
 from recsmith.data.tables.request import Request
+from recsmith.data.tables.table import Table
+from recsmith.storage.stamps import Stamp, read_stamp, write_stamped
 
-_EMBEDDING = Column("embedding", ("embedding", "embeddings|embeds?|emb|vectors?|features?"))
+EMBEDDING = Column("embedding", ("embedding", "embeddings|embeds?|emb|vectors?|features?"))
+_BASE64 = r"^[A-Za-z0-9+/]{6,}={0,2}$"
 
 
-def read_vectors(source: str | Path) -> tuple[pl.Series, Floats]:
-    """Ids and their vectors. Repeated ids, mixed widths and values that are not finite are refused."""
-    table = read_table(source, Request([ITEM_KEY, _EMBEDDING]))
-    ids, lists = table.ids("item", complete=True), table.lists("embedding", pl.Float32())
-
-    def refuse(faulty: pl.Series, problem: str) -> None:
-        if faulty.any():
-            culprits = listed(ids.filter(faulty).unique(maintain_order=True), 5)
-            raise InputError(f"{source}: {problem}: {culprits}. Repair or remove those rows.")
-
+def read_vectors(source: str | Path) -> ItemVectors:
+    """Repeated ids, mixed widths and values that are not finite are refused, with the ids named."""
+    path = Path(source).expanduser()
+    if path.suffix.lower() == ".npz" and path.is_file():
+        return _read_archive(path)
+    table = read_table(source, Request([ITEM_KEY, EMBEDDING], mapping=("item_id", "embedding")))
+    ids, lists = table.ids("item", complete=True), _lists(table)
     widths = lists.list.len().fill_null(0)
-    refuse(widths == 0, "these items have no vector")
+    refuse_items(source, ids, widths == 0, "these items have no vector")
     width = widths.mode().max()
-    refuse(ids.is_duplicated(), "these items have more than one row")
-    refuse(widths != width, f"most vectors have {width!r} values, but not those of")
-    vectors = lists.explode().to_numpy().reshape(len(ids), -1)
-    refuse(pl.Series(~np.isfinite(vectors).all(axis=1)), "these items' vectors hold NaN, infinity or a gap")
-    return ids, vectors
+    refuse_items(source, ids, widths != width, f"most vectors have {width!r} values, but not those of")
+    values = lists.explode().to_numpy().reshape(len(ids), -1)
+    return ItemVectors.checked(ids, values, source, read_stamp(table.files).lineage)
 
 
-def with_vectors(catalogue: Catalogue, sources: Sequence[str | Path]) -> tuple[Catalogue, dict[str, int]]:
-    """The catalogue with the files' vectors side by side, each centred and given the same weight.
+def write_vectors(path: Path, vectors: ItemVectors) -> None:
+    write_stamped(path, vectors.to_frame(), Stamp(vectors.lineage))
+
+
+def _lists(table: Table) -> pl.Series:
+    if table.frame["embedding"].dtype != pl.String:
+        return table.lists("embedding", pl.Float32())
+    cells = table.texts("embedding")
+    if cells.str.contains(_BASE64).sum() > cells.count() / 2:  # FORGE's spelling
+        raw = cells.str.decode("base64", strict=False)
+        faulty = cells.is_not_null() & (raw.bin.size() % 4 != 0).fill_null(True)
+        table.refuse(faulty, "embedding", "is not the base64 of 32-bit floats, as the other rows are.")
+        return pl.Series([np.frombuffer(cell or b"", "<f4") for cell in raw]).cast(pl.List(pl.Float32))
+    # JSON has no such numbers. As gaps, they are refused with the item named.
+    gaps = cells.str.replace_all(r"(?i)-?\b(nan|inf|infinity)\b", "null")
+    return table.having("embedding", gaps).lists("embedding", pl.Float32())
+
+
+def _read_archive(path: Path) -> ItemVectors:
+    advice = "Write it with numpy.savez(path, ids=numpy.array(ids, dtype=str), embeds=matrix)."
+    if not zipfile.is_zipfile(path):
+        raise InputError(f"{path} is not a NumPy archive, or is cut short. {advice}")
+    try:
+        with np.load(path, allow_pickle=False) as archive:
+            if not {"ids", "embeds"} <= set(archive.files):
+                raise InputError(
+                    f"{path} holds {listed(archive.files)}, not 'ids' and 'embeds'. If that is a pickled dict, open it "
+                    f"yourself only if you trust it: a pickle can run any code. {advice}"
+                )
+            ids, values = archive["ids"], archive["embeds"]
+    except InputError:
+        raise
+    except (ValueError, EOFError, zipfile.BadZipFile) as error:
+        raise InputError(f"{path} is damaged or holds a pickle, which is never opened ({error}). {advice}") from None
+    if ids.ndim != 1 or ids.dtype.kind not in "iuUS":
+        raise InputError(f"{path}: 'ids' must be one row of texts or whole numbers. {advice}")
+    names = [raw.decode(errors="replace") for raw in ids.tolist()] if ids.dtype.kind == "S" else ids.tolist()
+    return ItemVectors.checked(names, values, path)
+
+
+def vectors_of(ids: pl.Series, given: ItemVectors, source: object) -> tuple[Floats, np.ndarray]:
+    """The vectors of those `ids` that have one, and which those are."""
+    rows = indices_in(given.ids, ids)
+    found = rows != NO_ITEM
+    if not found.any():
+        raise InputError(
+            f"{source}: none of its ids (such as {given.ids[0]!r}) is among the items (such as {ids[0]!r})."
+        )
+    return given.values[rows[found]], found
+
+
+def joined_vectors(ids: pl.Series, sources: Sequence[str | Path]) -> tuple[ItemVectors, dict[str, int]]:
+    """The files' vectors side by side, each centred and given the same weight, and counts of what did not match.
 
     An item that a file lacks gets that file's mean.
     """
-    blocks, outside, lacking = [], 0, np.zeros(len(catalogue), dtype=np.bool_)
+    blocks, outside, lacking, lineage = [], 0, np.zeros(len(ids), dtype=np.bool_), Lineage()
     for source in sources:
-        ids, vectors = read_vectors(source)
-        rows = indices_in(ids, catalogue.ids)
-        found = rows != NO_ITEM
-        if not found.any():
-            raise InputError(
-                f"{source}: none of its ids (such as {ids[0]!r}) is in the log (such as {catalogue.ids[0]!r})."
-            )
-        centred = vectors[rows[found]] - vectors[rows[found]].mean(axis=0, dtype=np.float64)
-        block = np.zeros((len(catalogue), vectors.shape[1]), dtype=np.float32)
+        given = read_vectors(source)
+        values, found = vectors_of(ids, given, source)
+        centred = values - values.mean(axis=0, dtype=np.float64)
+        block = np.zeros((len(ids), given.width), dtype=np.float32)
         block[found] = centred / (np.sqrt(np.square(centred).sum(axis=1).mean()) or 1.0)
         blocks.append(block)
-        outside += len(ids) - int(found.sum())
+        outside += len(given) - len(values)
         lacking |= ~found
+        lineage = lineage.including(*given.lineage.behaviour)
     counts = {"vector_rows_outside_catalogue": outside, "items_without_vector": int(lacking.sum())}
-    return catalogue.with_vectors(np.concatenate(blocks, axis=1)), counts
+    return ItemVectors(ids, np.concatenate(blocks, axis=1), lineage), counts

@@ -1,6 +1,7 @@
 """Metrics from ranks. A tie earns its expected value under a random order of the tied items."""
 
 import re
+from collections.abc import Sequence
 
 import numpy as np
 from scipy.special import digamma
@@ -8,6 +9,12 @@ from scipy.special import digamma
 from recsmith.core.arrays import Floats, Ints
 from recsmith.core.errors import InputError
 from recsmith.evaluation.ranks import UNRANKED, Ranks
+
+
+def check_cutoffs(cutoffs: Sequence[int]) -> tuple[int, ...]:
+    if not cutoffs or min(cutoffs) < 1:
+        raise InputError("Each K must be 1 or more, as in --k 1,5,10.")
+    return tuple(sorted(set(cutoffs)))
 
 
 def per_query(ranks: Ranks, metric: str) -> Floats:

@@ -44,12 +44,12 @@ def count_ranks(scores: Floats, query: Ints, target_scores: Floats) -> Ranks:
     one_target_each = len(query) == len(scores)
     for part in chunks(len(query), (1 << 18) // max(1, scores.shape[1])):
         rows = scores[part] if one_target_each else scores[query[part]]
-        better[part] = _count(rows > target_scores[part, None])
-        equal[part] = _count(rows == target_scores[part, None])
+        better[part] = count_true(rows > target_scores[part, None])
+        equal[part] = count_true(rows == target_scores[part, None])
     absent = np.isnan(target_scores)
     return Ranks(query, np.where(absent, UNRANKED, better), np.where(absent, 0, equal - 1))
 
 
-def _count(flags: np.ndarray) -> Ints:
+def count_true(flags: np.ndarray) -> Ints:
     # Several times faster than summing booleans along an axis.
     return np.bitwise_count(np.packbits(flags, axis=1)).sum(axis=1, dtype=np.int64)

@@ -15,9 +15,11 @@ from recsmith.data.options import DataOptions
 from recsmith.data.tables.text_files import parse_text
 from recsmith.evaluation.protocols import PROTOCOLS, protocol_named
 
+UNSET = "none"
+"""TOML has no null."""
 _SINGULARS = {"log": "logs", "seed": "seeds"}
 _LISTS = ("logs", "seeds", "models", "protocols", "embeddings", "text_columns")
-_PATHS = ("logs", "items", "embeddings")
+_PATHS = ("logs", "items", "embeddings", "sids")
 
 
 class RunSettings(Settings):
@@ -51,7 +53,7 @@ def build_config(
 ) -> RunConfig:
     """A table holds one model's settings. Any other key belongs to the run, to the data, or else to every model."""
     layers = [_read_toml(file)] if file else []
-    layers += [*map(_assignment, assignments), _with_lists(flags or {})]
+    layers += map(_with_lists, [*map(_assignment, assignments), flags or {}])
     run, data, shared, by_model = dict[str, Any](), dict[str, Any](), dict[str, Any](), dict[str, dict[str, Any]]()
     for key, value in (pair for layer in layers for pair in layer.items()):
         if isinstance(value, dict):
@@ -66,6 +68,23 @@ def build_config(
     for name in settings.protocols:
         protocol_named(name)
     return RunConfig(run=settings, data=DataOptions.checked(data, "data"), shared=shared, by_model=by_model)
+
+
+def plain_settings(assignments: Sequence[str]) -> dict[str, Any]:
+    """The `--set` flags of a command that has one group of settings. `none` unsets."""
+    settings = {key: value for text in assignments for key, value in _assignment(text).items()}
+    return {key: None if value == UNSET else value for key, value in settings.items()}
+
+
+def settings_by_name(assignments: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """`--set` flags that each say whose setting they are."""
+    settings: dict[str, dict[str, Any]] = {}
+    for text in assignments:
+        ((name, values),) = _assignment(text).items()
+        if not isinstance(values, dict):
+            raise InputError(f"--set {text!r} must say whose setting it is, as in rq-vae.latent_dim=32.")
+        settings.setdefault(name, {}).update({key: None if value == UNSET else value for key, value in values.items()})
+    return settings
 
 
 def _with_lists(values: Mapping[str, Any]) -> dict[str, Any]:
@@ -107,4 +126,4 @@ def _assignment(text: str) -> dict[str, Any]:
         value = tomllib.loads(f"value = {written}")["value"]
     except tomllib.TOMLDecodeError:
         value = written
-    return {model: {key: value}} if model else _with_lists({key: value})
+    return {model: {key: value}} if model else {key: value}

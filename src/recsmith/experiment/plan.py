@@ -8,14 +8,12 @@ from recsmith.core.errors import InputError, unknown_name
 from recsmith.core.split import Split
 from recsmith.data.options import DataOptions
 from recsmith.evaluation.protocols import protocol_named
-from recsmith.experiment.config import RunConfig, RunSettings
+from recsmith.experiment.config import UNSET, RunConfig, RunSettings
 from recsmith.experiment.registry import DEFAULT_MODELS, KINDS, model_type
 from recsmith.models.base import Model
 from recsmith.training.settings import ModelSettings
 
 _NO_CONTENT = "it needs item text (--items) or vectors (--embeddings)"
-_UNSET = "none"
-"""TOML has no null."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,6 +91,6 @@ def _build(name: str, config: RunConfig, seed: int) -> Model[ModelSettings]:
         key: value for key, value in config.shared.items() if key in kind.settings_type.model_fields
     }
     settings |= config.by_model.get(kind.kind, {}) | config.by_model.get(name, {})
-    own = {key: None if value == _UNSET else value for key, value in settings.items() if key not in ("kind", "base")}
+    own = {key: None if value == UNSET else value for key, value in settings.items() if key not in ("kind", "base")}
     kind.settings_type.checked(own, name)  # so that a fault is reported under the variant's name
     return kind(device=config.run.device, **{"seed": seed} | own)

@@ -8,7 +8,7 @@ from recsmith.distill.into_sasrec import SASRecDistilled
 from recsmith.distill.slmrec import SLMRec
 from recsmith.distill.teacher import Student, Teacher
 from recsmith.generative.generator import Generator
-from recsmith.models.base import MANIFEST, Model
+from recsmith.models.base import Model
 from recsmith.models.bert4rec import BERT4Rec
 from recsmith.models.caser import Caser
 from recsmith.models.gru4rec import GRU4Rec
@@ -17,7 +17,7 @@ from recsmith.models.hstu import HSTU
 from recsmith.models.item_knn import ItemKNN
 from recsmith.models.popularity import Popularity
 from recsmith.models.sasrec import SASRec, SASRecContent
-from recsmith.storage.manifest import read_manifest
+from recsmith.storage.folders import MODEL
 from recsmith.training.settings import ModelSettings
 
 _CHEAPEST_FIRST: tuple[type[Model[ModelSettings]], ...] = (
@@ -50,7 +50,7 @@ def model_type(kind: str) -> type[Model[ModelSettings]]:
 def load_model(folder: str | Path, device: str = "auto") -> Model[ModelSettings]:
     """Open a saved model of any kind, such as `RUN/models/sasrec`."""
     path = Path(folder)
-    inside = sorted(manifest.parent for manifest in path.glob(f"models/[!.]*/{MANIFEST}"))
-    if inside and not (path / MANIFEST).exists():
+    inside = sorted(manifest.parent for manifest in path.glob(f"models/[!.]*/{MODEL.manifest}"))
+    if inside and not MODEL.is_at(path):
         raise InputError(f"{path} is a whole run. Name one of its models: {', '.join(map(str, inside))}.")
-    return model_type(str(read_manifest(path / MANIFEST, "model").get("kind"))).load(path, device)
+    return model_type(str(MODEL.read(path).get("kind"))).load(path, device)

@@ -18,10 +18,11 @@ from recsmith.experiment.config import RunConfig
 from recsmith.experiment.costs import PeakMemory, environment, request_latency
 from recsmith.experiment.plan import Stage, make_plan
 from recsmith.experiment.registry import load_model
-from recsmith.models.base import MANIFEST, Model
+from recsmith.models.base import Model
 from recsmith.report.html import render_report
 from recsmith.storage.atomic import write_text
-from recsmith.storage.manifest import read_manifest, reading_stored, stamped
+from recsmith.storage.folders import MODEL
+from recsmith.storage.manifest import reading_stored, stamped
 from recsmith.storage.run_folder import REPORT, RunFolder
 from recsmith.training.checkpoint import checkpoint_path
 from recsmith.training.settings import ModelSettings
@@ -98,13 +99,16 @@ class Run:
         for key, settings in earlier:
             if key != stage.key and not overwrite:
                 changes = _changes(settings, stage.model.settings.model_dump(mode="json"))
-                why = changes or "its base model, the item content or the first protocol, which selects it, differs"
+                why = (
+                    changes
+                    or "its base model, the item content, the SIDs or the first protocol, which selects it, differs"
+                )
                 raise InputError(f"{self._folder.path} holds a different {stage.name} ({why}). {_CHOICE} that model.")
         return any(key != stage.key for key, _ in earlier)
 
     def _manifest(self, name: str) -> dict[str, Any]:
-        path = self._folder.model(name) / MANIFEST
-        manifest = read_manifest(path, "model")
+        path = self._folder.model(name)
+        manifest = MODEL.read(path)
         with reading_stored(path):
             _ = manifest["record"]["key"], manifest["settings"]
         return manifest

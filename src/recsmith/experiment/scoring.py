@@ -1,7 +1,6 @@
 """`score`: judge another tool's predictions by the same rules as our own models."""
 
 from collections.abc import Sequence
-from itertools import accumulate
 from pathlib import Path
 from typing import get_args
 
@@ -9,12 +8,12 @@ import polars as pl
 
 from recsmith.core.errors import InputError, unknown_name
 from recsmith.core.progress import log
+from recsmith.core.semantic_ids import parse_levels
 from recsmith.data.predictions import Predictions, read_predictions, read_truth
-from recsmith.data.sid_tables import parse_levels, read_sid_table
+from recsmith.data.sid_tables import FORGE_LEVELS, level_starts, read_sid_rows
 from recsmith.evaluation.lists import WithinSid, evaluate_lists
+from recsmith.evaluation.metrics import check_cutoffs
 from recsmith.evaluation.result import Evaluation
-
-_FORGE_LEVELS = "3x8192"
 
 
 def score(
@@ -27,8 +26,7 @@ def score(
     within_sid: WithinSid = "expected",
 ) -> Evaluation:
     """HR, Recall and NDCG at each k, and MRR, of a file of scored items, ranked items or ranked Semantic IDs."""
-    if not k or min(k) < 1:
-        raise InputError("Each K must be 1 or more, as in --k 1,5,10.")
+    cutoffs = check_cutoffs(k)
     if within_sid not in get_args(WithinSid):
         raise unknown_name("order within a SID", within_sid, get_args(WithinSid))
     given = read_predictions(predictions)
@@ -41,7 +39,7 @@ def score(
         need = "Semantic IDs. Give their table with --sids" if sids is None else "items, not Semantic IDs. Drop --sids"
         raise InputError(f"{predictions} ranks {need}.")
 
-    metrics = (*(f"{name}@{each}" for name in ("HR", "Recall", "NDCG") for each in sorted(set(k))), "MRR")
+    metrics = (*(f"{name}@{each}" for name in ("HR", "Recall", "NDCG") for each in cutoffs), "MRR")
     table = None if sids is None else _entries_of_items(sids, given, levels)
     evaluation = evaluate_lists(given.rows, targets, metrics, table, within_sid)
     if evaluation.counts["queries_without_prediction"] == len(evaluation.query_ids):
@@ -53,21 +51,19 @@ def score(
 
 def _entries_of_items(source: str | Path, given: Predictions, levels: str | None) -> pl.DataFrame:
     """Each item's SID, spelled as the predictions spell theirs."""
-    table, uncoded = read_sid_table(source)
-    if uncoded:
-        log.info("%s: %s items have no SID.", source, f"{uncoded:,}")
+    table = read_sid_rows(source, levels).rows
     codes = pl.col("codes")
     if given.entries == "forge-sids" or levels is not None:
-        sizes = parse_levels(levels or _FORGE_LEVELS)
+        sizes = parse_levels(levels or FORGE_LEVELS)
         by_level = [codes.list.get(level, null_on_oob=True) for level in range(len(sizes))]
         too_large = (code >= size for code, size in zip(by_level, sizes, strict=True))
         misfits = table.filter(pl.any_horizontal(codes.list.len() != len(sizes), *too_large))
         if misfits.height:
             item, sid = misfits.row(0)
             raise InputError(
-                f"{source}: the SID {sid} of item {item!r} does not fit the levels {levels or _FORGE_LEVELS}. "
+                f"{source}: the SID {sid} of item {item!r} does not fit the levels {levels or FORGE_LEVELS}. "
                 "Give the right shape with --levels."
             )
         if given.entries == "forge-sids":
-            codes = pl.concat_list(code + start for code, start in zip(by_level, accumulate((0, *sizes)), strict=False))
+            codes = pl.concat_list(code + start for code, start in zip(by_level, level_starts(sizes), strict=True))
     return table.select("item", entry=codes.cast(pl.List(pl.String)).list.join(","))

@@ -7,10 +7,22 @@ import polars as pl
 
 from recsmith.core.arrays import NO_ITEM, Ragged
 from recsmith.core.catalogue import indices_in
+from recsmith.core.errors import InputError
 from recsmith.core.progress import log
 from recsmith.core.recommender import Recommender
 from recsmith.core.split import Queries
 from recsmith.data.loading import load
+from recsmith.experiment.registry import load_model
+from recsmith.generative.generator import Generator
+
+
+def model_to_serve(folder: Path, sids: Path | None, device: str) -> Recommender:
+    model = load_model(folder, device)
+    if sids is None:
+        return model
+    if not isinstance(model, Generator):
+        raise InputError(f"{folder} holds a {model.kind} model, which uses no SIDs. Drop --sids.")
+    return model.with_sids(sids)
 
 
 def recommend_for_log(model: Recommender, histories: str | Path, k: int, keep_seen: bool) -> pl.DataFrame:

@@ -64,5 +64,7 @@ def _default_folder(dataset: Dataset, config: RunConfig) -> Path:
     run = config.run
     settings = run.model_dump(include={"seeds", "negatives_seed", "keep_seen", "test_users"}), run.protocols[0]
     models = config.model_dump(mode="json", include={"shared", "by_model"})
-    mark = fingerprint(dataset.fingerprint, dataset.catalogue.content_fingerprint, settings, models)
+    catalogue = dataset.catalogue
+    sids = catalogue.sids and catalogue.sids.fingerprint
+    mark = fingerprint(dataset.fingerprint, catalogue.content_fingerprint, sids, settings, models)
     return _RUNS / f"{_short_name(dataset.provenance.source)}-{mark[:6]}"

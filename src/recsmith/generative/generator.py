@@ -1,27 +1,32 @@
 """`generator`: recommends by producing the Semantic ID of the next item."""
 
+from copy import copy
 from functools import partial
-from typing import Any
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
+import polars as pl
 import torch
 from torch import Tensor
 
-from recsmith.core.arrays import Floats, chunks
-from recsmith.core.catalogue import Catalogue
-from recsmith.core.hashing import derive_seed
+from recsmith.core.arrays import NO_ITEM, Floats, chunks
+from recsmith.core.catalogue import Catalogue, indices_in
+from recsmith.core.errors import InputError
+from recsmith.core.hashing import derive_seed, in_hash_order
 from recsmith.core.ranking import Ranking, first_k
-from recsmith.core.semantic_ids import SemanticIds
-from recsmith.core.split import Queries
-from recsmith.data.sid_tables import parse_levels
+from recsmith.core.semantic_ids import SemanticIds, parse_levels
+from recsmith.core.split import Queries, Split
+from recsmith.data.sid_tables import read_semantic_ids
 from recsmith.generative.beam import beam_search
+from recsmith.generative.growing import grown, rows_in
 from recsmith.generative.network import GeneratorNetwork, GeneratorSettings
 from recsmith.models.base import Model, TrainingData
 from recsmith.models.features import ItemFeatures, sasrec_types
 from recsmith.models.neural import NeuralModel
 from recsmith.sid.collisions import with_suffix
-from recsmith.sid.rq_kmeans import RQKMeans
-from recsmith.training.hardware import tensor
+from recsmith.sid.quantizers.rq_kmeans import RQKMeans
+from recsmith.training.hardware import seeded, tensor
 from recsmith.training.settings import ModelSettings
 
 _ITEMS_PER_FIRST_CODE = 12
@@ -31,7 +36,7 @@ _QUERIES_AT_ONCE = 64
 
 
 class Generator(NeuralModel[GeneratorSettings, GeneratorNetwork]):
-    """Its SIDs are RQ-KMeans codes of a trained SASRec's item vectors, joined to that model's content if it has any."""
+    """Trains on the catalogue's SIDs. Without any, it takes RQ-KMeans codes of its base's item vectors and content."""
 
     kind = "generator"
     settings_type = GeneratorSettings
@@ -41,16 +46,38 @@ class Generator(NeuralModel[GeneratorSettings, GeneratorNetwork]):
 
     @property
     def semantic_ids(self) -> SemanticIds:
-        """The table that the model was trained on. The last level is a suffix that makes each SID unique."""
-        return SemanticIds(self.catalogue.ids, self.network.codes.cpu().numpy(), tuple(self._structure["levels"]))
+        """The table that the model generates from."""
+        codes, levels = self.network.codes.cpu().numpy(), tuple(self._structure["levels"])
+        return SemanticIds(self.catalogue.ids, codes, levels, has_suffix=self._structure["has_suffix"])
+
+    def with_sids(self, sids: str | Path | SemanticIds) -> Self:
+        """This model over a later state of its table: appended items can be read and recommended, retired ones not."""
+        table = sids if isinstance(sids, SemanticIds) else read_semantic_ids(sids).table
+        table = table.take(indices_in(table.ids, in_hash_order(table.ids)))
+        rows, titles = rows_in(self.semantic_ids, table), self.catalogue.titles
+        levels, tensors = grown({name: value.cpu() for name, value in self._state()[1].items()}, table, rows)
+        model = copy(self)
+        places = pl.Series(rows).replace(NO_ITEM, None)
+        model.catalogue = Catalogue(table.ids, None if titles is None else titles.gather(places))
+        with seeded(0, self.device):
+            model._restore(self._structure | {"levels": levels, "sids": table.fingerprint}, tensors)
+        return model
+
+    def settle(self, split: Split, base: Model[ModelSettings] | None) -> None:
+        super().settle(split, base)
+        if split.catalogue.sids is not None and self.settings.levels is not None:
+            raise InputError("generator: levels shapes the SIDs that it builds, but it was given some with --sids.")
+
+    def _content_of(self, split: Split) -> str | None:
+        return None if split.catalogue.sids is None else split.catalogue.sids.fingerprint
 
     def beam_width(self, k: int) -> int:
         return max(k, self.settings.beam_width)
 
     def _prepare(self, data: TrainingData) -> tuple[dict[str, Any], GeneratorNetwork]:
         features = ItemFeatures.of(data.base).joined()
-        table = self._build_sids(features.numpy())
-        structure = {"levels": list(table.levels), "sids": table.fingerprint}
+        table = data.catalogue.sids or self._build_sids(features.numpy())
+        structure = {"levels": list(table.levels), "has_suffix": table.has_suffix, "sids": table.fingerprint}
         return structure, self._blank(structure, {"codes": tensor(table.codes), "features": features})
 
     def _build_sids(self, vectors: Floats) -> SemanticIds:
@@ -64,7 +91,7 @@ class Generator(NeuralModel[GeneratorSettings, GeneratorNetwork]):
         return GeneratorNetwork(tensors["codes"], structure["levels"], tensors["features"], self.settings)
 
     def _details(self) -> dict[str, Any]:
-        before_suffix = self.network.index.levels[-2]
+        before_suffix = self.network.index.levels[-1 - self._structure["has_suffix"]]
         return self._structure | {"distinct_sids_before_suffix": len(before_suffix.code)}
 
     def _score(self, queries: Queries, candidates: Tensor | None) -> Tensor:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from recsmith.core.arrays import chunks
-from recsmith.data.sid_tables import parse_levels
+from recsmith.core.semantic_ids import parse_levels
 from recsmith.generative.tree import TreeLevel, grouped_log_softmax
 from recsmith.models.neural import Network
 from recsmith.sid.kmeans import group_means

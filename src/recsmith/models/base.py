@@ -21,13 +21,12 @@ from recsmith.core.recommender import Recommender
 from recsmith.core.split import Queries, Split
 from recsmith.evaluation.evaluator import Evaluator
 from recsmith.evaluation.protocols import Protocol, protocol_named
-from recsmith.storage.atomic import replacing
-from recsmith.storage.manifest import read_manifest, reading_stored, write_manifest
+from recsmith.storage.folders import MODEL
+from recsmith.storage.manifest import reading_stored
 from recsmith.training.checkpoint import checkpoint_path
 from recsmith.training.hardware import device_named
 from recsmith.training.settings import ModelSettings
 
-MANIFEST = "model.json"
 _ITEMS, _WEIGHTS = "items.parquet", "weights.safetensors"
 
 SettingsT = TypeVar("SettingsT", bound=ModelSettings, covariant=True)
@@ -173,12 +172,6 @@ class Model(Recommender, Generic[SettingsT]):
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
         """Write a folder that `recsmith.load_model` opens without the training data, a base model or a download."""
-        path = Path(folder)
-        if path.is_file() or (path.is_dir() and any(path.iterdir())):
-            if not (path / MANIFEST).exists():
-                raise InputError(f"{path} already holds something that is not a model. Choose another folder.")
-            if not overwrite:
-                raise InputError(f"{path} already holds a model. Choose another folder, or pass overwrite=True.")
         structure, tensors = self._state()
         items = {"item_id": self.catalogue.ids}
         if self.catalogue.titles is not None:
@@ -190,17 +183,15 @@ class Model(Recommender, Generic[SettingsT]):
             "catalogue": self.catalogue.fingerprint,
             "record": asdict(self.record),
         }
-        with replacing(path) as draft:
-            draft.mkdir()
+        with MODEL.writing(Path(folder), manifest, overwrite) as draft:
             pl.DataFrame(items).write_parquet(draft / _ITEMS)
             save_file({name: value.detach().cpu().contiguous() for name, value in tensors.items()}, draft / _WEIGHTS)
             shutil.copymode(draft / _ITEMS, draft / _WEIGHTS)  # safetensors leaves it readable by its owner alone
-            write_manifest(draft / MANIFEST, "model", manifest)
 
     @classmethod
     def load(cls, folder: str | Path, device: str = "auto") -> Self:
         path = Path(folder)
-        manifest = read_manifest(path / MANIFEST, "model")
+        manifest = MODEL.read(path)
         with reading_stored(path):
             if manifest["kind"] != cls.kind:
                 raise InputError(f"{path} holds a {manifest['kind']} model, not {cls.kind}. Use recsmith.load_model.")

@@ -28,6 +28,8 @@ class Grid:
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     notes: Sequence[str] = ()
+    text_columns: int = 1
+    """So many are aligned left."""
 
 
 def printable(text: str) -> str:
@@ -35,19 +37,19 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", text)
 
 
-def print_grid(grid: Grid, text_columns: int = 1) -> None:
-    """The first `text_columns` are aligned left. A narrow terminal wraps lines rather than losing digits."""
+def print_grid(grid: Grid) -> None:
+    """A narrow terminal wraps lines rather than losing digits."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
     for place, heading in enumerate(grid.header):
         lines = Text("\n".join(map(printable, heading.split("\n"))))
-        table.add_column(lines, justify="left" if place < text_columns else "right")
+        table.add_column(lines, justify="left" if place < grid.text_columns else "right")
     for row in grid.rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
     console = Console(width=10_000, highlight=False)
     console.print(
         Text(printable(grid.title), style="bold"),
-        table,
-        *(Text(printable(note), style="dim") for note in grid.notes),
+        *([table] if grid.header else []),
+        *(Text(printable(note), style="dim" if grid.header else "") for note in grid.notes),
         sep="\n",
     )
     console.print()

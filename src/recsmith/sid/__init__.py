@@ -1,1 +1,1 @@
-"""Semantic IDs: quantizers, collisions and the prefix index."""
+"""Semantic IDs: building them, judging them without training, and keeping them stable."""

@@ -33,11 +33,23 @@ def _flush(path: Path) -> None:
                 os.fsync(handle.fileno())
 
 
+def _scratch_names(path: Path) -> tuple[Path, Path]:
+    return path.parent / f".{path.name}.draft", path.parent / f".{path.name}.old"
+
+
+def finish_replacing(path: Path) -> None:
+    """Replacing a folder takes two renames. If a process was killed between them, put the old one back."""
+    old = _scratch_names(path)[1]
+    if old.is_dir() and not path.exists():
+        old.rename(path)
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch name to write a file or folder under; it becomes `path` only if the block succeeds."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft, old = (path.with_name(f".{path.name}.{stage}") for stage in ("draft", "old"))
+    draft, old = _scratch_names(path)
+    finish_replacing(path)
     remove(draft)  # left by a process that was killed
     try:
         yield draft

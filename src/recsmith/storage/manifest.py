@@ -13,7 +13,7 @@ from recsmith.core.errors import InputError, RecsmithError
 from recsmith.core.version import VERSION
 from recsmith.storage.atomic import write_text
 
-FORMAT_VERSIONS = {"model": 1, "run": 1}
+FORMAT_VERSIONS = {"model": 1, "run": 1, "sids": 1, "fusion": 1, "table": 1}
 
 
 def stamped(kind: str, content: Mapping[str, Any]) -> dict[str, Any]:
@@ -28,14 +28,17 @@ def read_manifest(path: Path, kind: str) -> dict[str, Any]:
     if not path.is_file():
         raise InputError(f"{path.parent} is not a recsmith {kind} folder: it has no {path.name}.")
     with reading_stored(path):
-        content = json.loads(path.read_text(encoding="utf-8"))
-        if not isinstance(content, dict) or content.get("format") != f"recsmith-{kind}":
-            raise InputError(f"{path} does not describe a recsmith {kind}.")
-        if content["format_version"] > FORMAT_VERSIONS[kind]:
-            raise InputError(
-                f"{path} has format version {content['format_version']}, and recsmith {VERSION} reads up to "
-                f"{FORMAT_VERSIONS[kind]}. Upgrade recsmith to open it."
-            )
+        return check_format(json.loads(path.read_text(encoding="utf-8")), path, kind)
+
+
+def check_format(content: Any, path: Path, kind: str) -> dict[str, Any]:
+    if not isinstance(content, dict) or content.get("format") != f"recsmith-{kind}":
+        raise InputError(f"{path} does not describe a recsmith {kind}.")
+    if content["format_version"] > FORMAT_VERSIONS[kind]:
+        raise InputError(
+            f"{path} has format version {content['format_version']}, and recsmith {VERSION} reads up to "
+            f"{FORMAT_VERSIONS[kind]}. Upgrade recsmith to open it."
+        )
     return content
 
 

@@ -32,6 +32,23 @@ class Dropout(nn.Module):
         return values * (noise >= self.dropped).to(values.dtype).mul_(256 / (256 - self.dropped))
 
 
+class LinearPlusMLP(nn.Module):
+    """Starts as the given linear map, and learns what to add to it."""
+
+    def __init__(self, start: Tensor, hidden: int, dropout: float = 0.0) -> None:
+        super().__init__()
+        outputs, inputs = start.shape
+        self.direct, self.hidden = nn.Linear(inputs, outputs), nn.Linear(inputs, hidden)
+        self.dropout, self.out = Dropout(dropout), nn.Linear(hidden, outputs)
+        with torch.no_grad():
+            self.direct.weight.copy_(start)
+            for weight in (self.direct.bias, self.out.weight, self.out.bias):
+                weight.zero_()
+
+    def forward(self, values: Tensor) -> Tensor:
+        return self.direct(values) + self.out(self.dropout(self.hidden(values).relu()))
+
+
 class TransformerBlock(nn.Module):
     def __init__(self, dim: int, heads: int, dropout: float) -> None:
         super().__init__()

@@ -5,19 +5,18 @@ import time
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Generic, Protocol, TypeVar
 
 from torch import Tensor, nn
 
 from recsmith.core.errors import RecsmithError
 from recsmith.core.hashing import derive_seed
 from recsmith.core.progress import duration, log, progress
-from recsmith.training.batches import Batch, Batches
 from recsmith.training.checkpoint import restore_checkpoint, save_checkpoint
 from recsmith.training.hardware import Hardware, seeded
 from recsmith.training.optimiser import Optimiser
 from recsmith.training.schedule import plan
-from recsmith.training.settings import TrainingSettings
+from recsmith.training.settings import LoopSettings
 
 _SECONDS_BETWEEN_CHECKPOINTS = 60
 _STEPS_BEFORE_AN_ESTIMATE = 4
@@ -25,14 +24,25 @@ _SMALLEST_GAIN = 1.002
 """A smaller gain still gives the best weights, but does not renew the patience."""
 
 
+BatchT = TypeVar("BatchT", covariant=True)
+
+
+class Stream(Protocol[BatchT]):
+    """Batch n depends on the seed and n alone, so that training can resume anywhere."""
+
+    per_epoch: int
+
+    def __getitem__(self, number: int) -> BatchT: ...
+
+
 @dataclass(frozen=True, eq=False)
-class Task:
+class Task(Generic[BatchT]):
     """What to train, and how to tell whether it is getting better."""
 
     label: str
     network: nn.Module
-    loss: Callable[[Batch], Tensor]
-    batches: Batches
+    loss: Callable[[BatchT], Tensor]
+    batches: Stream[BatchT]
     validate: Callable[[], float]
     """The network's present score; higher is better."""
     step_operations: float = 0.0
@@ -60,7 +70,7 @@ class TrainingLog:
 
 
 class Trainer:
-    def __init__(self, task: Task, settings: TrainingSettings, hardware: Hardware, checkpoint: Path | None) -> None:
+    def __init__(self, task: Task[Any], settings: LoopSettings, hardware: Hardware, checkpoint: Path | None) -> None:
         self._task, self._settings, self._hardware, self._checkpoint = task, settings, hardware, checkpoint
         self._steps_per_epoch = task.batches.per_epoch / settings.accumulation
         self._optimiser = Optimiser(task.network, settings, self._steps_per_epoch)

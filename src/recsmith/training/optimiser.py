@@ -6,7 +6,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
-from recsmith.training.settings import TrainingSettings
+from recsmith.training.settings import LoopSettings
 
 _WARM_UP_STEPS = 30
 _LARGEST_GRADIENT_NORM = 5.0
@@ -18,7 +18,7 @@ class Optimiser:
     Averaging does what a decaying learning rate does, without needing to know when training will stop.
     """
 
-    def __init__(self, network: nn.Module, settings: TrainingSettings, steps_per_epoch: float) -> None:
+    def __init__(self, network: nn.Module, settings: LoopSettings, steps_per_epoch: float) -> None:
         self._weights = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
         self._average = {name: weight.detach().clone() for name, weight in self._weights.items()}
         self._best = {name: weight.detach().clone() for name, weight in self._weights.items()}

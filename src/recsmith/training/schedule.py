@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from recsmith.training.settings import TrainingSettings
+from recsmith.training.settings import LoopSettings
 
 _LONGEST_ROUND = 2_000
 _ROUNDS_IN_A_BUDGET = 5
@@ -18,9 +18,7 @@ class Schedule:
     """The setting that put `last_step` where it is."""
 
 
-def plan(
-    settings: TrainingSettings, steps_per_epoch: float, step_seconds: float, validation_seconds: float
-) -> Schedule:
+def plan(settings: LoopSettings, steps_per_epoch: float, step_seconds: float, validation_seconds: float) -> Schedule:
     """The seconds are nominal ones, or 0 where there are none.
 
     A budget becomes a number of updates by arithmetic rather than by the clock, so that a run can be repeated.

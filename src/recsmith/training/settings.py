@@ -23,11 +23,7 @@ class ModelSettings(Settings):
         return {}
 
 
-class TrainingSettings(ModelSettings):
-    max_length: int = Field(default=50, ge=1, le=4096, description="the most recent events that the model reads")
-    lookahead: int = Field(default=2, ge=1, le=16, description="how many of the following events are targets")
-    lookahead_decay: float = Field(default=0.3, gt=0, le=1, description="each one's weight, relative to the one before")
-    batch_events: int = Field(default=2048, ge=1, description="events in a batch")
+class LoopSettings(ModelSettings):
     accumulation: int = Field(default=1, ge=1, description="batches in an update")
     learning_rate: float = Field(default=3e-3, gt=0)
     weight_decay: float = Field(default=0.01, ge=0)
@@ -35,10 +31,17 @@ class TrainingSettings(ModelSettings):
     max_epochs: int = Field(default=200, ge=1)
     patience: int = Field(default=3, ge=1, description="validations in a row with no gain before training stops")
     validation_steps: int = Field(default=60, ge=1, description="the fewest updates between validations")
-    validation_users: int = Field(default=25_000, ge=1, description="a larger validation set is sampled")
     time_budget: float | None = Field(default=None, gt=0, description="seconds of training")
-    output_dropout: float = Field(default=0.3, ge=0, lt=1, description="on the state that scores items")
     precision: Precision = "auto"
+
+
+class TrainingSettings(LoopSettings):
+    max_length: int = Field(default=50, ge=1, le=4096, description="the most recent events that the model reads")
+    lookahead: int = Field(default=2, ge=1, le=16, description="how many of the following events are targets")
+    lookahead_decay: float = Field(default=0.3, gt=0, le=1, description="each one's weight, relative to the one before")
+    batch_events: int = Field(default=2048, ge=1, description="events in a batch")
+    validation_users: int = Field(default=25_000, ge=1, description="a larger validation set is sampled")
+    output_dropout: float = Field(default=0.3, ge=0, lt=1, description="on the state that scores items")
 
 
 class EncoderShape(TrainingSettings):

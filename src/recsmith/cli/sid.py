@@ -1,0 +1,185 @@
+"""`recsmith sid ...`"""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from typer import Argument, Context, Option
+
+from recsmith.cli import flags
+from recsmith.cli.output import print_json, show
+from recsmith.core.errors import InputError
+
+_VECTORS = "item_id,embedding: a file, or a folder of shards."
+_POLICIES = "none, suffix, knn:N, random:N or i2i:N."
+_Table = Annotated[Path, Argument(metavar="TABLE", help="A bundle, or our, FORGE's, LETTER's or MiniOneRec's table.")]
+_Shape = Annotated[str | None, Option(help="Such as 3x8192, for a table that does not say.")]
+_Cutoffs = Annotated[str, Option("--k", help="Neighbours, for the embedding hitrate.")]
+
+
+@flags.reads_a_log
+def build(
+    context: Context,
+    vectors: Annotated[Path, Argument(metavar="VECTORS", help=_VECTORS)],
+    out: Annotated[Path, Option(metavar="DIR", help="The bundle.")],
+    levels: Annotated[str, Option(help="Such as 3x8192 or 1024,4096,32768.")] = "3x256",
+    quantizer: Annotated[str, Option(metavar="NAME", help="rq-kmeans, rq-vae, opq or random.")] = "rq-kmeans",
+    collisions: Annotated[str, Option(metavar="POLICY", help=_POLICIES)] = "suffix",
+    log: flags.Log = None,
+    pairs: flags.Pairs = None,
+    seed: flags.Seed = 0,
+    sample: Annotated[int | None, Option(metavar="N", help="Fit on at most so many vectors.")] = None,
+    k: _Cutoffs = "20,100",
+    items: flags.Items = None,
+    assignments: flags.Assignments = None,
+    overwrite: flags.Overwrite = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Give every item a Semantic ID, and judge the result."""
+    from recsmith.evaluation.metrics import check_cutoffs
+    from recsmith.experiment import sids
+    from recsmith.experiment.config import plain_settings
+    from recsmith.report.sids import inspection_grids
+    from recsmith.sid.policy import Policy
+    from recsmith.sid.quantizers.registry import quantizer_type
+    from recsmith.storage.folders import SID_BUNDLE
+
+    kind, cutoffs, policy = quantizer_type(quantizer), check_cutoffs(flags.cutoffs(k)), Policy.parse(collisions)
+    chosen = kind(levels, seed, **kind.settings_type.checked(plain_settings(assignments or ()), quantizer).model_dump())
+    SID_BUNDLE.check_free(out, overwrite)
+    dataset, given = flags.dataset(context.params), sids.as_vectors(vectors)
+    named = None if items is None else sids.titled(given.ids, items)  # now, so that a faulty file wastes no build
+    bundle = sids.build_sids(
+        given, quantizer=chosen, collisions=str(policy), log=dataset, pairs=pairs, seed=seed, sample=sample
+    )
+    bundle.save(out, overwrite=overwrite)
+    figures = sids.inspect_sids(bundle, embeddings=given, log=dataset, pairs=pairs, k=cutoffs, items=named)
+    figures |= {"mse_before_collisions": bundle.record.mse_before_collisions, "out": str(out)}
+    show(figures, inspection_grids, as_json)
+    if not as_json:
+        print(f"Bundle: {out}")
+
+
+@flags.reads_a_log
+def inspect(
+    context: Context,
+    table: _Table,
+    levels: _Shape = None,
+    embeddings: Annotated[Path | None, Option(metavar="VECTORS", help="By default, those that a bundle keeps.")] = None,
+    log: flags.Log = None,
+    pairs: flags.Pairs = None,
+    k: _Cutoffs = "20,100",
+    items: flags.Items = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Judge a SID table without training a generator."""
+    from recsmith.experiment.sids import inspect_sids
+    from recsmith.report.sids import inspection_grids
+
+    cutoffs, dataset = flags.cutoffs(k), flags.dataset(context.params)
+    figures = inspect_sids(
+        table, levels=levels, embeddings=embeddings, log=dataset, pairs=pairs, k=cutoffs, items=items
+    )
+    show(figures, inspection_grids, as_json)
+
+
+@flags.reads_a_log
+def sweep(
+    context: Context,
+    vectors: Annotated[list[Path], Argument(metavar="VECTORS...", help="One file of vectors for each input.")],
+    quantizers: Annotated[str, Option("--quantizers", "--quantizer", metavar="A,B")] = "rq-kmeans,opq",
+    levels: Annotated[list[str] | None, Option(help="A shape; 3x256 by default. May repeat.")] = None,
+    collisions: Annotated[str, Option(metavar="A,B", help=_POLICIES)] = "suffix",
+    log: flags.Log = None,
+    pairs: flags.Pairs = None,
+    k: _Cutoffs = "20,100",
+    seed: flags.Seed = 0,
+    rank_by: Annotated[str | None, Option(help="hitrate, prefix-agreement, variance-explained or trained.")] = None,
+    train: Annotated[bool, Option("--train", help="Also train the generator on each table.")] = False,
+    assignments: flags.Assignments = None,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Save the best as a bundle.")] = None,
+    overwrite: flags.Overwrite = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Rank every combination of inputs, quantizers, shapes and policies, against random codes."""
+    from recsmith.experiment.config import settings_by_name
+    from recsmith.experiment.sids import DEFAULT_LEVELS
+    from recsmith.experiment.sweep import sweep_sids
+    from recsmith.report.sids import sweep_grids
+
+    result = sweep_sids(
+        vectors,
+        quantizers=flags.names(quantizers),
+        levels=levels or [DEFAULT_LEVELS],
+        collisions=flags.names(collisions),
+        k=flags.cutoffs(k),
+        settings=settings_by_name(assignments or ()),
+        log=flags.dataset(context.params),
+        pairs=pairs,
+        seed=seed,
+        rank_by=rank_by,
+        train=train,
+        out=out,
+        overwrite=overwrite,
+    )
+    show(result, sweep_grids, as_json)
+
+
+@flags.reads_a_log
+def append(
+    context: Context,
+    bundle: Annotated[Path, Argument(metavar="BUNDLE", help="A folder that `sid build` wrote.")],
+    vectors: Annotated[Path | None, Argument(metavar="VECTORS", help=f"{_VECTORS} Old items may be there.")] = None,
+    retire: Annotated[Path | None, Option(metavar="FILE", help="A table with the item_id of those that leave.")] = None,
+    retire_missing: Annotated[bool, Option("--retire-missing", help="Retire the items that VECTORS lacks.")] = False,
+    log: flags.Log = None,
+    pairs: flags.Pairs = None,
+    no_refit: Annotated[bool, Option("--no-refit", help="Skip the trial refit, which costs a build.")] = False,
+    out: Annotated[Path | None, Option(metavar="DIR", help="Write a new bundle, and leave this one alone.")] = None,
+    overwrite: flags.Overwrite = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Give new items SIDs and retire old ones. No published SID moves."""
+    from recsmith.data.items import read_item_ids
+    from recsmith.experiment.sids import append_sids
+    from recsmith.report.sids import append_grids
+    from recsmith.sid.bundle import SidBundle
+    from recsmith.storage.folders import SID_BUNDLE
+
+    if vectors is None and retire is None:
+        raise InputError("Give the vectors of new items, or --retire FILE, or both.")
+    SID_BUNDLE.read(bundle)
+    if out is not None:
+        SID_BUNDLE.check_free(out, overwrite)
+    leaving, dataset = () if retire is None else read_item_ids(retire), flags.dataset(context.params)
+    with SID_BUNDLE.claimed(bundle):
+        after, report = append_sids(
+            SidBundle.load(bundle),
+            vectors,
+            retire=leaving,
+            retire_missing=retire_missing,
+            log=dataset,
+            pairs=pairs,
+            refit=not no_refit,
+        )
+        if out is not None or report["added"] or report["returned"] or report["retired"]:
+            after.save(out or bundle, overwrite=overwrite or out is None)
+    show(report | {"out": str(out or bundle)}, append_grids, as_json)
+
+
+def export(
+    table: _Table,
+    out: Annotated[Path, Option(metavar="FILE", help="CSV, TSV, JSON Lines or Parquet; .json for LETTER.")],
+    layout: Annotated[Literal["recsmith", "forge", "letter"], Option()] = "recsmith",
+    direction: Annotated[Literal["item-to-sid", "sid-to-items"], Option()] = "item-to-sid",
+    levels: _Shape = None,
+    overwrite: flags.Overwrite = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Write a SID table in our layout, FORGE's or LETTER's, in either direction."""
+    from recsmith.experiment.sids import export_sids
+
+    result = export_sids(table, out, layout=layout, direction=direction, levels=levels, overwrite=overwrite)
+    if as_json:
+        print_json(result)
+    else:
+        print(f"Wrote {result['rows']:,} rows to {out}.")

@@ -1,0 +1,56 @@
+"""Which items go together, from a log or from a file of pairs."""
+
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from recsmith.core.catalogue import indices_in
+from recsmith.core.dataset import Dataset
+from recsmith.core.errors import InputError
+from recsmith.core.hashing import fingerprint, in_hash_order
+from recsmith.core.lineage import Behaviour
+from recsmith.core.pairs import Pairs, Relations
+from recsmith.core.progress import log
+from recsmith.data.tables.columns import ITEM_KEY, Column
+from recsmith.data.tables.reader import read_table
+from recsmith.data.tables.request import Request
+
+_RELATED = Column("related", ("relatedid", "related(item)?(id)?|(target|neighbou?r|other)(item)?(id)?"))
+_WINDOW = 3
+"""Events this close in a user's training history co-occur."""
+
+
+def relations_of_log(dataset: Dataset) -> Relations:
+    """Learn from co-occurring training events. Judge on each user's last training item and validation item."""
+    split = dataset.leave_one_out()
+    items, users = split.train.values, split.train.rows
+    starts = [np.flatnonzero(users[gap:] == users[:-gap]) for gap in range(1, _WINDOW + 1)]
+    later = [start + gap for gap, start in enumerate(starts, 1)]
+    training = Pairs.of(items[np.concatenate(starts)], items[np.concatenate(later)]).both_ways()
+    last, targets = split.validation.queries.histories.tail(1).values, split.validation.targets
+    behaviour = Behaviour.of_split(dataset.provenance.source, split, dataset.users)
+    return Relations(dataset.catalogue.ids, training, Pairs.of(last[targets.rows], targets.values), behaviour)
+
+
+def read_pairs(source: str | Path) -> Relations:
+    """`item_id,related_id`. The same pairs serve to learn from and to judge on."""
+    table = read_table(source, Request([_RELATED, ITEM_KEY]))
+    first, second = table.ids("item", complete=True), table.ids("related", complete=True)
+    ids = in_hash_order(pl.concat([first, second]))
+    pairs = Pairs.of(indices_in(ids, first), indices_in(ids, second))
+    behaviour = Behaviour("pairs", str(source), fingerprint(ids, pairs.first, pairs.second))
+    return Relations(ids, pairs.both_ways(), pairs, behaviour)
+
+
+def relations_among(relations: Relations, ids: pl.Series) -> Relations:
+    """`Relations.among`, which says what it leaves out and refuses to leave nothing."""
+    kept, source = relations.among(ids), relations.behaviour.source
+    if not len(kept.judged):
+        raise InputError(
+            f"{source}: no pair of its items (such as {relations.ids[0]!r}) is among those given (such as {ids[0]!r}). "
+            "Check that the files are of the same shop and spell ids alike."
+        )
+    if lost := len(relations.judged) - len(kept.judged):
+        log.info("%s: leaving out %s of %s pairs, for an item that is not given.", source, lost, len(relations.judged))
+    return kept

@@ -1,0 +1,33 @@
+"""Training the generator on each table of a sweep, to confirm what the direct metrics say."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from recsmith.core.dataset import Dataset
+from recsmith.core.errors import InputError
+from recsmith.core.semantic_ids import SemanticIds
+from recsmith.evaluation.evaluator import evaluate
+from recsmith.generative.generator import Generator
+from recsmith.models.sasrec import SASRec
+
+_PROTOCOL = "forge"
+
+
+class Trial:
+    """All generators share one base, which reads ids alone: content then reaches them only through their SIDs."""
+
+    def __init__(self, dataset: Dataset | None, seed: int, settings: Mapping[str, Mapping[str, Any]]) -> None:
+        if dataset is None:
+            raise InputError("--train needs a log to train on. Give it with --log.")
+        self._split, self._settings = dataset.leave_one_out(), {"seed": seed, **settings.get("generator", {})}
+        self._base, self._fitted = SASRec(**{"seed": seed, **settings.get("sasrec", {})}), False
+        Generator(**self._settings)  # a faulty setting is refused before any work
+
+    def __call__(self, table: SemanticIds) -> dict[str, Any]:
+        """Validation figures: a sweep chooses, so it never sees the test targets."""
+        split = self._split.with_catalogue(self._split.catalogue.with_sids(table))
+        if not self._fitted:
+            self._base, self._fitted = self._base.fit(self._split, _PROTOCOL), True
+        model = Generator(**self._settings).fit(split, _PROTOCOL, base=self._base)
+        result = evaluate(model, split, _PROTOCOL, on="validation")
+        return {"metrics": result.metrics, "intervals": result.intervals, "train_seconds": model.record.train_seconds}

@@ -1,0 +1,142 @@
+"""Training an RQ-VAE. It starts as principal axes with RQ-KMeans codebooks, so it cannot start collapsed."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from recsmith.core.arrays import Floats, chunks
+from recsmith.core.axes import principal_axes
+from recsmith.core.hashing import derive_seed
+from recsmith.core.pairs import Pairs
+from recsmith.sid.quantizers.rq_kmeans import RQKMeans
+from recsmith.sid.quantizers.rq_vae_settings import RQVAESettings
+from recsmith.training.hardware import Hardware, device_named, seeded, tensor
+from recsmith.training.layers import LinearPlusMLP
+from recsmith.training.loop import Task, Trainer
+from recsmith.training.rows import RowBatches, info_nce, pair_table
+from recsmith.training.settings import LoopSettings
+
+_SINKHORN_ROUNDS = 3
+_ROWS_TO_VALIDATE = 8_192
+_UPDATES_IN_A_ROUND = 100
+
+
+def balanced_codes(distances: Tensor, softness: float) -> Tensor:
+    """Each row's best code under a transport plan that gives every code the same load (Sinkhorn)."""
+    gaps = distances - distances.amin(dim=1, keepdim=True)
+    plan = gaps.div_(-softness * gaps.mean().clamp(min=1e-12)).clamp_(min=-60).exp_()
+    for _ in range(_SINKHORN_ROUNDS):
+        plan /= plan.sum(dim=1, keepdim=True)
+        plan /= plan.sum(dim=0)
+    return plan.argmax(dim=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Quantized:
+    points: Tensor
+    """The sums of the codes' vectors. Their gradient goes straight through to the encoder."""
+    codes: list[Tensor]
+    residuals: list[Tensor]
+    loss: Tensor
+
+
+class Autoencoder(nn.Module):
+    def __init__(self, axes: Tensor, codebooks: Sequence[Tensor], settings: RQVAESettings) -> None:
+        super().__init__()
+        self.settings = settings
+        self.encoder = LinearPlusMLP(axes.T, settings.hidden_dim)
+        self.decoder = LinearPlusMLP(axes, settings.hidden_dim)
+        self.codebook = nn.ParameterList(codebooks)
+        self._uses = [torch.zeros(len(codebook), device=axes.device) for codebook in codebooks]
+        self._rows_seen = 0
+
+    def quantize(self, vectors: Tensor, balance: bool = False) -> Quantized:
+        latent = self.encoder(vectors)
+        residual, codes, residuals, loss = latent, [], [], latent.new_zeros(())
+        for codebook in self.codebook:
+            with torch.no_grad():
+                distances = torch.addmm(codebook.square().sum(dim=1), residual, codebook.T, alpha=-2)
+                codes.append(balanced_codes(distances, self.settings.sinkhorn) if balance else distances.argmin(dim=1))
+            chosen = functional.embedding(codes[-1], codebook)
+            pull = (chosen - residual.detach()).square() + self.settings.commitment * (residual - chosen.detach()) ** 2
+            loss = loss + pull.sum(dim=1).mean() / vectors.shape[1] / len(self.codebook)
+            residuals.append(residual.detach())
+            residual = residual - chosen.detach()
+        return Quantized(latent - residual.detach(), codes, residuals, loss)
+
+    def loss(self, vectors: Tensor) -> Tensor:
+        quantized = self.quantize(vectors, balance=self.settings.sinkhorn > 0)
+        self._revive(quantized)
+        return functional.mse_loss(self.decoder(quantized.points), vectors) + quantized.loss
+
+    @torch.no_grad()
+    def _revive(self, batch: Quantized) -> None:
+        """A code that a whole spell of updates has not chosen starts again on one of this batch's residuals."""
+        self._rows_seen += len(batch.points)
+        for uses, codes in zip(self._uses, batch.codes, strict=True):
+            uses += torch.bincount(codes, minlength=len(uses))
+        # A spell must also be long enough that a healthy code would be chosen in it.
+        spell = max(self.settings.revive_every * len(batch.points), 8 * max(map(len, self._uses)))
+        if not self.settings.revive_every or self._rows_seen < spell:
+            return
+        self._rows_seen = 0
+        for codebook, uses, residuals in zip(self.codebook, self._uses, batch.residuals, strict=True):
+            dead = (uses == 0).nonzero()[: len(residuals), 0]
+            codebook[dead] = residuals[torch.randperm(len(residuals))[: len(dead)]]
+            uses.zero_()
+
+    def contrast(self, vectors: Tensor, pairs: Tensor) -> Tensor:
+        left, right = self.quantize(vectors[pairs[:, :2].T.flatten()]).points.chunk(2)
+        return self.settings.i2i_weight * info_nce(left, right, pairs, self.settings.i2i_temperature)
+
+
+def train_rq_vae(
+    vectors: Floats, levels: Sequence[int], seed: int, settings: RQVAESettings, pairs: Pairs | None
+) -> dict[str, Floats]:
+    """The trained weights by name, with the `mean` and `scale` that give the inputs unit variance."""
+    device, size = device_named(settings.device), settings.batch_items
+    mean, squares, axes = principal_axes(vectors)
+    scale = math.sqrt(max(squares.sum(), 0) / vectors.size) or 1.0
+    inputs, axes = ((vectors - mean) / scale).astype(np.float32), axes[:, : settings.latent_dim].astype(np.float32)
+    start = RQKMeans(levels, seed).fit(inputs @ axes)
+    with seeded(derive_seed("weights", seed), device):
+        network = Autoencoder(tensor(axes, device), list(map(tensor, start.codebooks)), settings).to(device)
+    rows = tensor(inputs, device)
+    related = pair_table(pairs, device) if pairs and settings.i2i_weight else None
+
+    def loss(batch: Tensor) -> Tensor:
+        total = network.loss(rows[batch])
+        if related is None:
+            return total
+        return total + network.contrast(rows, related[torch.randperm(len(related), device=device)[: size // 2]])
+
+    @torch.no_grad()
+    def validate() -> float:
+        """Falls as the loss rises, with the nearest codes that inference takes."""
+        sample = rows[:_ROWS_TO_VALIDATE]
+        rebuilt = torch.cat(
+            [network.decoder(network.quantize(sample[part]).points) for part in chunks(len(sample), size)]
+        )
+        error = functional.mse_loss(rebuilt, sample)
+        if related is not None:
+            error += network.contrast(rows, related[:: math.ceil(len(related) / size)])
+        return 1 / (1 + error.item())
+
+    batches = RowBatches(len(rows), size, seed, device)
+    loop = LoopSettings(
+        seed=seed,
+        learning_rate=settings.learning_rate,
+        weight_decay=0,
+        averaging_epochs=0,  # an average would drag a revived code back
+        max_epochs=min(settings.max_epochs, math.ceil(settings.max_updates / batches.per_epoch)),
+        patience=settings.patience,
+        validation_steps=_UPDATES_IN_A_ROUND,
+    )
+    Trainer(Task("rq-vae", network, loss, batches, validate), loop, Hardware(device, bf16=False), None).run()
+    weights = {name: value.cpu().numpy() for name, value in network.state_dict().items()}
+    return weights | {"mean": mean.astype(np.float32), "scale": np.full(1, scale, np.float32)}

@@ -1,0 +1,56 @@
+import base64
+import json
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from recsmith import InputError
+from recsmith.data.vectors import read_vectors
+from tests.helpers import write_vectors
+
+values = st.floats(-1e6, 1e6, width=32)
+
+
+@given(rows=st.lists(st.tuples(values, values, values), min_size=1, max_size=5))
+def test_every_layout_gives_the_same_vectors(tmp_path_factory, rows):
+    folder, matrix = tmp_path_factory.mktemp("vectors"), np.array(rows, dtype=np.float32)
+    given = dict(zip(["007", "7", "NA", "é", "x"], matrix.tolist(), strict=False))
+    coded = [f"{item},{base64.b64encode(np.array(row, '<f4').tobytes()).decode()}\n" for item, row in given.items()]
+    texts = {
+        "a.csv": "item_id;embedding\n" + "".join(f"{item};{row}\n" for item, row in given.items()),
+        "a.jsonl": "".join(json.dumps({"item_id": item, "embedding": row}) + "\n" for item, row in given.items()),
+        "a.json": json.dumps(given),
+        "forge.csv": "".join("base62_string,feature\n" + line for line in coded),
+    }
+    for name, text in texts.items():
+        (folder / name).write_text(text, encoding="utf-8")
+    write_vectors(folder / "a.parquet", list(given), matrix)
+    np.savez(folder / "a.npz", ids=np.array(list(given)), embeds=matrix)
+    for file in folder.iterdir():
+        vectors = read_vectors(file)
+        assert dict(zip(vectors.ids, vectors.values.tolist(), strict=True)) == given, file.name
+
+
+@pytest.mark.parametrize(
+    ("row", "words"),
+    [
+        ("bad;[1, NaN]", "NaN"),
+        ("bad;[1, -Infinity]", "infinity"),
+        ("bad;[1, 1e30]", "beyond"),
+        ("bad;[1, 2, 3]", "most vectors have 2 values"),
+        ("bad;", "no vector"),
+        ("bad;[1, 2]\nbad;[3, 4]", "more than one row"),
+    ],
+)
+def test_a_faulty_vector_is_refused_with_its_id(write, row, words):
+    with pytest.raises(InputError, match=f"{words}.*: 'bad'"):
+        read_vectors(write(f"item_id;embedding\na;[1, 2]\nb;[3, 4]\n{row}\n"))
+
+
+@pytest.mark.parametrize("arrays", [{"arr_0": {"a": [1]}}, {"ids": np.array(["a"], object), "embeds": [[1]]}])
+def test_a_pickle_is_never_opened(tmp_path, arrays):
+    np.savez(tmp_path / "a.npz", **arrays)
+    with pytest.raises(InputError, match=r"pickle.*numpy\.savez"):
+        read_vectors(tmp_path / "a.npz")
