@@ -23,13 +23,15 @@ def generated(items: int, width: int) -> np.ndarray:
     return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
-def best_seconds(work: Callable[[], object]) -> float:
-    times = []
-    for _ in range(3):
+def best_seconds(*works: Callable[[], object]) -> np.ndarray:
+    """Each one's best of seven. They take turns, so that a busy spell of the machine falls on all alike."""
+    times = np.empty((7, len(works)))
+    for attempt, place in np.ndindex(times.shape):
+        time.sleep(0.3)  # the previous library's threads stop spinning
         started = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - started)
-    return min(times)
+        works[place]()
+        times[attempt, place] = time.perf_counter() - started
+    return times.min(axis=0)
 
 
 def whole_build(verdicts: Verdicts) -> None:
@@ -54,9 +56,9 @@ def whole_build(verdicts: Verdicts) -> None:
     verdicts.at_most("2x32768, peak GB (all distances would take 26)", wide.peak_gigabytes, 1.5)
 
 
-def encoding(verdicts: Verdicts, width: int, items: int, operations_a_second: float) -> None:
+def encoding(verdicts: Verdicts, width: int, items: int) -> None:
     vectors = generated(items, width)
-    quantizer = RQKMeans([CODES] * LEVELS, rounds=1).fit(vectors[: 2 * CODES])
+    quantizer = RQKMeans([CODES] * LEVELS, rounds=1).fit(generated(2 * CODES, width))
 
     def knn_loop() -> np.ndarray:
         residuals, codes = vectors.copy(), []
@@ -65,10 +67,16 @@ def encoding(verdicts: Verdicts, width: int, items: int, operations_a_second: fl
             residuals -= codebook[codes[-1]]
         return np.column_stack(codes)
 
-    found = {}
-    ours = items / best_seconds(lambda: found.update(ours=quantizer.encode(vectors)))
-    peer = items / best_seconds(lambda: found.update(peer=knn_loop()))
-    limit = operations_a_second / (2 * width * CODES * LEVELS)
+    found, square = {}, generated(4096, 4096)
+    ours, peer, products = 1 / best_seconds(
+        lambda: found.update(ours=quantizer.encode(vectors)),
+        lambda: found.update(peer=knn_loop()),
+        lambda: square @ square,
+    )
+    ours, peer, limit = items * ours, items * peer, products * 4096**3 / (width * CODES * LEVELS)
+    print(
+        f"The limit is the rate of a product of two 4096 x 4096 float32 matrices: {2 * 4096**3 * products / 1e9:.0f} GFLOPS."
+    )
     print(f"Encoding {width}-d, items a second: ours {ours:,.0f}, faiss.knn {peer:,.0f}, limit {limit:,.0f}")
     verdicts.at_least(
         f"{width}-d, share of first codes that equal faiss's", (found["ours"] == found["peer"])[:, 0].mean(), 0.999
@@ -79,10 +87,8 @@ def encoding(verdicts: Verdicts, width: int, items: int, operations_a_second: fl
 
 shutil.rmtree(FOLDER, ignore_errors=True)
 FOLDER.mkdir(parents=True)
-outcome, square = Verdicts(), generated(4096, 4096)
+outcome = Verdicts()
 whole_build(outcome)
-rate = 2 * 4096**3 / best_seconds(lambda: square @ square)
-print(f"A product of two 4096 x 4096 float32 matrices runs at {rate / 1e9:.0f} GFLOPS.")
-encoding(outcome, 64, 100_000, rate)
-encoding(outcome, 512, 20_000, rate)
+encoding(outcome, 64, 40_960)
+encoding(outcome, 512, 8_192)
 sys.exit(outcome.missed)

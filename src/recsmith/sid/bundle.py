@@ -97,7 +97,7 @@ class SidBundle:
                 if quantizer is not None:
                     raise InputError(f"{path} was built with {stored['kind']}, and takes no other quantizer.")
                 quantizer = quantizer_type(stored["kind"])(stored["levels"], record["seed"], **stored["settings"])
-                quantizer.arrays = load((path / _WEIGHTS).read_bytes())
+                quantizer.keep(load((path / _WEIGHTS).read_bytes()))
                 quantizer.decode(np.array([stored["levels"]]) - 1)  # fails now if a codebook is short or missing
             elif quantizer is not None and list(quantizer.levels) != stored["levels"]:
                 raise InputError(f"{path} has the levels {stored['levels']}, and the quantizer {quantizer.levels}.")

@@ -1,6 +1,6 @@
 """Nearest centroids by blocked matrix products."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
@@ -13,7 +13,9 @@ from recsmith.core.arrays import Floats, Ints, chunks
 from recsmith.core.hashing import hash_vectors
 
 ROWS_AT_ONCE = 256
-_CODES_AT_ONCE = 4096
+_CODES_AT_ONCE = 1024
+"""A block of distances then fits a core's own cache."""
+_DISTANCES_TO_RANK = 1 << 22
 
 ForEachBlock: TypeAlias = Callable[[Callable[[slice], None], int], object]
 
@@ -36,59 +38,82 @@ def block_workers() -> Iterator[ForEachBlock]:
 
 
 class Distances:
-    """Squared distances to some centroids, each times its weight, as one matrix product."""
+    """Squared distances to some centroids, each times its weight, as matrix products.
+
+    Without weights, they lack the vector's own squared length, which changes no order.
+    """
 
     def __init__(self, centroids: Floats, weights: Floats | None = None) -> None:
         # Far from the origin, the product would lose the digits that tell centroids apart.
-        self._origin = centroids.mean(axis=0)
-        centred = centroids - self._origin
-        self._matrix = np.column_stack(
-            [-2 * centred, np.einsum("ij,ij->i", centred, centred), np.ones(len(centred), centred.dtype)]
-        )
-        if weights is not None:
-            self._matrix *= weights[:, None].astype(centred.dtype)
+        self._origin, self._count, width = centroids.mean(axis=0), len(centroids), centroids.shape[1]
+        self._blocks = []
+        for codes in chunks(len(centroids), _CODES_AT_ONCE):
+            block = np.ones((width + 1 + (weights is not None), codes.stop - codes.start), centroids.dtype)
+            centred = np.subtract(centroids[codes].T, self._origin[:, None], out=block[:width])
+            block[width] = np.einsum("ij,ij->j", centred, centred)
+            centred *= -2
+            self._blocks.append(block if weights is None else block * weights[codes].astype(block.dtype))
 
     def _extended(self, vectors: Floats) -> Floats:
-        rows = np.ones((len(vectors), self._matrix.shape[1]), self._matrix.dtype)
-        centred = np.subtract(vectors, self._origin, out=rows[:, :-2])
-        rows[:, -1] = np.einsum("ij,ij->i", centred, centred)
+        rows, width = np.ones((len(vectors), len(self._blocks[0])), self._origin.dtype), vectors.shape[1]
+        centred = np.subtract(vectors, self._origin, out=rows[:, :width])
+        if rows.shape[1] == width + 2:
+            rows[:, -1] = np.einsum("ij,ij->i", centred, centred)
         return rows
 
     def smallest(self, vectors: Floats, barred: Ints | None = None) -> Ints:
         """For a block of vectors: each one's nearest centroid, other than the one that is `barred` to it."""
         rows, everyone = self._extended(vectors), np.arange(len(vectors))
-        codes, least = np.zeros(len(rows), np.int64), np.full(len(rows), np.inf, rows.dtype)
-        for columns in chunks(len(self._matrix), _CODES_AT_ONCE):
-            distances = rows @ self._matrix[columns].T
+        best = np.empty((len(self._blocks), len(rows)), np.intp)
+        least, space = np.empty(best.shape, rows.dtype), np.empty(len(rows) * self._blocks[0].shape[1], rows.dtype)
+        for number, block in enumerate(self._blocks):
+            distances = np.matmul(rows, block, out=space[: len(rows) * block.shape[1]].reshape(len(rows), -1))
             if barred is not None:
-                inside = np.flatnonzero((barred >= columns.start) & (barred < columns.stop))
-                distances[inside, barred[inside] - columns.start] = np.inf
-            best = distances.argmin(axis=1)
-            found = distances[everyone, best]
-            np.copyto(codes, best + columns.start, where=found < least)
-            np.minimum(least, found, out=least)
-        return codes
+                inside = np.flatnonzero(barred // _CODES_AT_ONCE == number)
+                distances[inside, barred[inside] % _CODES_AT_ONCE] = np.inf
+            least[number] = distances[everyone, distances.argmin(axis=1, out=best[number])]
+        winner = least.argmin(axis=0)
+        return best[winner, everyone] + winner * _CODES_AT_ONCE
 
     def ranked(self, vectors: Floats, count: int) -> Ints:
         """Each vector's `count` nearest centroids, nearest first."""
-        count = min(count, len(self._matrix))
+        count = min(count, self._count)
         found = np.empty((len(vectors), count), np.int64)
-        for rows in chunks(len(vectors), ROWS_AT_ONCE):
-            distances = self._extended(vectors[rows]) @ self._matrix.T
+        for rows in chunks(len(vectors), min(ROWS_AT_ONCE, _DISTANCES_TO_RANK // self._count)):
+            extended = self._extended(vectors[rows])
+            distances = np.hstack([extended @ block for block in self._blocks])
             best = np.sort(np.argpartition(distances, count - 1, axis=1)[:, :count], axis=1)
             order = np.argsort(np.take_along_axis(distances, best, axis=1), axis=1, kind="stable")
             found[rows] = np.take_along_axis(best, order, axis=1)
         return found
 
 
-def nearest(vectors: Floats, centroids: Floats) -> Ints:
+class Codebook:
     """Of equal centroids the first is chosen, so that rounding cannot part equal vectors."""
-    distinct = np.sort(np.unique(hash_vectors(centroids), return_index=True)[1])
-    distances, codes = Distances(centroids[distinct]), np.empty(len(vectors), np.int64)
+
+    def __init__(self, centroids: Floats) -> None:
+        self.centroids = centroids
+        self._distinct = np.sort(np.unique(hash_vectors(centroids), return_index=True)[1])
+        self._distances = Distances(centroids[self._distinct])
+
+    def nearest(self, block: Floats) -> Ints:
+        return self._distinct[self._distances.smallest(block)]
+
+
+def descend(vectors: Floats, codebooks: Sequence[Codebook]) -> Ints:
+    """At each level, the code nearest to what the levels before it left."""
+    codes = np.empty((len(vectors), len(codebooks)), np.int64)
 
     def search(rows: slice) -> None:
-        codes[rows] = distinct[distances.smallest(vectors[rows])]
+        residuals = vectors[rows]
+        for level, codebook in enumerate(codebooks):
+            codes[rows, level] = found = codebook.nearest(residuals)
+            residuals = residuals - codebook.centroids[found]
 
     with block_workers() as for_each_block:
         for_each_block(search, len(vectors))
     return codes
+
+
+def nearest(vectors: Floats, centroids: Floats) -> Ints:
+    return descend(vectors, [Codebook(centroids)])[:, 0]

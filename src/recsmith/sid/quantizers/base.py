@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
 import numpy as np
@@ -12,7 +13,7 @@ from recsmith.core.progress import progress
 from recsmith.core.quantizer import Quantizer
 from recsmith.core.semantic_ids import check_learnable, parse_levels
 from recsmith.core.settings import Settings
-from recsmith.sid.nearest import Distances, nearest
+from recsmith.sid.nearest import Codebook, Distances, descend
 
 _ROWS_AT_ONCE = 1 << 16
 
@@ -39,7 +40,11 @@ class BuiltInQuantizer(Quantizer, Generic[SettingsT]):
         return [self.arrays[f"codebook.{level}"] for level in range(len(self.levels))]
 
     def _keep_codebooks(self, codebooks: Sequence[Floats]) -> None:
-        self.arrays |= {f"codebook.{level}": codebook for level, codebook in enumerate(codebooks)}
+        self.keep({f"codebook.{level}": codebook for level, codebook in enumerate(codebooks)})
+
+    def keep(self, arrays: dict[str, Floats]) -> None:
+        self.arrays |= arrays
+        self.__dict__.pop("_searchable", None)  # it was made from the codebooks of an earlier fit
 
     def fit(self, vectors: Floats) -> Self:
         self.fit_encode(vectors)
@@ -67,18 +72,15 @@ class ResidualQuantizer(BuiltInQuantizer[SettingsT], Generic[SettingsT]):
     def _outwards(self, points: Floats) -> Floats:
         return points
 
-    def _descend(self, vectors: Floats, depth: int) -> tuple[Ints, Floats]:
-        residuals, codes = self._inwards(vectors), np.empty((len(vectors), depth), dtype=np.int64)
-        for level, codebook in enumerate(self.codebooks[:depth]):
-            codes[:, level] = nearest(residuals, codebook)
-            residuals -= codebook[codes[:, level]]
-        return codes, residuals
+    @cached_property
+    def _searchable(self) -> list[Codebook]:
+        return list(map(Codebook, self.codebooks))
 
     def encode(self, vectors: Floats) -> Ints:
         codes = np.empty((len(vectors), len(self.levels)), dtype=np.int64)
         with progress("Encoding", len(vectors)) as advance:
             for rows in chunks(len(vectors), _ROWS_AT_ONCE):
-                codes[rows] = self._descend(vectors[rows], len(self.levels))[0]
+                codes[rows] = descend(self._inwards(vectors[rows]), self._searchable)
                 advance(rows.stop - rows.start)
         return codes
 
@@ -86,4 +88,7 @@ class ResidualQuantizer(BuiltInQuantizer[SettingsT], Generic[SettingsT]):
         return self._outwards(summed(self.codebooks, codes))
 
     def alternatives(self, vectors: Floats, count: int) -> Ints:
-        return Distances(self.codebooks[-1]).ranked(self._descend(vectors, len(self.levels) - 1)[1], count)
+        residuals = self._inwards(vectors)
+        for codebook, codes in zip(self.codebooks, descend(residuals, self._searchable[:-1]).T, strict=False):
+            residuals -= codebook[codes]
+        return Distances(self.codebooks[-1]).ranked(residuals, count)

@@ -24,7 +24,7 @@ class RQVAE(ResidualQuantizer[RQVAESettings]):
 
         if self.learns_from_pairs and not pairs:
             raise InputError("rq-vae: i2i_weight needs co-occurring items. Give them with --log or --pairs.")
-        self.arrays = train_rq_vae(vectors, self.levels, self.seed, self.settings, pairs)
+        self.keep(train_rq_vae(vectors, self.levels, self.seed, self.settings, pairs))
         return self.encode(vectors)
 
     def _through(self, part: Literal["encoder", "decoder"], values: Floats) -> Floats:
