@@ -28,6 +28,7 @@ if TYPE_CHECKING:
     from recsmith.evaluation.result import Evaluation as Evaluation
     from recsmith.experiment.comparison import compare as compare
     from recsmith.experiment.embedding import embed as embed
+    from recsmith.experiment.online import online as online
     from recsmith.experiment.registry import load_model as load_model
     from recsmith.experiment.scoring import score as score
     from recsmith.experiment.sids import append_sids as append_sids
@@ -84,6 +85,7 @@ _HOMES = {
     "inspect_sids": "experiment.sids",
     "load": "data.loading",
     "load_model": "experiment.registry",
+    "online": "experiment.online",
     "score": "experiment.scoring",
     "sweep_sids": "experiment.sweep",
 }

@@ -29,19 +29,19 @@ Log = Annotated[
 Pairs = Annotated[Path | None, Option(metavar="FILE", help="Instead of a log: item_id,related_id.")]
 Seed = Annotated[int, Option(metavar="N", min=0)]
 Assignments = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting. May repeat.")]
+ColumnName = Annotated[str | None, Option(metavar="NAME", help="The column, if its name is not a usual one.")]
 
-_ColumnName = Annotated[str | None, Option(metavar="NAME", help="The column, if its name is not a usual one.")]
 _LOG_FLAGS = {
     "min_interactions": Annotated[
         int | None, Option(metavar="N", help="Drop users and items with fewer, until none is left.")
     ],
     "min_rating": Annotated[float | None, Option(metavar="R", help="Keep ratings of R or more.")],
-    "user_column": _ColumnName,
-    "item_column": _ColumnName,
+    "user_column": ColumnName,
+    "item_column": ColumnName,
     "time_column": Annotated[
         str | None, Option(metavar="NAME", help="The column of times, or none for the order of rows.")
     ],
-    "rating_column": _ColumnName,
+    "rating_column": ColumnName,
     "date_order": Annotated[str | None, Option(help="day-first or month-first, for dates like 02/03/2024.")],
     "format": Annotated[
         str | None, Option(help="For a log with no header: amazon-ratings, movielens, pairs or sequences.")

@@ -1,0 +1,51 @@
+"""Reading the exposure log of an A/B test: a row for each time that an item was shown."""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import polars as pl
+
+from recsmith.core.progress import log
+from recsmith.data.tables.columns import USER, Column
+from recsmith.data.tables.reader import read_table
+from recsmith.data.tables.request import Request
+from recsmith.data.tables.table import Table
+
+_COLUMNS = (
+    USER,
+    Column("arm", ("arm", "(ab|test|experiment)?(arm|group|variant|variation|bucket)(id|name)?")),
+    Column("channel", ("channel", "(retrieval|recall)(channel|source)s?|channels|source"), required=False),
+    Column("click", ("clicked", "(is|has|was)?click(s|ed)?"), required=False),
+    Column("order", ("orders", "(is|has|was)?(order(ed)?|purchase[ds]?|transactions?|bought|conver(ted|sions?))"), False),
+)
+_WORDS = dict.fromkeys(("true", "t", "yes", "y"), "1") | dict.fromkeys(("false", "f", "no", "n"), "0")
+
+
+def read_exposures(source: str | Path, names: Mapping[str, str | None]) -> pl.DataFrame:
+    """`user, arm` and, where the file has them, `channel` (a list), `click` and `order`. `names` go by those roles."""
+    columns = [column.named(names.get(column.role), f"--{column.role}-column") for column in _COLUMNS]
+    table = read_table(source, Request(columns))
+    rows = {role: table.ids(role, complete=True) for role in ("user", "arm")}
+    if "channel" in table:
+        rows["channel"] = _channels(table)
+    rows |= {role: _counts(table, role) for role in ("click", "order") if role in table}
+    log.info("%s: %s.", source, ", ".join(f"{role} = {table.headings[role]!r}" for role in rows))
+    return pl.DataFrame(rows)
+
+
+def _channels(table: Table) -> pl.Series:
+    """Several channels may have retrieved one item: as a list, or between `|`."""
+    cells = table.frame["channel"]
+    if cells.dtype.is_nested() or (cells.count() and table.texts("channel").str.starts_with("[").all()):
+        lists = table.lists("channel", pl.String())
+    else:
+        lists = table.ids("channel").str.split("|")
+    return lists.list.eval(pl.element().str.strip_chars().replace("", None).drop_nulls().unique())
+
+
+def _counts(table: Table, role: str) -> pl.Series:
+    """An empty cell is 0, as a left join leaves it."""
+    counts = table.having(role, table.values(role).str.to_lowercase().replace(_WORDS)).numbers(role).fill_nan(None)
+    faulty = (counts < 0) | (counts != counts.floor()) | counts.is_infinite()
+    table.refuse(faulty, role, "is not a count. Write a whole number from 0, or true or false.")
+    return counts.fill_null(0)

@@ -1,0 +1,90 @@
+import numpy as np
+import polars as pl
+import pytest
+from scipy.stats import chisquare
+
+import recsmith
+from recsmith.evaluation import online
+from recsmith.experiment.online import compare_arms
+
+LOG = """user_id,arm,channel,clicked,orders
+a,control,cf,1,0
+a,control,cf,0,0
+b,control,cf|hot,0,
+b,control,hot,0,1
+c,new,sid,1,2
+c,new,sid|cf,1,1
+c,new,,0,0
+d,new,cf,0,0
+e,new,cf,1,9
+e,control,cf,1,9
+"""
+
+
+def test_figures_worked_out_by_hand(write):
+    result = recsmith.online(write(LOG))
+    control, new = result["arms"]
+    assert [new[key] for key in ("users", "exposures", "clicks", "transactions")] == [2, 4, 2, 3]
+    assert {name: each["value"] for name, each in control["pvr"].items()} == {"cf": 0.75, "hot": 0.5, "sid": 0}
+    assert (new["click_through"]["lift"]["value"], new["transactions_per_user"]["lift"]["value"]) == (1, 2)
+    assert (new["pvr"]["sid"]["lift"], new["pvr"]["sid"]["difference"]["value"]) == (None, 0.5)
+    assert new["transactions_per_user"]["interval"] == [0, 3]
+    assert result["users_in_several_arms"] == 1
+
+
+def test_another_spelling_and_order_gives_the_same_result(write):
+    rows = [line.split(",") for line in LOG.splitlines()[:0:-1]]
+    lines = [";".join([*row[:3], {"1": "TRUE", "0": "false"}[row[3]], row[4]]) for row in rows]
+    saved = "\r\n".join(["Customer;Test Group;Recall Source;Is Click;Purchases", *lines]).encode("utf-16")
+    assert recsmith.online(write(saved, "saved.csv")) == recsmith.online(write(LOG))
+
+
+def simulated(seed, users):
+    """Users differ widely in activity and in taste, so rows are far from independent. Each rate is lifted by 20%."""
+    random = np.random.default_rng(seed)
+    user = np.repeat(np.arange(users), random.geometric(0.1, users))
+    rates = (1 + 0.2 * (user % 2))[:, None] * random.beta(0.7, 3, (users, 3))[user] * [0.8, 0.8, 0.4]
+    sid, click, order = (random.random(rates.shape) < rates).T
+    rows = pl.DataFrame({"user": user, "arm": np.where(user % 2, "new", "control"), "click": click, "order": order})
+    channel = pl.Series([["cf"], ["sid"]]).gather(sid.astype(int))
+    return rows.cast({"user": pl.String, "click": pl.Float64, "order": pl.Float64}).with_columns(channel=channel)
+
+
+@pytest.mark.parametrize("most_units", [5_000, 100])
+def test_intervals_cover_a_known_lift_about_95_times_in_100(monkeypatch, most_units):
+    monkeypatch.setattr(online, "_MOST_UNITS", most_units)
+    monkeypatch.setattr(online, "_RESAMPLES", 500)
+    covered = []
+    for seed in range(200):
+        new = compare_arms(simulated(seed, 1_000), None, None, seed)["arms"][1]
+        lifts = [each["lift"]["interval"] for each in (new["pvr"]["sid"], new["click_through"], new["transactions_per_user"])]
+        covered.append([low <= 0.2 <= high for low, high in lifts])
+    assert np.mean(covered, axis=0) == pytest.approx(0.95, abs=0.045)
+    assert np.mean(covered) == pytest.approx(0.95, abs=0.025)
+
+
+def test_arms_that_do_not_fit_the_allocation_are_warned_of(cli, write):
+    log = write("user_id,arm,clicked\n" + "".join(f"{n},{'A' if n < 900 else 'B'},{n % 2}\n" for n in range(1200)))
+    fitting = cli("online", log, "--control", "A", "--allocation", "A=75%,B=25%")
+    assert ("click-through" in fitting.out, "WARNING" in fitting.err) == (True, False)
+    misfit = cli("online", log, "--control", "A", "--allocation", "A=8,B=2", "--json")
+    assert "do not fit the allocation: A 75.0% for 80.0%" in misfit.err
+    assert misfit.json["allocation"]["p_value"] == pytest.approx(chisquare([900, 300], [960, 240]).pvalue)
+    assert "an even split" in cli("online", log, "--control", "A").err
+
+
+@pytest.mark.parametrize(
+    ("log", "flags", "words"),
+    [
+        (LOG.replace("control", "old"), "", "--control"),
+        (LOG, "--control old", "no arm 'old'"),
+        (LOG, "--allocation control=1", "no share to 'new'"),
+        (LOG, "--allocation 50/50", "control=90"),
+        (LOG, "--allocation control=1,new=0", "above 0"),
+        (LOG.replace("new", "control"), "", "this has 1"),
+        (LOG.replace(",1,2", ",1,-2"), "", "row 6, column 'orders'"),
+        ("user_id,arm\na,control\nb,new\n", "", "nothing to measure"),
+    ],
+)
+def test_bad_input_is_refused(cli, write, log, flags, words):
+    cli("online", write(log), *flags.split()).refuses(words)
