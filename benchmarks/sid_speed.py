@@ -74,9 +74,7 @@ def encoding(verdicts: Verdicts, width: int, items: int) -> None:
         lambda: square @ square,
     )
     ours, peer, limit = items * ours, items * peer, products * 4096**3 / (width * CODES * LEVELS)
-    print(
-        f"The limit is the rate of a product of two 4096 x 4096 float32 matrices: {2 * 4096**3 * products / 1e9:.0f} GFLOPS."
-    )
+    print(f"The limit, a product of 4096 x 4096 float32 matrices: {2 * 4096**3 * products / 1e9:.0f} GFLOPS.")
     print(f"Encoding {width}-d, items a second: ours {ours:,.0f}, faiss.knn {peer:,.0f}, limit {limit:,.0f}")
     verdicts.at_least(
         f"{width}-d, share of first codes that equal faiss's", (found["ours"] == found["peer"])[:, 0].mean(), 0.999

@@ -5,13 +5,13 @@ from scipy import stats
 
 import recsmith
 from recsmith.experiment.config import build_config
-from recsmith.experiment.study import run_seeds
+from recsmith.experiment.study import run_splits
 from tests.helpers import random_log, tiny_flags
 
 
 def run(dataset, folder, *assignments):
     config = build_config(assignments=[*tiny_flags()[1::2], "models=popularity,sasrec", *assignments])
-    return run_seeds(dataset, config, folder, overwrite=False)
+    return run_splits(dataset, config, folder, overwrite=False)[0]
 
 
 @pytest.fixture(scope="module")

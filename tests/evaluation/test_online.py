@@ -57,7 +57,9 @@ def test_intervals_cover_a_known_lift_about_95_times_in_100(monkeypatch, most_un
     covered = []
     for seed in range(200):
         new = compare_arms(simulated(seed, 1_000), None, None, seed)["arms"][1]
-        lifts = [each["lift"]["interval"] for each in (new["pvr"]["sid"], new["click_through"], new["transactions_per_user"])]
+        lifts = [
+            each["lift"]["interval"] for each in (new["pvr"]["sid"], new["click_through"], new["transactions_per_user"])
+        ]
         covered.append([low <= 0.2 <= high for low, high in lifts])
     assert np.mean(covered, axis=0) == pytest.approx(0.95, abs=0.045)
     assert np.mean(covered) == pytest.approx(0.95, abs=0.025)

@@ -5,16 +5,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import recsmith
-from recsmith.generative import network
+from recsmith.generative import generator, network
 from recsmith.generative.beam import beam_search
 from recsmith.generative.tree import TreeLevel
 from recsmith.sid.prefix_index import PrefixIndex
-from tests.helpers import CPU, tiny
+from tests.helpers import CPU, Scorer, queries_of, tiny
 
 
 @given(
     st.lists(st.tuples(*[st.integers(0, 3)] * 3), min_size=1, max_size=30),
-    st.lists(st.integers(1, 12), min_size=1, max_size=3),
+    st.lists(st.tuples(*[st.integers(1, 12)] * 3), min_size=1, max_size=3),
 )
 def test_the_beam_equals_a_plain_one(sids, widths):
     codes = np.array(sids)
@@ -31,7 +31,7 @@ def test_the_beam_equals_a_plain_one(sids, widths):
                 for item, sid in enumerate(sids)
                 if sid[:depth] in kept
             }
-            kept = dict(sorted(grown.items(), key=lambda pair: -pair[1])[:width])
+            kept = dict(sorted(grown.items(), key=lambda pair: -pair[1])[: width[depth]])
         own = beam.queries == query
         found = {
             sids[index.items[node][0]]: score
@@ -69,3 +69,39 @@ def test_a_narrow_beam_still_fills_its_list_past_a_masked_history(zoo, split):
         assert len(set(items) - set(history) - {-1}) == 10
     assert model.semantic_ids.levels[:2] == (4, 8)
     assert recsmith.evaluate(model, split, "full").counts["targets_outside_beam"] > 0
+
+
+def with_table(split, codes):
+    codes = np.array(codes)
+    table = recsmith.SemanticIds(split.catalogue.ids, codes, tuple((codes.max(axis=0) + 1).tolist()))
+    return split.with_catalogue(split.catalogue.with_sids(table))
+
+
+def test_three_valid_sids_and_a_beam_of_ten_return_exactly_three():
+    tree = [TreeLevel.of(level, CPU) for level in PrefixIndex.of(np.array([[0, 1], [0, 5], [7, 1], [7, 1]])).levels]
+    beam = beam_search(tree, lambda _, queries, nodes: -nodes.float(), torch.full((1, 2), 10))
+    assert sorted(beam.nodes.tolist()) == [0, 1, 2]
+
+
+def test_items_that_share_a_sid_tie_even_across_the_edge_of_the_beam(zoo, split):
+    given = with_table(split, [[item % 4, item % 3] for item in range(len(split.catalogue))])
+    model = tiny("generator", beam_width=1, max_epochs=1).fit(given, base=zoo["sasrec"])
+    model.settings = model.settings.model_copy(update={"beam_widths": (4, 1)})  # every first code is tried
+    scorer = Scorer(split.catalogue, lambda history: model.score(queries_of(history))[0].round(4))
+    exact, found = (recsmith.evaluate(each, given, "full", users=60).metrics for each in (scorer, model))
+    assert 0 < exact["HR@10"] < 1
+    assert [found[name] for name in ("HR@5", "HR@10", "NDCG@10")] == pytest.approx(
+        [exact[name] for name in ("HR@5", "HR@10", "NDCG@10")]
+    )
+
+
+def test_a_beam_that_is_too_narrow_at_first_warns_once(zoo, split, monkeypatch):
+    given, warnings = with_table(split, [divmod(item, 5) for item in range(len(split.catalogue))]), []
+    model = tiny("generator", beam_widths="2,4", max_epochs=1).fit(given, base=zoo["sasrec"])
+    monkeypatch.setattr(generator.log, "warning", lambda text, *values: warnings.append(text % values))
+    queries = split.test.queries.take(slice(5))
+    assert (model.recommend(queries, 6, keep_seen=True).items >= 0).all()
+    assert warnings == []
+    for _ in range(2):
+        assert (model.recommend(queries, 30, keep_seen=True).items >= 0).sum(axis=1).max() == 10
+    assert ["fewer than 30 items" in text for text in warnings] == [True]

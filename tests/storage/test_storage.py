@@ -1,9 +1,11 @@
 import json
+from pathlib import Path
 
+import polars as pl
 import pytest
 
 from recsmith import InputError
-from recsmith.storage.atomic import replacing
+from recsmith.storage.atomic import replacing, write_batches, write_table
 from recsmith.storage.manifest import read_manifest, write_manifest
 from recsmith.storage.run_folder import RunFolder
 
@@ -48,3 +50,13 @@ def test_a_damaged_manifest_is_named(write, content):
 def test_two_runs_cannot_share_a_folder(tmp_path):
     with RunFolder(tmp_path).claimed(), pytest.raises(InputError, match="Another run"), RunFolder(tmp_path).claimed():
         pass
+
+
+@pytest.mark.parametrize("name", ["a.parquet", "a.csv", "a.tsv", "a.jsonl"])
+def test_batches_give_the_file_of_the_whole_table(tmp_path, name):
+    table = pl.DataFrame({"item_id": list("abcde"), "score": [1.5, 2, 3, 4, 5]})
+    write_table(tmp_path / f"whole-{name}", table)
+    write_batches(tmp_path / name, table.iter_slices(2))
+    read = pl.read_parquet if name.endswith("parquet") else Path.read_text
+    assert str(read(tmp_path / name)) == str(read(tmp_path / f"whole-{name}"))
+    assert len(list(tmp_path.iterdir())) == 2

@@ -36,6 +36,12 @@ _LOG_FLAGS = {
         int | None, Option(metavar="N", help="Drop users and items with fewer, until none is left.")
     ],
     "min_rating": Annotated[float | None, Option(metavar="R", help="Keep ratings of R or more.")],
+    "split": Annotated[str | None, Option(help="leave-one-out (the default), time or stages.")],
+    "cutoffs": Annotated[
+        str | None,
+        Option(metavar="A,B", help="Shares of events, or dates: where validation and test begin, or each stage ends."),
+    ],
+    "window": Annotated[str | None, Option(help="A stage's validation, and its test: a share, or such as 1d.")],
     "user_column": ColumnName,
     "item_column": ColumnName,
     "time_column": Annotated[
@@ -50,7 +56,7 @@ _LOG_FLAGS = {
 
 
 def reads_a_log(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the flags that say how to read and filter a log. It finds them in `context.params`."""
+    """Give a command the flags that say how to read, filter and split a log. It finds them in `context.params`."""
 
     @wraps(command)
     def with_flags(**arguments: Any) -> None:

@@ -11,7 +11,16 @@ from recsmith.core.errors import RecsmithError
 from recsmith.core.version import VERSION
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
-for command in (run.demo, data.data, run.run, compare.compare, recommend.recommend, score.score, embed.embed, online.online):
+for command in (
+    run.demo,
+    data.data,
+    run.run,
+    compare.compare,
+    recommend.recommend,
+    score.score,
+    embed.embed,
+    online.online,
+):
     app.command()(command)
 sid_app = typer.Typer(no_args_is_help=True, help="Build, judge, extend and export Semantic IDs.", rich_markup_mode=None)
 for command in (sid.build, sid.inspect, sid.sweep, sid.append, sid.export):

@@ -1,6 +1,7 @@
 """`recsmith recommend`"""
 
 import csv
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -11,6 +12,8 @@ from recsmith.cli.output import print_json
 from recsmith.core.errors import InputError, listed
 
 if TYPE_CHECKING:
+    import polars as pl
+
     from recsmith.core.recommender import Recommender
 
 
@@ -35,7 +38,7 @@ def recommend(
         raise InputError("--out goes with --histories.")
 
     from recsmith.experiment.serving import model_to_serve, recommend_for_log
-    from recsmith.storage.atomic import refuse_to_overwrite, write_table
+    from recsmith.storage.atomic import refuse_to_overwrite
 
     if out:
         refuse_to_overwrite(out, overwrite)
@@ -43,14 +46,29 @@ def recommend(
     if histories is None:
         _for_one(model, history or "", k, keep_seen, as_json)
         return
-    table = recommend_for_log(model, histories, k, keep_seen)
+    _for_many(recommend_for_log(model, histories, k, keep_seen), out, as_json)
+
+
+def _for_many(batches: "Iterable[pl.DataFrame]", out: Path | None, as_json: bool) -> None:
+    from recsmith.storage.atomic import write_batches
+
     if out:
-        write_table(out, table)
-    if as_json:
-        lists = table.group_by("query_id", maintain_order=True).agg(items="item_id", scores="score")
-        print_json({"queries": lists.height, **({"out": str(out)} if out else {"recommendations": lists.to_dicts()})})
-    elif not out:
-        print(table.write_csv(), end="")
+        queries: list[int] = []
+
+        def counted(batch: "pl.DataFrame") -> "pl.DataFrame":
+            queries.append(batch["query_id"].n_unique())
+            return batch
+
+        write_batches(out, map(counted, batches))
+        if as_json:
+            print_json({"queries": sum(queries), "out": str(out)})
+    elif as_json:
+        grouped = (batch.group_by("query_id", maintain_order=True) for batch in batches)
+        lists = [row for batch in grouped for row in batch.agg(items="item_id", scores="score").to_dicts()]
+        print_json({"queries": len(lists), "recommendations": lists})
+    else:
+        for number, batch in enumerate(batches):
+            print(batch.write_csv(include_header=not number), end="")
 
 
 def _for_one(model: "Recommender", history: str, k: int, keep_seen: bool, as_json: bool) -> None:

@@ -25,7 +25,6 @@ def run(
     protocols: Annotated[
         str | None, Option(metavar="A,B", help="By default slmrec,full,forge. The first selects.")
     ] = None,
-    split: Annotated[str | None, Option(help="leave-one-out.")] = None,
     keep_seen: flags.KeepSeen = False,
     seed: Annotated[str | None, Option(metavar="N", help="The training seed, or several: 0,1,2.")] = None,
     negatives_seed: Annotated[int | None, Option(metavar="N", help="The seed of negatives and user samples.")] = None,
@@ -55,7 +54,7 @@ def demo(out: _Out = None, overwrite: flags.Overwrite = False, as_json: flags.Js
     """Try the main job on a generated shop. It needs no data and no network."""
     from recsmith.experiment.study import run_demo
 
-    _show([run_demo(out, overwrite)], as_json)
+    _show(run_demo(out, overwrite), as_json)
     if not as_json:
         print("This shop is generated and its language model is not pretrained. For real data:")
         print("  recsmith run interactions.csv --items items.csv")
@@ -65,7 +64,7 @@ def _show(studies: list[list[dict[str, Any]]], as_json: bool) -> None:
     from recsmith.experiment.comparison import compare
     from recsmith.report.comparison import comparison_grids
     from recsmith.report.grid import print_grid
-    from recsmith.report.results import headline_grid
+    from recsmith.report.results import headline_grid, new_item_grids
     from recsmith.storage.run_folder import REPORT
 
     documents = [document for study in studies for document in study]
@@ -75,7 +74,8 @@ def _show(studies: list[list[dict[str, Any]]], as_json: bool) -> None:
         return
     for study in studies:
         for document in study:
-            print_grid(headline_grid(document))
+            for grid in (headline_grid(document), *new_item_grids(document)):
+                print_grid(grid)
         if len(study) > 1:
             print_grid(
                 comparison_grids(compare([each["folder"] for each in study], study[0]["results"][0]["protocol"]))[0]

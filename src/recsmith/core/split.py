@@ -47,6 +47,13 @@ class Holdout:
         draw = hash_ids(self.users, derive_seed("sample", seed))
         return self.take(np.sort(np.argsort(draw, kind="stable")[:size]))
 
+    @property
+    def repeated_targets(self) -> int:
+        """How many targets are in their query's history."""
+        targets, seen = self.targets, self.queries.histories
+        items = int(max(targets.values.max(initial=0), seen.values.max(initial=0))) + 1
+        return int(np.isin(targets.rows * items + targets.values, seen.rows * items + seen.values).sum())
+
     @cached_property
     def fingerprint(self) -> str:
         histories, targets = self.queries.histories, self.targets
@@ -62,6 +69,13 @@ class Split:
     train: Ragged
     validation: Holdout
     test: Holdout
+    follows: str | None = None
+    """For a stage, the `training` of the one before."""
+
+    @cached_property
+    def training(self) -> str:
+        """Identifies the catalogue and the training histories."""
+        return fingerprint(self.catalogue.fingerprint, self.train.values, self.train.offsets)
 
     @cached_property
     def fingerprint(self) -> str:

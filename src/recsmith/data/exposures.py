@@ -16,7 +16,9 @@ _COLUMNS = (
     Column("arm", ("arm", "(ab|test|experiment)?(arm|group|variant|variation|bucket)(id|name)?")),
     Column("channel", ("channel", "(retrieval|recall)(channel|source)s?|channels|source"), required=False),
     Column("click", ("clicked", "(is|has|was)?click(s|ed)?"), required=False),
-    Column("order", ("orders", "(is|has|was)?(order(ed)?|purchase[ds]?|transactions?|bought|conver(ted|sions?))"), False),
+    Column(
+        "order", ("orders", "(is|has|was)?(order(ed)?|purchase[ds]?|transactions?|bought|conver(ted|sions?))"), False
+    ),
 )
 _WORDS = dict.fromkeys(("true", "t", "yes", "y"), "1") | dict.fromkeys(("false", "f", "no", "n"), "0")
 

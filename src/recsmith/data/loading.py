@@ -27,7 +27,7 @@ def load(
     """Read a log from a file, a folder of shards or a name such as `amazon18:Gift_Cards`.
 
     The options are the flags of `recsmith data`: `min_interactions`, `min_rating`, `user_column`, `item_column`,
-    `time_column`, `rating_column`, `text_columns`, `date_order` and `format`.
+    `time_column`, `rating_column`, `text_columns`, `date_order`, `format`, `split`, `cutoffs` and `window`.
     """
     paths = {"items": items and str(items), "embeddings": as_paths(embeddings), "sids": sids and str(sids)}
     return load_with(str(log), DataOptions.checked(options | paths, "load"))
@@ -56,4 +56,4 @@ def load_with(log: str, options: DataOptions) -> Dataset:
         catalogue, lineage = catalogue.with_sids(table), lineage.including(*table.lineage.behaviour)
         counts["sids_outside_catalogue"] = len(table) - len(catalogue)
     provenance = replace(dataset.provenance, content=counts, lineage=lineage)
-    return replace(dataset, catalogue=catalogue, provenance=provenance)
+    return replace(dataset, catalogue=catalogue, provenance=provenance, splitting=options)

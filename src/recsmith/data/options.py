@@ -1,14 +1,14 @@
-"""How to read and filter a log."""
+"""How to read, filter and split a log."""
 
 from typing import Literal
 
 from pydantic import Field
 
-from recsmith.core.settings import Settings
+from recsmith.core.splitting import Splitting
 from recsmith.data.times import DateOrder
 
 
-class DataOptions(Settings):
+class DataOptions(Splitting):
     items: str | None = None
     embeddings: tuple[str, ...] = ()
     sids: str | None = None

@@ -22,8 +22,11 @@ _WINDOW = 3
 
 
 def relations_of_log(dataset: Dataset) -> Relations:
-    """Learn from co-occurring training events. Judge on each user's last training item and validation item."""
-    split = dataset.leave_one_out()
+    """Learn from co-occurring training events. Judge on each user's last training item and validation items.
+
+    Of stages the first is taken, so that what is learned can serve them all.
+    """
+    split = dataset.splits()[0]
     items, users = split.train.values, split.train.rows
     starts = [np.flatnonzero(users[gap:] == users[:-gap]) for gap in range(1, _WINDOW + 1)]
     later = [start + gap for gap, start in enumerate(starts, 1)]

@@ -43,7 +43,8 @@ class LanguageModel(DenseModel[SettingsT, LanguageNetwork], Generic[SettingsT]):
         return catalogue
 
     def _prepare(self, data: TrainingData) -> tuple[dict[str, Any], LanguageNetwork]:
-        adapted = self._adapt(data, self.settings.layers, self.settings.layer_stride)
+        earlier = data.start.network.decoder if isinstance(data.start, LanguageModel) else None
+        adapted = self._adapt(data, self.settings.layers, self.settings.layer_stride, earlier)
         self._adapters = adapted.adapters
         return {"decoder": adapted.config}, adapted.network
 
@@ -55,9 +56,12 @@ class LanguageModel(DenseModel[SettingsT, LanguageNetwork], Generic[SettingsT]):
             features = torch.cat([features, token_features(decoder, settings.backbone, texts, settings.token_dim)], 1)
         return {"features": features, "table": items.vectors}
 
-    def _adapt(self, data: TrainingData, layers: int, stride: int) -> Adapted:
+    def _adapt(self, data: TrainingData, layers: int, stride: int, earlier: Any = None) -> Adapted:
+        """New adapters go on top of the `earlier` decoder, which has its own merged in."""
         settings, name = self.settings, self.settings.backbone
         decoder = backbone.load_decoder(name, layers, stride, self._hardware.bf16, self.device)
+        if earlier is not None:
+            decoder.load_state_dict(earlier.state_dict(), strict=False)  # it has no vocabulary
         prompts = {part: prompt_vectors(decoder, name, getattr(settings, part)) for part in ("instruction", "response")}
         needed = settings.max_length + sum(map(len, prompts.values()))
         if needed > (room := getattr(decoder.config, "max_position_embeddings", needed)):

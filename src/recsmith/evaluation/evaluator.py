@@ -76,7 +76,7 @@ class Evaluator:
                     )
         ranks = Ranks.joined(parts)
         if not sampled and not protocol.keep_seen:
-            counts["masked_targets"] = self._targets_in_history()
+            counts["masked_targets"] = self.holdout.repeated_targets
         if width is not None:
             counts["targets_outside_beam"] = int((ranks.better == UNRANKED).sum()) - counts["masked_targets"]
         return Evaluation(
@@ -89,10 +89,6 @@ class Evaluator:
             inference_seconds=watch.seconds,
             beam_width=width,
         )
-
-    def _targets_in_history(self) -> int:
-        targets, seen, items = self.holdout.targets, self.holdout.queries.histories, len(self.catalogue)
-        return int(np.isin(targets.rows * items + targets.values, seen.rows * items + seen.values).sum())
 
     def _negatives_of(self, chunk: Holdout, start: int) -> Ints:
         if start in self._negatives:

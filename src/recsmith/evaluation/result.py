@@ -1,12 +1,13 @@
 """The outcome of an evaluation: the ranks, from which every figure follows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import numpy as np
 import polars as pl
 
-from recsmith.core.arrays import Floats
+from recsmith.core.arrays import Bools, Floats
 from recsmith.evaluation.metrics import per_query
 from recsmith.evaluation.ranks import UNRANKED, Ranks
 from recsmith.evaluation.statistics import interval
@@ -40,6 +41,12 @@ class Evaluation:
     def intervals(self) -> dict[str, tuple[float, float]]:
         """The 95% interval of each metric, over queries."""
         return {name: interval(self.per_query(name)) for name in self.metric_names}
+
+    def of_targets(self, kept: Bools) -> "Evaluation":
+        """As if these, of which there is at least one, were the only targets. The others still compete."""
+        queries, query = np.unique(self.ranks.query[kept], return_inverse=True)
+        ranks = Ranks(query, self.ranks.better[kept], self.ranks.tied[kept])
+        return replace(self, query_ids=self.query_ids[queries], target_ids=self.target_ids.filter(kept), ranks=ranks)
 
     def to_frame(self) -> pl.DataFrame:
         """`query_id, item_id, better, tied`, a row for each target. `better` is null for one that was not ranked."""

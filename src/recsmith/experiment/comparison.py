@@ -141,7 +141,7 @@ def _entrants(
             ranks = Ranks(query, table["better"].fill_null(UNRANKED).to_numpy(), table["tied"].to_numpy())
             entrant.rows.append(row)
             entrant.values.append(per_query(ranks, metric))
-    queries = table.unique("query_id", keep="first", maintain_order=True)
+    queries = table.group_by("query_id", maintain_order=True).agg(pl.col(_SLICES).quantile(0.5, "lower").cast(pl.Int64))
     return {entrant.label: entrant for entrant in by_recipe.values()}, queries
 
 

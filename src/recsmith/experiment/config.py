@@ -4,7 +4,7 @@ import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from pydantic import Field, field_validator
 
@@ -18,7 +18,7 @@ from recsmith.evaluation.protocols import PROTOCOLS, protocol_named
 UNSET = "none"
 """TOML has no null."""
 _SINGULARS = {"log": "logs", "seed": "seeds"}
-_LISTS = ("logs", "seeds", "models", "protocols", "embeddings", "text_columns")
+_LISTS = ("logs", "seeds", "models", "protocols", "embeddings", "text_columns", "cutoffs")
 _PATHS = ("logs", "items", "embeddings", "sids")
 
 
@@ -27,7 +27,6 @@ class RunSettings(Settings):
     models: tuple[str, ...] = ()
     """Empty for the default models and any variants that are defined."""
     protocols: tuple[str, ...] = Field(default=tuple(PROTOCOLS), min_length=1)
-    split: Literal["leave-one-out"] = "leave-one-out"
     keep_seen: bool = False
     seeds: tuple[int, ...] = Field(default=(0,), min_length=1)
     negatives_seed: int = 0

@@ -59,7 +59,9 @@ def compare_arms(
     control = _control_of(arms, control)
     channels = sorted(rows["channel"].explode(empty_as_null=True).drop_nulls().unique()) if "channel" in rows else []
     if len(channels) > _MOST_CHANNELS:
-        raise InputError(f"There are {len(channels):,} channels, such as {listed(channels, 3)}. Check --channel-column.")
+        raise InputError(
+            f"There are {len(channels):,} channels, such as {listed(channels, 3)}. Check --channel-column."
+        )
     totals = {
         arm: _totals(rows.filter(pl.col("arm") == arm), channels, derive_seed("arm", arm, seed))
         for arm in sorted(arms, key=lambda arm: arm != control)
@@ -70,7 +72,9 @@ def compare_arms(
     fit = allocation_fit(users, shares)
     warnings = []
     if fit < _MISFIT_LEVEL:
-        sizes = ", ".join(f"{arm} {users.get(arm, 0) / sum(users.values()):.1%} for {shares[arm]:.1%}" for arm in shares)
+        sizes = ", ".join(
+            f"{arm} {users.get(arm, 0) / sum(users.values()):.1%} for {shares[arm]:.1%}" for arm in shares
+        )
         planned = "the allocation" if allocation else "an even split (give another with --allocation)"
         warnings.append(
             f"The arms' users do not fit {planned}: {sizes}, p = {fit:.1g}. "

@@ -44,7 +44,8 @@ def check_names(config: RunConfig) -> None:
         _build(name, config, config.run.seeds[0])
 
 
-def make_plan(config: RunConfig, split: Split, seed: int) -> Plan:
+def make_plan(config: RunConfig, split: Split, seed: int, earlier: Plan | None = None) -> Plan:
+    """`earlier` is the plan of the split that this one follows."""
     plan, run = Plan(), config.run
     selector = protocol_named(run.protocols[0], run.keep_seen)
 
@@ -58,8 +59,11 @@ def make_plan(config: RunConfig, split: Split, seed: int) -> Plan:
             usual = next((kind.kind for kind in model.base_types(split.catalogue)), None)
             base_name = config.by_model.get(name, {}).get("base", usual)
             base = None if base_name is None else add(str(base_name), (*waiting, name))
-            model.settle(split, base.model if base else None)
-            key = model.key(split, selector, run.negatives_seed, base.key if base else None)
+            start = earlier.stages[name] if earlier else None
+            model.settle(split, base.model if base else None, start.model if start else None)
+            key = model.key(
+                split, selector, run.negatives_seed, *(each.key if each else None for each in (base, start))
+            )
             plan.stages[name] = Stage(name, model, base_name, key)
         return plan.stages[name]
 

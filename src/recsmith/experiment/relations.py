@@ -38,4 +38,4 @@ class Related:
         """Refuse what learned from the log's held-out events."""
         learned = [each for lineage in lineages for each in lineage.behaviour]
         if self.dataset is not None and learned:
-            Lineage().including(*learned).check(self.dataset.leave_one_out(), self.dataset.users)
+            Lineage().including(*learned).check(self.dataset.splits()[0], self.dataset.users)

@@ -11,12 +11,13 @@ import polars as pl
 from recsmith.core.dataset import Dataset
 from recsmith.core.errors import InputError
 from recsmith.core.progress import duration, log
+from recsmith.core.split import Split
 from recsmith.evaluation.evaluator import Evaluator
 from recsmith.evaluation.protocols import protocol_named
 from recsmith.evaluation.result import Evaluation
 from recsmith.experiment.config import RunConfig
 from recsmith.experiment.costs import PeakMemory, environment, request_latency
-from recsmith.experiment.plan import Stage, make_plan
+from recsmith.experiment.plan import Plan, Stage, make_plan
 from recsmith.experiment.registry import load_model
 from recsmith.models.base import Model
 from recsmith.report.html import render_report
@@ -31,12 +32,22 @@ _CHOICE = "Choose another --out, or pass --overwrite to replace"
 
 
 class Run:
-    """Whatever the folder already holds of the same run is used again."""
+    """Whatever the folder already holds of the same run is used again. Models continue from the `earlier` run's."""
 
-    def __init__(self, dataset: Dataset, config: RunConfig, seed: int, folder: RunFolder, workspace: Path) -> None:
+    def __init__(
+        self,
+        dataset: Dataset,
+        split: Split,
+        config: RunConfig,
+        seed: int,
+        folder: RunFolder,
+        workspace: Path,
+        earlier: "Run | None",
+    ) -> None:
         self._folder, self._workspace, self._settings = folder, workspace, config.run
-        run, self._split = config.run, dataset.leave_one_out()
-        self._plan = make_plan(config, self._split, seed)
+        run, self._split, self._earlier = config.run, split, earlier
+        self._plan: Plan = make_plan(config, split, seed, earlier._plan if earlier else None)
+        self._popularity = np.bincount(split.train.values, minlength=len(split.catalogue))
         self._holdout = self._split.test.sample(run.test_users, run.negatives_seed)
         self._evaluators = {
             name: Evaluator(
@@ -45,7 +56,7 @@ class Run:
             for name in run.protocols
         }
         self._document: dict[str, Any] = {
-            "data": dataset.summary(),
+            "data": dataset.summary(split.name),
             "identity": {
                 "data": dataset.fingerprint,
                 "split": self._split.fingerprint,
@@ -163,6 +174,7 @@ class Run:
                 self._split,
                 run.protocols[0],
                 base=base,
+                start=self._earlier._load(stage.name) if self._earlier else None,
                 keep_seen=run.keep_seen,
                 negatives_seed=run.negatives_seed,
                 workspace=self._workspace,
@@ -173,10 +185,9 @@ class Run:
 
     def _ranks_table(self, evaluation: Evaluation) -> pl.DataFrame:
         """With what slices need, so that they can be made without the data."""
-        popularity = np.bincount(self._split.train.values, minlength=len(self._split.catalogue))
         return evaluation.to_frame().with_columns(
             history_length=self._holdout.queries.histories.lengths[evaluation.ranks.query],
-            item_popularity=popularity[self._holdout.targets.values],
+            item_popularity=self._popularity[self._holdout.targets.values],
         )
 
     def _row(
@@ -187,9 +198,11 @@ class Run:
             "model": stage.name,
             "kind": model.kind,
             "protocol": protocol,
+            "split": self._split.name,
             "candidates": self._evaluators[protocol].protocol.candidates,
             "metrics": evaluation.metrics,
             "intervals": evaluation.intervals,
+            "new_items": self._on_new_items(evaluation),
             "queries": len(self._holdout),
             "sampled": len(self._holdout) < len(self._split.test),
             "counts": evaluation.counts,
@@ -216,6 +229,14 @@ class Run:
                 "recipe": record.recipe,
             },
         }
+
+    def _on_new_items(self, evaluation: Evaluation) -> dict[str, Any] | None:
+        """The figures for the targets that training never saw."""
+        new = self._popularity[self._holdout.targets.values] == 0
+        if not new.any():
+            return None
+        part = evaluation.of_targets(new)
+        return {"queries": len(part.query_ids), "metrics": part.metrics, "intervals": part.intervals}
 
     def _write_report(self) -> None:
         write_text(self._folder.path / REPORT, render_report(self._document))

@@ -8,6 +8,7 @@ from typing import Any
 from recsmith.core.dataset import Dataset
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import fingerprint
+from recsmith.core.split import Split
 from recsmith.data.generated import generated_shop
 from recsmith.data.loading import load_with
 from recsmith.distill.backbone import RANDOM_BACKBONE
@@ -28,7 +29,7 @@ _DEMO = RunConfig(
 
 
 def run_study(config: RunConfig, out: Path | None, overwrite: bool) -> Iterator[list[dict[str, Any]]]:
-    """For each log, its runs' results: one for each seed. Several logs or seeds each get a folder under `out`."""
+    """For each log and stage, the results of each seed. Several of any of these each get a folder under `out`."""
     logs = config.run.logs
     if not logs:
         raise InputError("Name a log: a file, a folder of shards, or a name such as amazon18:Gift_Cards.")
@@ -38,21 +39,27 @@ def run_study(config: RunConfig, out: Path | None, overwrite: bool) -> Iterator[
     for log in logs:
         dataset = load_with(log, config.data)
         given = out / _short_name(log) if out and len(logs) > 1 else out
-        yield run_seeds(dataset, config, given or _default_folder(dataset, config), overwrite)
+        yield from run_splits(dataset, config, given or _default_folder(dataset, config), overwrite)
 
 
-def run_seeds(dataset: Dataset, config: RunConfig, out: Path, overwrite: bool) -> list[dict[str, Any]]:
-    seeds = config.run.seeds
-    folders = [out / f"seed-{seed}" for seed in seeds] if len(seeds) > 1 else [out]
-    workspace = folders[0] / WORK  # shared, so that text is encoded once
-    return [
-        Run(dataset, config, seed, RunFolder(folder), workspace).complete(overwrite)
-        for seed, folder in zip(seeds, folders, strict=True)
-    ]
+def run_splits(dataset: Dataset, config: RunConfig, out: Path, overwrite: bool) -> list[list[dict[str, Any]]]:
+    """For each stage, or for the one split: the results of each seed."""
+    seeds, staged = config.run.seeds, dataset.splitting.split == "stages"
+
+    def folder(split: Split, seed: int) -> Path:
+        return out.joinpath(*[split.name] * staged, *[f"seed-{seed}"] * (len(seeds) > 1))
+
+    splits, runs, results = dataset.splits(), dict[int, Run](), []
+    workspace = folder(splits[0], seeds[0]) / WORK  # shared, so that text is encoded once
+    for split in splits:
+        for seed in seeds:
+            runs[seed] = Run(dataset, split, config, seed, RunFolder(folder(split, seed)), workspace, runs.get(seed))
+        results.append([run.complete(overwrite) for run in runs.values()])
+    return results
 
 
-def run_demo(out: Path | None, overwrite: bool) -> list[dict[str, Any]]:
-    return run_seeds(generated_shop(), _DEMO, out or _RUNS / "demo", overwrite)
+def run_demo(out: Path | None, overwrite: bool) -> list[list[dict[str, Any]]]:
+    return run_splits(generated_shop(), _DEMO, out or _RUNS / "demo", overwrite)
 
 
 def _short_name(log: str) -> str:
@@ -64,7 +71,7 @@ def _default_folder(dataset: Dataset, config: RunConfig) -> Path:
     run = config.run
     settings = run.model_dump(include={"seeds", "negatives_seed", "keep_seen", "test_users"}), run.protocols[0]
     models = config.model_dump(mode="json", include={"shared", "by_model"})
-    catalogue = dataset.catalogue
+    catalogue, splitting = dataset.catalogue, dataset.splitting.model_dump(include={"split", "cutoffs", "window"})
     sids = catalogue.sids and catalogue.sids.fingerprint
-    mark = fingerprint(dataset.fingerprint, catalogue.content_fingerprint, sids, settings, models)
+    mark = fingerprint(dataset.fingerprint, catalogue.content_fingerprint, sids, splitting, settings, models)
     return _RUNS / f"{_short_name(dataset.provenance.source)}-{mark[:6]}"

@@ -19,7 +19,7 @@ class Trial:
     def __init__(self, dataset: Dataset | None, seed: int, settings: Mapping[str, Mapping[str, Any]]) -> None:
         if dataset is None:
             raise InputError("--train needs a log to train on. Give it with --log.")
-        self._split, self._settings = dataset.leave_one_out(), {"seed": seed, **settings.get("generator", {})}
+        self._split, self._settings = dataset.splits()[0], {"seed": seed, **settings.get("generator", {})}
         self._base, self._fitted = SASRec(**{"seed": seed, **settings.get("sasrec", {})}), False
         Generator(**self._settings)  # a faulty setting is refused before any work
 

@@ -22,13 +22,13 @@ class Beam:
 
 
 def beam_search(tree: Sequence[TreeLevel], score_step: StepScorer, widths: Tensor) -> Beam:
-    """The likeliest whole SIDs. Query q keeps `widths[q]` prefixes at each level, and any that tie with the last."""
+    """The likeliest whole SIDs. At level l, query q keeps `widths[q, l]` prefixes and any that tie with the last."""
     everyone = torch.arange(len(widths), device=widths.device)
     beam = Beam(everyone, torch.zeros_like(everyone), torch.zeros(len(widths), device=widths.device))
     for depth, level in enumerate(tree):
         owner, nodes, _ = level.children(beam.nodes)
         queries = beam.queries[owner]
-        beam = _pruned(Beam(queries, nodes, beam.scores[owner] + score_step(depth, queries, nodes)), widths)
+        beam = _pruned(Beam(queries, nodes, beam.scores[owner] + score_step(depth, queries, nodes)), widths[:, depth])
     return beam
 
 

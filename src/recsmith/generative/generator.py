@@ -14,6 +14,7 @@ from recsmith.core.arrays import NO_ITEM, Floats, chunks
 from recsmith.core.catalogue import Catalogue, indices_in
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import derive_seed, in_hash_order
+from recsmith.core.progress import log
 from recsmith.core.ranking import Ranking, first_k
 from recsmith.core.semantic_ids import SemanticIds, parse_levels
 from recsmith.core.split import Queries, Split
@@ -40,6 +41,7 @@ class Generator(NeuralModel[GeneratorSettings, GeneratorNetwork]):
 
     kind = "generator"
     settings_type = GeneratorSettings
+    _warned = False
 
     def base_types(self, catalogue: Catalogue) -> tuple[type[Model[ModelSettings]], ...]:
         return sasrec_types(catalogue)
@@ -63,8 +65,8 @@ class Generator(NeuralModel[GeneratorSettings, GeneratorNetwork]):
             model._restore(self._structure | {"levels": levels, "sids": table.fingerprint}, tensors)
         return model
 
-    def settle(self, split: Split, base: Model[ModelSettings] | None) -> None:
-        super().settle(split, base)
+    def settle(self, split: Split, base: Model[ModelSettings] | None, start: Model[ModelSettings] | None) -> None:
+        super().settle(split, base, start)
         if split.catalogue.sids is not None and self.settings.levels is not None:
             raise InputError("generator: levels shapes the SIDs that it builds, but it was given some with --sids.")
 
@@ -72,11 +74,22 @@ class Generator(NeuralModel[GeneratorSettings, GeneratorNetwork]):
         return None if split.catalogue.sids is None else split.catalogue.sids.fingerprint
 
     def beam_width(self, k: int) -> int:
-        return max(k, self.settings.beam_width)
+        """With room for the whole of a SID's items, wherever among the first k they begin: they are tied."""
+        return self._widths(k + int(self.network.index.items.lengths.max()) - 1)[-1]
+
+    def _widths(self, k: int) -> list[int]:
+        """The last given width serves the remaining levels, and grows to k."""
+        *first, last = self.settings.beam_widths or (self.settings.beam_width,)
+        return first + [max(k, last)] * (len(self._structure["levels"]) - len(first))
 
     def _prepare(self, data: TrainingData) -> tuple[dict[str, Any], GeneratorNetwork]:
         features = ItemFeatures.of(data.base).joined()
-        table = data.catalogue.sids or self._build_sids(features.numpy())
+        earlier = data.start.semantic_ids if isinstance(data.start, Generator) else None
+        table = data.catalogue.sids or earlier or self._build_sids(features.numpy())
+        if earlier is not None:
+            rows_in(earlier, table)  # refuses another table
+        if len(self.settings.beam_widths) > len(table.levels):
+            raise InputError(f"generator: beam_widths has more widths than the SIDs have levels, {len(table.levels)}.")
         structure = {"levels": list(table.levels), "has_suffix": table.has_suffix, "sids": table.fingerprint}
         return structure, self._blank(structure, {"codes": tensor(table.codes), "features": features})
 
@@ -114,11 +127,16 @@ class Generator(NeuralModel[GeneratorSettings, GeneratorNetwork]):
     def _search(self, queries: Queries, k: int, keep_seen: bool) -> Ranking:
         seen, total = queries.histories, len(self.catalogue)
         # Each item of a masked history may take a place in the beam, so it is given that many more.
-        widths = self.beam_width(k) + (np.zeros_like(seen.lengths) if keep_seen else seen.lengths)
+        widths = np.add.outer(np.zeros_like(seen.lengths) if keep_seen else seen.lengths, self._widths(k))
         beam = beam_search(
             self.network.tree, partial(self.network.step, self.read(queries)), tensor(widths, self.device)
         )
         found = self.network.index.items.take(beam.nodes.cpu().numpy())
         rows, scores = beam.queries.cpu().numpy()[found.rows], beam.scores.cpu().numpy()[found.rows]
         wanted = keep_seen | ~np.isin(rows * total + found.values, seen.rows * total + seen.values)
-        return first_k(rows[wanted], found.values[wanted], scores[wanted], len(queries), k)
+        ranking = first_k(rows[wanted], found.values[wanted], scores[wanted], len(queries), k)
+        hidden = 0 if keep_seen else np.bincount(np.unique(seen.rows * total + seen.values) // total)
+        if not self._warned and ((ranking.items != NO_ITEM).sum(axis=1) < np.minimum(k, total - hidden)).any():
+            self._warned = True
+            log.warning("The beam found fewer than %d items for some histories. Widen the first beam_widths.", k)
+        return ranking

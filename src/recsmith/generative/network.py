@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import torch
-from pydantic import Field, field_validator
+from pydantic import Field, PositiveInt, field_validator
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -33,7 +33,13 @@ _PAIRS_AT_ONCE = 1 << 13
 class GeneratorSettings(TransformerShape):
     levels: str | None = Field(default=None, description="such as 3x256; by default, sized to the catalogue")
     beam_width: int = Field(default=100, ge=1, description="the narrowest beam; a larger K widens it")
+    beam_widths: tuple[PositiveInt, ...] = Field(default=(), description="instead, one for each level: 300,600,1200")
     validation_users: int = Field(default=5_000, ge=1)
+
+    @field_validator("beam_widths", mode="before")
+    @classmethod
+    def _may_be_text(cls, widths: object) -> object:
+        return str(widths).split(",") if isinstance(widths, str | int) else widths
 
     @field_validator("levels")
     @classmethod

@@ -43,6 +43,8 @@ class TrainingData:
     validation_queries: Queries
     base: "Model[ModelSettings] | None"
     checkpoint: Path | None
+    start: "Model[ModelSettings] | None"
+    """The model of the stage before, to continue from."""
 
 
 @dataclass
@@ -104,6 +106,7 @@ class Model(Recommender, Generic[SettingsT]):
         protocol: str = "slmrec",
         *,
         base: "Model[ModelSettings] | None" = None,
+        start: "Model[ModelSettings] | None" = None,
         keep_seen: bool = False,
         negatives_seed: int = 0,
         workspace: str | Path | None = None,
@@ -113,20 +116,24 @@ class Model(Recommender, Generic[SettingsT]):
 
         A model that is built on another trains a default one first, unless `base` is given. Checkpoints and encoded
         text go into the `workspace` folder, if there is one, and the same call then carries on after an interruption.
+        For a stage, `start` is this model as it was trained on the stage before: its weights are the starting point.
         """
         selector = protocol_named(protocol, keep_seen)
         if base is None and (defaults := self.base_types(split.catalogue)):
             shared = {name for name in ("seed", *self.inherits) if name in defaults[0].settings_type.model_fields}
             base = defaults[0](device=str(self.device), **self._given.model_dump(include=shared, exclude_unset=True))
             base.fit(split, protocol, keep_seen=keep_seen, negatives_seed=negatives_seed, workspace=workspace)
-        self.settle(split, base)
-        trained_on = fingerprint(split.catalogue.fingerprint, split.train.values, split.train.offsets)
-        if base is not None and base.record.trained_on != trained_on:
+        self.settle(split, base, start)
+        if start is not None and start.record.trained_on not in (split.follows, split.training):
+            raise InputError(
+                "The model to start from was not trained on the stage before, and may know held-out events."
+            )
+        if base is not None and base.record.trained_on != split.training:
             raise InputError("The base model learned from other events, which may include held-out ones. Refit it.")
 
         holdout = split.validation.sample(getattr(self.settings, "validation_users", None), negatives_seed)
         evaluator = Evaluator(split.catalogue, holdout, selector, negatives_seed)
-        key = self.key(split, selector, negatives_seed, None if base is None else base.record.key)
+        key = self.key(split, selector, negatives_seed, *(each.record.key if each else None for each in (base, start)))
         folder = None if workspace is None else Path(workspace)
         data = TrainingData(
             label=label or self.kind,
@@ -136,11 +143,12 @@ class Model(Recommender, Generic[SettingsT]):
             validation_queries=holdout.queries,
             base=base,
             checkpoint=None if folder is None else checkpoint_path(folder, key),
+            start=start,
         )
         self.catalogue, started = split.catalogue, time.perf_counter()
         record = self._fit(data)
         record.train_seconds += time.perf_counter() - started
-        record.trained_on, record.key = trained_on, key
+        record.trained_on, record.key = split.training, key
         recipe = self.settings.model_dump(mode="json", exclude={"seed"}), self._content_of(split), selector.name
         record.recipe = fingerprint(self.kind, recipe, None if base is None else base.record.recipe)
         if base is not None:
@@ -151,21 +159,26 @@ class Model(Recommender, Generic[SettingsT]):
         self.record = record
         return self
 
-    def settle(self, split: Split, base: "Model[ModelSettings] | None") -> None:
-        """Fill in the settings that were left to the data or to the base model."""
+    def settle(self, split: Split, base: "Model[ModelSettings] | None", start: "Model[ModelSettings] | None") -> None:
+        """Fill in the settings that were left to the data, to the base model or to the model to start from."""
+        if start is not None and type(start) is not type(self):
+            raise InputError(f"{self.kind} cannot start from a {start.kind} model.")
         given = self._given.model_dump(exclude_unset=True)
         if base is not None:
             if type(base) not in (allowed := self.base_types(split.catalogue)):
                 choices = " or ".join(each.kind for each in allowed) or "no other model"
                 raise InputError(f"{self.kind} is built on {choices}, not on {base.kind}.")
             given = base.settings.model_dump(include=set(self.inherits)) | given
-        self.settings = self._given.checked(self._given.suited_to(split.train) | given, self.kind)
+        defaults = self._given.suited_to(split.train) if start is None else start.settings.model_dump()
+        self.settings = self._given.checked(defaults | given, self.kind)
 
-    def key(self, split: Split, selector: Protocol, negatives_seed: int, base_key: str | None) -> str:
-        """Identifies a fit, so that its result can be used again."""
+    def key(self, split: Split, selector: Protocol, negatives_seed: int, base: str | None, start: str | None) -> str:
+        """Identifies a fit, so that its result can be used again. `base` and `start` are those models' keys."""
         selection = (selector.name, selector.keep_seen, negatives_seed)
         settings = self.settings.model_dump(mode="json")
-        return fingerprint(self.kind, settings, split.fingerprint, self._content_of(split), selection, base_key)
+        return fingerprint(
+            self.kind, settings, split.fingerprint, self._content_of(split), selection, base, *filter(None, [start])
+        )
 
     def _content_of(self, split: Split) -> str | None:
         return split.catalogue.content_fingerprint if self.reads_content else None

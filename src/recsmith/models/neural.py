@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from recsmith.core.arrays import Floats, Ints, Ragged
+from recsmith.core.errors import InputError
 from recsmith.core.hashing import derive_seed
 from recsmith.core.split import Queries
 from recsmith.models.base import FitRecord, Model, TrainingData
@@ -102,6 +103,8 @@ class NeuralModel(Model[SettingsT], Generic[SettingsT, NetworkT]):
         batches = Batches(data.histories, self.settings, self.device, self.target_shift)
         with seeded(derive_seed("weights", self.settings.seed), self.device):
             self._structure, self.network = self._prepare(data)
+            if isinstance(data.start, NeuralModel):
+                self._continue_from(data.start.network.state_dict())
             self.network.counts.copy_(tensor(np.bincount(data.histories.values, minlength=len(data.catalogue))))
             self.network.to(self.device)
             trained, loss, extra_operations = self._objective(data, batches)
@@ -130,6 +133,14 @@ class NeuralModel(Model[SettingsT], Generic[SettingsT, NetworkT]):
             validation_score=score,
             details=self._details(),
         )
+
+    def _continue_from(self, earlier: dict[str, Tensor]) -> None:
+        """Take over the weights that are trained. Frozen ones come from this stage's base."""
+        for name, weight in self.network.named_parameters():
+            if weight.requires_grad and name in earlier:
+                if weight.shape != earlier[name].shape:
+                    raise InputError(f"{self.kind}: the model to start from has another shape, in {name}.")
+                weight.data.copy_(earlier[name])
 
     def _objective(self, data: TrainingData, batches: Batches) -> tuple[nn.Module, Callable[[Batch], Tensor], float]:
         """The module to train, its loss, and the operations per event that the loss adds to the network's own."""

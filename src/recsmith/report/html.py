@@ -8,7 +8,7 @@ import jinja2
 
 from recsmith.evaluation.protocols import PROTOCOLS
 from recsmith.report.plots import accuracy_against_latency
-from recsmith.report.results import by_protocol, headline_grid, protocol_grid
+from recsmith.report.results import by_protocol, headline_grid, new_item_grids, protocol_grid
 from recsmith.report.wording import Row, cost_grid, data_grid, source
 
 
@@ -22,7 +22,7 @@ def render_report(document: Row) -> str:
     return jinja2.Template(text, autoescape=True, undefined=jinja2.StrictUndefined).render(
         source=source(document["data"]),
         headline=headline_grid(document),
-        protocols=[protocol_grid(rows) for rows in groups.values()],
+        protocols=[protocol_grid(rows) for rows in groups.values()] + new_item_grids(document),
         cost=cost_grid(rows, first),
         plot=base64.b64encode(plot.encode()).decode(),
         metric=metric,

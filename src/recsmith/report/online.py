@@ -19,7 +19,10 @@ def online_grids(result: Row) -> Iterator[Grid]:
     yield Grid("Arms", ["arm", *counts], [[arm["arm"], *(f"{arm[name]:,}" for name in counts)] for arm in arms])
 
     measures = [(f"PVR of {name}", [arm["pvr"][name] for arm in arms], ".2%") for name in arms[0]["pvr"]]
-    for label, key, form in (("click-through", "click_through", ".2%"), ("transactions a user", "transactions_per_user", ".4f")):
+    for label, key, form in (
+        ("click-through", "click_through", ".2%"),
+        ("transactions a user", "transactions_per_user", ".4f"),
+    ):
         measures += [(label, [arm[key] for arm in arms], form)] if arms[0][key] else []
     rows = [
         [label, arm["arm"], _cell(each, form), _cell(each["difference"], f"+{form}"), _cell(each["lift"], "+.2%")]

@@ -42,11 +42,35 @@ def headline_grid(document: Row) -> Grid:
     tested = document["identity"]["test_users"]
     users = f"{tested:,}" if tested == data["test_users"] else f"a sample of {tested:,} of {data['test_users']:,}"
     notes = [note for rows in groups.values() for note in _protocol_notes(rows, cut_off=len(groups) == 1)]
-    notes += _model_notes(list(models.values()), data["test_users"])
+    notes += _model_notes(list(models.values()), data.get("validation_users", data["test_users"]))
+    if window := data.get("window"):
+        notes.append(
+            f"A user's targets are all their items in the test window: {window['test_targets']:,} in all. "
+            f"{window['test_users_without_history']:,} users with no earlier event are left out."
+        )
     notes += [f"Left out {name}: {reason}." for name, reason in document["skipped"].items()]
     return Grid(
         f"Test results on {source(data)}: {users} users, seed {document['identity']['seed']}", header, rows, notes
     )
+
+
+def new_item_grids(document: Row) -> list[Grid]:
+    """For a split by time that has any: the figures for the targets that training never saw."""
+    rows = {(row["model"], row["protocol"]): row["new_items"] for row in document["results"] if row.get("new_items")}
+    if not rows or "cut" not in document["data"]:
+        return []
+    columns = [(name, "HR@100" if name == "forge" else "HR@10") for name in dict.fromkeys(name for _, name in rows)]
+
+    def cell(part: Row | None, name: str, metric: str) -> str:
+        return f"{figure(part['metrics'][metric], name)} {span(part['intervals'][metric], name)}" if part else ""
+
+    cells = [
+        [model, *(cell(rows.get((model, name)), name, metric) for name, metric in columns)]
+        for model in dict.fromkeys(model for model, _ in rows)
+    ]
+    users = next(iter(rows.values()))["queries"]
+    note = f"Over the {users:,} users with a target that training never saw, with 95% intervals."
+    return [Grid("New items alone", ["model", *(f"{name}\n{metric}" for name, metric in columns)], cells, [note])]
 
 
 def protocol_grid(rows: Sequence[Row]) -> Grid:

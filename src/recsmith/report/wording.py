@@ -26,11 +26,14 @@ def count(number: float) -> str:
 
 
 def source(data: Row) -> str:
-    return f"{data['source']} (generated data)" if data["generated"] else data["source"]
+    name = f"{data['source']} (generated data)" if data["generated"] else data["source"]
+    split = data.get("cut", {}).get("name")
+    return name if split is None else f"{name}, {'split by time' if split == 'time' else f'stage {split}'}"
 
 
 def data_grid(data: Row) -> Grid:
     facts = {key: data[key] for key in ("users", "items", "interactions", "test_users", "repeated_test_targets")}
+    facts |= data.get("window", {})
     facts |= {f"rows dropped: {reason}": number for reason, number in data["dropped"].items()} or {"rows dropped": 0}
     rows = [[name.replace("_", " "), f"{number:,}"] for name, number in (facts | data["content"]).items()]
     if data["tied_test_target_share"] is not None:

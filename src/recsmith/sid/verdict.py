@@ -154,8 +154,8 @@ def findings_on_drift(report: Figures) -> list[Finding]:
     advice = "Plan a new `sid build`, and train the generator again: a refit changes SIDs."
     if refit and refit["mse_new_now"] > 1.25 * refit["mse_without_drift"] + 1e-12:
         what = (
-            f"New items have an error of {refit['mse_new_now']:.3g}, against {refit['mse_without_drift']:.3g} for unseen "
-            f"items like the old. A refit would make it {refit['mse_new_after']:.3g}."
+            f"New items have an error of {refit['mse_new_now']:.3g}, against {refit['mse_without_drift']:.3g} for "
+            f"unseen items like the old. A refit would make it {refit['mse_new_after']:.3g}."
         )
         helps = refit["mse_new_after"] < 0.9 * refit["mse_new_now"] and refit["held_out_new_items"] >= 10
         findings.append(Finding("drift", "problem" if helps else "note", what, advice if helps else "Keep watching."))

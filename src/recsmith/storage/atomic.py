@@ -2,9 +2,10 @@
 
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import polars as pl
 
@@ -70,10 +71,27 @@ def write_text(path: Path, text: str) -> None:
 
 def write_table(path: Path, table: pl.DataFrame) -> None:
     """As Parquet, JSON Lines or TSV if the name says so, and otherwise as CSV."""
+    if path.suffix.lower() != ".parquet":
+        write_batches(path, [table])
+        return
     with replacing(path) as draft:
-        if path.suffix.lower() == ".parquet":
-            table.write_parquet(draft)
-        elif path.suffix.lower() == ".jsonl":
-            table.write_ndjson(draft)
-        else:
-            table.write_csv(draft, separator="\t" if path.suffix.lower() == ".tsv" else ",")
+        table.write_parquet(draft)
+
+
+def write_batches(path: Path, batches: Iterable[pl.DataFrame]) -> None:
+    """As `write_table`, holding one batch at a time. There must be at least one."""
+    suffix = path.suffix.lower()
+    with replacing(path) as draft, draft.open("wb") as file:
+        if suffix == ".parquet":  # polars cannot append to a Parquet file, but it can stream many into one
+            with TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
+                parts: list[Path] = []
+                for batch in batches:
+                    parts.append(Path(folder, str(len(parts))))
+                    batch.write_parquet(parts[-1], compression="lz4")
+                pl.scan_parquet(parts, glob=False, hive_partitioning=False).sink_parquet(file)
+            return
+        for number, batch in enumerate(batches):
+            if suffix == ".jsonl":
+                batch.write_ndjson(file)
+            else:
+                batch.write_csv(file, include_header=not number, separator="\t" if suffix == ".tsv" else ",")

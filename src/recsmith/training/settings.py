@@ -12,7 +12,7 @@ from recsmith.training.hardware import Precision
 
 def _richness(histories: Ragged) -> float:
     """0 where the mean history has ten events or fewer, rising to 1 at a hundred."""
-    return min(max(math.log10(histories.lengths.mean() / 10), 0.0), 1.0)
+    return min(max(math.log10(histories.lengths[histories.lengths > 0].mean() / 10), 0.0), 1.0)
 
 
 class ModelSettings(Settings):
