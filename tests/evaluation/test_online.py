@@ -79,6 +79,7 @@ def test_arms_that_do_not_fit_the_allocation_are_warned_of(cli, write):
     ("log", "flags", "words"),
     [
         (LOG.replace("control", "old"), "", "--control"),
+        (LOG.replace("d,new", "d,New"), "", "only in case"),
         (LOG, "--control old", "no arm 'old'"),
         (LOG, "--allocation control=1", "no share to 'new'"),
         (LOG, "--allocation 50/50", "control=90"),

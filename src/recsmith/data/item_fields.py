@@ -109,7 +109,8 @@ def _elements(cell: object) -> list[str]:
 
 def side_labels(table: Table, name: str) -> list[list[str]]:
     """Each item's labels, without case or spacing. A cell may hold several, as a list or between `|` or `>`."""
-    parts = ([part for each in _elements(cell) for part in re.split(r"[|>]", each)] for cell in table.frame[name])
+    cells = table.frame[name].str.normalize("NFKC")
+    parts = ([part for each in _elements(cell) for part in re.split(r"[|>]", each)] for cell in cells)
     return [
         sorted({re.sub(r"^(\d+)\.0$", r"\1", " ".join(part.casefold().split())) for part in each} - {""})
         for each in parts
@@ -118,7 +119,7 @@ def side_labels(table: Table, name: str) -> list[list[str]]:
 
 def side_numbers(table: Table, name: str) -> Floats:
     """Each item's amount, without its currency. NaN where it has none, or the cell is not one number."""
-    cells = table.texts(name).str.replace_all(r"\p{Sc}|\b[A-Z]{3}\b", "").str.strip_chars()
+    cells = table.texts(name).str.normalize("NFKC").str.replace_all(r"\p{Sc}|\b[A-Z]{3}\b", "").str.strip_chars()
     single = cells.str.contains(r"^[+\u2212-]?[\d.,\s'\u2019]*\d([eE][+-]?\d+)?$").fill_null(False)
     return table.having(name, cells.set(~single, None)).numbers(name).fill_null(np.nan).to_numpy()
 

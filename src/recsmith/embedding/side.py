@@ -7,6 +7,7 @@ import polars as pl
 
 from recsmith.core.arrays import Bools, Floats
 from recsmith.core.hashing import hash_ids
+from recsmith.core.progress import log
 from recsmith.data.item_fields import holds_numbers, side_labels, side_numbers
 from recsmith.data.tables.columns import plain
 from recsmith.data.tables.table import Table
@@ -39,7 +40,10 @@ def side_vectors(table: Table, fields: Fields) -> tuple[Floats, Bools]:
         elif quantiles is None:
             parts.append(_hashed(side_labels(table, columns[field])))
         else:
-            parts.append(_ranked(side_numbers(table, columns[field]), np.array(quantiles)))
+            numbers = side_numbers(table, columns[field])
+            if unread := table.frame[columns[field]].count() - int(np.isfinite(numbers).sum()):
+                log.warning("%s cells of %s are not one number, and count as empty.", f"{unread:,}", field)
+            parts.append(_ranked(numbers, np.array(quantiles)))
     vectors = np.hstack(parts)
     present = np.count_nonzero(vectors, axis=1) > 0
     return vectors[present], present

@@ -56,6 +56,8 @@ def compare_arms(
             f"An A/B test has 2 to {_MOST_ARMS} arms, each with users of its own, and this has {len(arms):,}. "
             "Check --arm-column and --user-column."
         )
+    if alike := [arm for arm in arms if sum(plain(arm) == plain(other) for other in arms) > 1]:
+        raise InputError(f"The arms {listed(alike)} differ only in case or punctuation. Spell each arm one way.")
     control = _control_of(arms, control)
     channels = sorted(rows["channel"].explode(empty_as_null=True).drop_nulls().unique()) if "channel" in rows else []
     if len(channels) > _MOST_CHANNELS:
