@@ -37,6 +37,7 @@ if TYPE_CHECKING:
     from recsmith.experiment.sids import inspect_sids as inspect_sids
     from recsmith.experiment.sweep import sweep_sids as sweep_sids
     from recsmith.generative.generator import Generator as Generator
+    from recsmith.generative.generator_lm import GeneratorLM as GeneratorLM
     from recsmith.models.bert4rec import BERT4Rec as BERT4Rec
     from recsmith.models.caser import Caser as Caser
     from recsmith.models.gru4rec import GRU4Rec as GRU4Rec
@@ -58,6 +59,7 @@ _HOMES = {
     "Evaluation": "evaluation.result",
     "GRU4Rec": "models.gru4rec",
     "Generator": "generative.generator",
+    "GeneratorLM": "generative.generator_lm",
     "HGN": "models.hgn",
     "HSTU": "models.hstu",
     "InputError": "core.errors",

@@ -85,7 +85,7 @@ def timed_shop(shop):
     return timed([event for event in events if event[1] not in late or event[2] > 850], split="stages")
 
 
-@pytest.mark.parametrize("kind", ["sasrec", "generator", "teacher", "slmrec"])
+@pytest.mark.parametrize("kind", ["sasrec", "generator", "generator-lm", "teacher", "slmrec"])
 def test_a_stage_starts_from_the_weights_of_the_one_before(timed_shop, kind):
     first, second, third = timed_shop.splits()
     earlier = Zoo(first, max_epochs=2)[kind]

@@ -9,9 +9,9 @@ import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 import recsmith
-from recsmith.distill import backbone
 from recsmith.distill.inner import TeacherInner
 from recsmith.distill.teacher import LanguageModel
+from recsmith.training import backbone
 from recsmith.training.packing import pack
 from tests.helpers import CPU, queries_of, tiny
 

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import recsmith
-from recsmith.generative import generator, network
+from recsmith.generative import base, network
 from recsmith.generative.beam import beam_search
 from recsmith.generative.tree import TreeLevel
 from recsmith.sid.prefix_index import PrefixIndex
@@ -98,7 +98,7 @@ def test_items_that_share_a_sid_tie_even_across_the_edge_of_the_beam(zoo, split)
 def test_a_beam_that_is_too_narrow_at_first_warns_once(zoo, split, monkeypatch):
     given, warnings = with_table(split, [divmod(item, 5) for item in range(len(split.catalogue))]), []
     model = tiny("generator", beam_widths="2,4", max_epochs=1).fit(given, base=zoo["sasrec"])
-    monkeypatch.setattr(generator.log, "warning", lambda text, *values: warnings.append(text % values))
+    monkeypatch.setattr(base.log, "warning", lambda text, *values: warnings.append(text % values))
     queries = split.test.queries.take(slice(5))
     assert (model.recommend(queries, 6, keep_seen=True).items >= 0).all()
     assert warnings == []

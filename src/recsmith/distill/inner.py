@@ -6,10 +6,10 @@ import torch
 
 from recsmith.core.catalogue import Catalogue
 from recsmith.core.errors import InputError
-from recsmith.distill.backbone import first_layers_config
 from recsmith.distill.settings import StudentSettings
 from recsmith.distill.teacher import LanguageModel, Teacher
 from recsmith.models.base import FitRecord, Model, TrainingData
+from recsmith.training.backbone import first_layers_config
 from recsmith.training.hardware import seeded
 from recsmith.training.settings import ModelSettings
 

@@ -5,7 +5,7 @@ from typing import Any
 from torch import nn
 
 from recsmith.core.errors import InputError
-from recsmith.distill.backbone import matrices_of
+from recsmith.training.backbone import matrices_of
 from recsmith.training.layers import Dropout
 
 _ADAPTER = "default"

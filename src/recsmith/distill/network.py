@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from recsmith.core.arrays import Ragged
-from recsmith.distill.backbone import layers_of
 from recsmith.distill.prompts import with_prompts
 from recsmith.distill.settings import TeacherSettings
 from recsmith.models.dense import DenseNetwork
+from recsmith.training.backbone import layers_of
 from recsmith.training.layers import Dropout, frozen
 from recsmith.training.packing import Packed, additive_mask, pack
 

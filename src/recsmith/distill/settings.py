@@ -4,8 +4,8 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from recsmith.distill.backbone import DEFAULT_BACKBONE
 from recsmith.models.dense import DenseSettings, MatchSettings
+from recsmith.training.backbone import DEFAULT_BACKBONE
 
 
 class TeacherSettings(DenseSettings, MatchSettings):

@@ -10,7 +10,6 @@ from torch import Tensor
 
 from recsmith.core.catalogue import Catalogue
 from recsmith.core.errors import InputError
-from recsmith.distill import backbone
 from recsmith.distill.lora import add_lora
 from recsmith.distill.network import LanguageNetwork
 from recsmith.distill.settings import StudentSettings, TeacherSettings
@@ -18,6 +17,7 @@ from recsmith.distill.tokens import prompt_vectors, token_features
 from recsmith.models.base import Model, TrainingData
 from recsmith.models.dense import DenseModel
 from recsmith.models.features import ItemFeatures, sasrec_types
+from recsmith.training import backbone
 from recsmith.training.pretrained import loading_pretrained
 from recsmith.training.settings import ModelSettings
 

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from recsmith.core.arrays import Ragged
 from recsmith.core.errors import InputError
-from recsmith.distill.backbone import RANDOM_BACKBONE
+from recsmith.training.backbone import RANDOM_BACKBONE
 from recsmith.training.content import whitened
 from recsmith.training.hardware import tensor
 from recsmith.training.pretrained import loading_pretrained

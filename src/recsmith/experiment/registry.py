@@ -8,6 +8,7 @@ from recsmith.distill.into_sasrec import SASRecDistilled
 from recsmith.distill.slmrec import SLMRec
 from recsmith.distill.teacher import Student, Teacher
 from recsmith.generative.generator import Generator
+from recsmith.generative.generator_lm import GeneratorLM
 from recsmith.models.base import Model
 from recsmith.models.bert4rec import BERT4Rec
 from recsmith.models.caser import Caser
@@ -31,6 +32,7 @@ _CHEAPEST_FIRST: tuple[type[Model[ModelSettings]], ...] = (
     BERT4Rec,
     SASRecContent,
     Generator,
+    GeneratorLM,
     Student,
     Teacher,
     TeacherInner,

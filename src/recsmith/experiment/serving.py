@@ -14,7 +14,7 @@ from recsmith.core.recommender import Recommender
 from recsmith.core.split import Queries
 from recsmith.data.loading import load
 from recsmith.experiment.registry import load_model
-from recsmith.generative.generator import Generator
+from recsmith.generative.base import SidModel
 
 _ROWS_AT_ONCE = 1 << 18
 
@@ -23,7 +23,7 @@ def model_to_serve(folder: Path, sids: Path | None, device: str) -> Recommender:
     model = load_model(folder, device)
     if sids is None:
         return model
-    if not isinstance(model, Generator):
+    if not isinstance(model, SidModel):
         raise InputError(f"{folder} holds a {model.kind} model, which uses no SIDs. Drop --sids.")
     return model.with_sids(sids)
 

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from recsmith.core.arrays import NO_ITEM, Ints, row_groups
+from recsmith.core.arrays import NO_ITEM, Floats, Ints, row_groups
 from recsmith.core.catalogue import indices_in
 from recsmith.core.errors import InputError, listed
 from recsmith.core.semantic_ids import SemanticIds
@@ -25,17 +25,26 @@ def rows_in(trained: SemanticIds, table: SemanticIds) -> Ints:
 
 
 def grown(tensors: dict[str, Tensor], table: SemanticIds, rows: Ints) -> tuple[list[int], dict[str, Tensor]]:
-    """The levels and the tensors. A new item is described like the trained ones with which it shares the most codes."""
-    codes, features = tensors["codes"].numpy(), tensors["features"].numpy()
-    new, described = np.flatnonzero(rows == NO_ITEM), features[rows]
-    for length in range(len(table.levels) + 1):
-        old, fresh = np.split(row_groups(np.vstack([codes, table.codes[new]])[:, :length]), [len(codes)])
-        shared = np.isin(fresh, old)
-        described[new[shared]] = group_means(features, old, int(old.max()) + 1)[fresh[shared]]
-    counts = tensors["counts"][tensor(rows)] * tensor(rows != NO_ITEM)
-    result, levels = tensors | {"codes": tensor(table.codes), "features": tensor(described), "counts": counts}, []
+    """The levels and the tensors."""
+    result = tensors | {
+        "codes": tensor(table.codes),
+        "counts": tensors["counts"][tensor(rows)] * tensor(rows != NO_ITEM),
+    }
+    if "features" in tensors:
+        result["features"] = tensor(_described(tensors["codes"].numpy(), tensors["features"].numpy(), table, rows))
+    levels = []
     for level, size in enumerate(table.levels):
         learned = tensors[f"code_embeddings.{level}"]
         levels.append(max(size, len(learned)))
         result[f"code_embeddings.{level}"] = torch.nn.functional.pad(learned, (0, 0, 0, levels[-1] - len(learned)))
     return levels, result
+
+
+def _described(codes: Ints, features: Floats, table: SemanticIds, rows: Ints) -> Floats:
+    """A new item is described like the trained ones with which it shares the most codes."""
+    new, described = np.flatnonzero(rows == NO_ITEM), features[rows]
+    for length in range(len(table.levels) + 1):
+        old, fresh = np.split(row_groups(np.vstack([codes, table.codes[new]])[:, :length]), [len(codes)])
+        shared = np.isin(fresh, old)
+        described[new[shared]] = group_means(features, old, int(old.max()) + 1)[fresh[shared]]
+    return described

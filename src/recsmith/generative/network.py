@@ -6,19 +6,17 @@ The history is read once, however wide the beam.
 """
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import torch
-from pydantic import Field, PositiveInt, field_validator
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
 from recsmith.core.arrays import chunks
-from recsmith.core.semantic_ids import parse_levels
-from recsmith.generative.tree import TreeLevel, grouped_log_softmax
-from recsmith.models.neural import Network
+from recsmith.generative.sid_network import SidNetwork, SidSettings
+from recsmith.generative.tree import grouped_log_softmax
 from recsmith.sid.kmeans import group_means
-from recsmith.sid.prefix_index import PrefixIndex
 from recsmith.training.batches import Batch
 from recsmith.training.hardware import tensor
 from recsmith.training.layers import Dropout, Transformer, frozen, small_weights
@@ -30,43 +28,21 @@ _GATHER_COST = 10
 _PAIRS_AT_ONCE = 1 << 13
 
 
-class GeneratorSettings(TransformerShape):
-    levels: str | None = Field(default=None, description="such as 3x256; by default, sized to the catalogue")
-    beam_width: int = Field(default=100, ge=1, description="the narrowest beam; a larger K widens it")
-    beam_widths: tuple[PositiveInt, ...] = Field(default=(), description="instead, one for each level: 300,600,1200")
+class GeneratorSettings(TransformerShape, SidSettings):
     validation_users: int = Field(default=5_000, ge=1)
 
-    @field_validator("beam_widths", mode="before")
-    @classmethod
-    def _may_be_text(cls, widths: object) -> object:
-        return str(widths).split(",") if isinstance(widths, str | int) else widths
 
-    @field_validator("levels")
-    @classmethod
-    def _is_a_shape(cls, levels: str | None) -> str | None:
-        if levels is not None:
-            parse_levels(levels)
-        return levels
-
-
-class GeneratorNetwork(Network):
-    codes: Tensor
-
+class GeneratorNetwork(SidNetwork):
     def __init__(self, codes: Tensor, levels: Sequence[int], features: Tensor, settings: GeneratorSettings) -> None:
-        super().__init__(len(codes))
+        super().__init__(codes)
         dim = settings.dim
-        self.register_buffer("codes", codes)
-        self.features, self.index = frozen(features), PrefixIndex.of(codes.numpy())
+        self.features = frozen(features)
         self.code_embeddings = nn.ParameterList(small_weights(size, dim) for size in levels)
         self.feature_map = small_weights(dim, features.shape[1])
         self.input_norm, self.input_dropout = nn.LayerNorm(dim), Dropout(settings.input_dropout)
         self.encoder = Transformer(dim, settings.layers, settings.heads, settings.dropout, settings.max_length)
         self.heads = nn.ModuleList(nn.Sequential(nn.Linear(dim, dim), nn.GELU(), nn.Linear(dim, dim)) for _ in levels)
         self.output_dropout = Dropout(settings.output_dropout)
-
-    @cached_property
-    def tree(self) -> list[TreeLevel]:
-        return [TreeLevel.of(level, self.codes.device) for level in self.index.levels]
 
     @cached_property
     def _node_features(self) -> list[Tensor]:
@@ -86,12 +62,8 @@ class GeneratorNetwork(Network):
 
     def log_likelihood(self, states: Tensor, items: Tensor) -> Tensor:
         """The log-probability of the SID of each of `items[q]`, after `states[q]`."""
-        rows = torch.arange(len(items), device=items.device).repeat_interleave(items.shape[1])
-        steps = (
-            self.step(states, depth, rows, level.of_item[items.flatten()]) for depth, level in enumerate(self.tree)
-        )
         # The zero keeps a catalogue of one SID, where nothing is ever chosen, attached to the weights.
-        return sum(steps, start=0 * states[0, 0].float()).view(items.shape)
+        return self.follow(partial(self.step, states), items) + 0 * states[0, 0].float()
 
     def step(self, states: Tensor, depth: int, rows: Tensor, nodes: Tensor) -> Tensor:
         """The log-probability of each node given its parent, after the state in the same place of `rows`."""

@@ -1,4 +1,4 @@
-"""A Hugging Face decoder, cut down to some of its layers and fed item vectors instead of tokens."""
+"""A Hugging Face decoder, cut down to some of its layers and fed vectors instead of tokens."""
 
 import copy
 from collections.abc import Sequence
@@ -63,6 +63,22 @@ def load_decoder(name: str, layers: int, stride: int, half: bool, device: torch.
         if weight not in in_matrices:  # norms and the residual stream keep their precision
             weight.data = weight.data.float()
     return decoder
+
+
+def load_to_fine_tune(name: str, layers: int, device: torch.device) -> Any:
+    """The first layers of a decoder, or of both halves of a T5, in full precision."""
+    if name != RANDOM_BACKBONE:
+        with loading_pretrained(name, "backbone"):
+            from transformers import AutoConfig, AutoModel
+
+            config = AutoConfig.from_pretrained(name, trust_remote_code=False)
+            if config.model_type in ("t5", "mt5"):
+                if layers > (depth := min(config.num_layers, config.num_decoder_layers)):
+                    raise InputError(f"{name} has {depth} layers, too few for layers = {layers}. Lower it.")
+                config.num_layers = config.num_decoder_layers = layers
+                options = {"dtype": torch.float32, "attn_implementation": _attention_for(device)}
+                return AutoModel.from_pretrained(name, config=config, use_safetensors=True, **options)
+    return load_decoder(name, layers, 1, False, device)
 
 
 def _keep_in_config(config: Any, kept: Sequence[int]) -> None:
