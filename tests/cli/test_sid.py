@@ -42,7 +42,8 @@ def test_from_items_to_a_generator_that_outlives_an_append(cli, files, shop):
     items = cli("recommend", "run/models/generator", *asked).json["items"]
     assert ("new" in items, shop.catalogue.ids[5] in items) == (True, False)
     cli("recommend", "run/models/sasrec", *asked).refuses("uses no SIDs")
-    cli(*run, "--sids", "sids").refuses("lacks items", shop.catalogue.ids[5])
+    assert "generator (already trained)" in cli(*run, "--sids", "sids").err
+    cli(*run, "--sids", "sids/sids.parquet").refuses("lacks items", shop.catalogue.ids[5])
 
 
 def test_a_sweep_shares_fits_puts_the_control_last_and_saves_the_best(cli, files, monkeypatch):

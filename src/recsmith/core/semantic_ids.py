@@ -68,7 +68,8 @@ class SemanticIds:
 
     @cached_property
     def fingerprint(self) -> str:
-        return fingerprint(self.ids, self.codes, self.levels)
+        """Of the items and their codes. An append may enlarge the suffix level, and that changes no SID."""
+        return fingerprint(self.ids, self.codes)
 
     def take(self, rows: Ints | slice) -> "SemanticIds":
         return replace(self, ids=self.ids[rows], codes=self.codes[rows])

@@ -12,7 +12,7 @@ from recsmith.data.filters import build_dataset
 from recsmith.data.items import with_item_text
 from recsmith.data.log import read_events
 from recsmith.data.options import DataOptions
-from recsmith.data.sid_tables import read_semantic_ids
+from recsmith.data.sid_tables import read_for_history
 from recsmith.data.vectors import joined_vectors
 
 
@@ -52,7 +52,7 @@ def load_with(log: str, options: DataOptions) -> Dataset:
         catalogue, lineage = catalogue.with_vectors(vectors.values), vectors.lineage
         counts |= vector_counts
     if options.sids is not None:
-        table = read_semantic_ids(options.sids).table
+        table = read_for_history(options.sids)
         catalogue, lineage = catalogue.with_sids(table), lineage.including(*table.lineage.behaviour)
         counts["sids_outside_catalogue"] = len(table) - len(catalogue)
     provenance = replace(dataset.provenance, content=counts, lineage=lineage)

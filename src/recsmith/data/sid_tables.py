@@ -1,7 +1,7 @@
 """Reading tables of Semantic IDs: ours, FORGE's, LETTER's and MiniOneRec's."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate
 from pathlib import Path
 
@@ -19,9 +19,10 @@ from recsmith.data.tables.reader import read_table
 from recsmith.data.tables.request import Request
 from recsmith.data.tables.table import Table
 from recsmith.storage.folders import SID_BUNDLE
+from recsmith.storage.manifest import reading_stored
 from recsmith.storage.stamps import Stamp, read_stamp, write_stamped
 
-BUNDLE_TABLE = "sids.parquet"
+BUNDLE_TABLE, BUNDLE_RETIRED = "sids.parquet", "retired.parquet"
 FORGE_LEVELS = "3x8192"
 _WHOLE_SID = Column("sid", ("sid|semanticid|codes",), required=False)
 _LEVEL_NAME = re.compile(r"(?:code|codebooklv)(\d+)")
@@ -101,6 +102,17 @@ def read_semantic_ids(source: str | Path, levels: str | None = None) -> ReadIds:
     except InputError as error:
         raise InputError(f"{source}: {error} Codes count from 0; give the right shape with --levels.") from None
     return ReadIds(table, read.uncoded, levels is None and read.stamp.levels is None)
+
+
+def read_for_history(source: str | Path) -> SemanticIds:
+    """With a bundle's retired items too, since a log still holds them."""
+    table, path = read_semantic_ids(source).table, Path(source).expanduser()
+    if not SID_BUNDLE.is_at(path):
+        return table
+    with reading_stored(path):
+        retired = pl.read_parquet(path / BUNDLE_RETIRED, glob=False)
+        codes = np.vstack([table.codes, retired.drop("item_id").to_numpy()])
+        return replace(table, ids=pl.concat([table.ids, retired["item_id"]]), codes=codes)
 
 
 def write_semantic_ids(path: Path, table: SemanticIds) -> None:

@@ -11,7 +11,7 @@ from recsmith.core.errors import InputError
 from recsmith.core.item_vectors import ItemVectors
 from recsmith.core.quantizer import Quantizer
 from recsmith.core.semantic_ids import SemanticIds, spell_levels
-from recsmith.data.sid_tables import BUNDLE_TABLE, write_semantic_ids
+from recsmith.data.sid_tables import BUNDLE_RETIRED, BUNDLE_TABLE, write_semantic_ids
 from recsmith.data.vectors import write_vectors
 from recsmith.sid.policy import Policy
 from recsmith.sid.quantizers.base import BuiltInQuantizer
@@ -20,7 +20,7 @@ from recsmith.storage.folders import SID_BUNDLE, write_arrays
 from recsmith.storage.manifest import reading_stored
 from recsmith.storage.stamps import Stamp, read_stamp
 
-_RETIRED, _SAMPLE, _WEIGHTS = "retired.parquet", "sample.parquet", "quantizer.safetensors"
+_SAMPLE, _WEIGHTS = "sample.parquet", "quantizer.safetensors"
 _USERS_OWN = "custom"
 
 
@@ -76,7 +76,7 @@ class SidBundle:
         }
         with SID_BUNDLE.writing(Path(folder), manifest, overwrite) as draft:
             write_semantic_ids(draft / BUNDLE_TABLE, self.table)
-            self.retired.to_frame().write_parquet(draft / _RETIRED)
+            self.retired.to_frame().write_parquet(draft / BUNDLE_RETIRED)
             write_vectors(draft / _SAMPLE, self.sample)
             write_arrays(draft / _WEIGHTS, built_in.arrays if built_in else {})
 
@@ -88,7 +88,7 @@ class SidBundle:
         with reading_stored(path):
             stamp, record, stored = read_stamp([path / BUNDLE_TABLE]), manifest["record"], manifest["quantizer"]
             rows, gone, sample = (
-                pl.read_parquet(path / name, glob=False) for name in (BUNDLE_TABLE, _RETIRED, _SAMPLE)
+                pl.read_parquet(path / name, glob=False) for name in (BUNDLE_TABLE, BUNDLE_RETIRED, _SAMPLE)
             )
             table, retired = _table_of(rows, stamp), _table_of(gone, stamp)
             if table.fingerprint != manifest["table"] or not sample["item_id"].equals(table.ids[: len(sample)]):
