@@ -63,7 +63,7 @@ def test_a_variant_starts_from_its_kind_and_a_student_from_its_teacher(split):
         ("a.b.kind=sasrec", "will name a folder"),
         ("teacher.base=slmrec", "each built on the next"),
         ("sasrec.base=popularity", "no other model"),
-        ("split=time", "leave-one-out"),
+        ("split=random", "leave-one-out"),
         ("just words", "is not like"),
     ],
 )
