@@ -105,3 +105,10 @@ def test_a_beam_that_is_too_narrow_at_first_warns_once(zoo, split, monkeypatch):
     for _ in range(2):
         assert (model.recommend(queries, 30, keep_seen=True).items >= 0).sum(axis=1).max() == 10
     assert ["fewer than 30 items" in text for text in warnings] == [True]
+
+
+@pytest.mark.parametrize("policy", ["knn:2", "i2i:2", "random:2", None])
+def test_its_own_sids_follow_the_policy(zoo, policy):
+    table = zoo.fit(tiny("generator", levels="1,80", collisions=policy, max_epochs=1)).semantic_ids
+    assert (table.levels, table.has_suffix) == ((1, 80), False)
+    assert (recsmith.inspect_sids(table)["largest_group"] == 2) == (policy is not None)

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
+from recsmith.core.arrays import Ragged
 from recsmith.core.catalogue import indices_in
 from recsmith.core.dataset import Dataset
 from recsmith.core.errors import InputError
@@ -21,16 +22,20 @@ _WINDOW = 3
 """Events this close in a user's training history co-occur."""
 
 
+def co_occurrences(histories: Ragged) -> Pairs:
+    items, users = histories.values, histories.rows
+    starts = [np.flatnonzero(users[gap:] == users[:-gap]) for gap in range(1, _WINDOW + 1)]
+    later = [start + gap for gap, start in enumerate(starts, 1)]
+    return Pairs.of(items[np.concatenate(starts)], items[np.concatenate(later)]).both_ways()
+
+
 def relations_of_log(dataset: Dataset) -> Relations:
     """Learn from co-occurring training events. Judge on each user's last training item and validation items.
 
     Of stages the first is taken, so that what is learned can serve them all.
     """
     split = dataset.splits()[0]
-    items, users = split.train.values, split.train.rows
-    starts = [np.flatnonzero(users[gap:] == users[:-gap]) for gap in range(1, _WINDOW + 1)]
-    later = [start + gap for gap, start in enumerate(starts, 1)]
-    training = Pairs.of(items[np.concatenate(starts)], items[np.concatenate(later)]).both_ways()
+    training = co_occurrences(split.train)
     last, targets = split.validation.queries.histories.tail(1).values, split.validation.targets
     behaviour = Behaviour.of_split(dataset.provenance.source, split, dataset.users)
     return Relations(dataset.catalogue.ids, training, Pairs.of(last[targets.rows], targets.values), behaviour)

@@ -10,14 +10,16 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from recsmith.core.arrays import NO_ITEM, Floats, chunks
+from recsmith.core.arrays import NO_ITEM, chunks
 from recsmith.core.catalogue import Catalogue, indices_in
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import derive_seed, in_hash_order
+from recsmith.core.item_vectors import ItemVectors
 from recsmith.core.progress import log
 from recsmith.core.ranking import Ranking, first_k
-from recsmith.core.semantic_ids import SemanticIds, parse_levels
+from recsmith.core.semantic_ids import SemanticIds
 from recsmith.core.split import Queries, Split
+from recsmith.data.relations import co_occurrences
 from recsmith.data.sid_tables import read_semantic_ids
 from recsmith.generative.beam import StepScorer, beam_search
 from recsmith.generative.growing import grown, rows_in
@@ -25,7 +27,9 @@ from recsmith.generative.sid_network import SidNetwork, SidSettings
 from recsmith.models.base import Model, TrainingData
 from recsmith.models.features import ItemFeatures
 from recsmith.models.neural import NeuralModel
-from recsmith.sid.collisions import with_suffix
+from recsmith.sid.collisions import resolve
+from recsmith.sid.encoded import Encoded
+from recsmith.sid.policy import Policy
 from recsmith.sid.quantizers.rq_kmeans import RQKMeans
 from recsmith.training.hardware import seeded, tensor
 from recsmith.training.settings import ModelSettings
@@ -65,8 +69,10 @@ class SidModel(NeuralModel[SettingsT, NetworkT], Generic[SettingsT, NetworkT]):
 
     def settle(self, split: Split, base: Model[ModelSettings] | None, start: Model[ModelSettings] | None) -> None:
         super().settle(split, base, start)
-        if split.catalogue.sids is not None and self.settings.levels is not None:
-            raise InputError(f"{self.kind}: levels shapes the SIDs that it builds, but it was given some with --sids.")
+        if split.catalogue.sids is not None and (self.settings.levels or self.settings.collisions != "suffix"):
+            raise InputError(
+                f"{self.kind}: levels and collisions shape the SIDs that it builds, but --sids gives it some."
+            )
 
     def _content_of(self, split: Split) -> str | None:
         return None if split.catalogue.sids is None else split.catalogue.sids.fingerprint
@@ -83,7 +89,7 @@ class SidModel(NeuralModel[SettingsT, NetworkT], Generic[SettingsT, NetworkT]):
     def _table(self, data: TrainingData) -> tuple[dict[str, Any], Tensor]:
         """The table to train on: its part of the structure, and its codes."""
         earlier = data.start.semantic_ids if isinstance(data.start, SidModel) else None
-        table = data.catalogue.sids or earlier or self._build_sids(ItemFeatures.of(data.base).joined().numpy())
+        table = data.catalogue.sids or earlier or self._build_sids(data)
         if earlier is not None:
             rows_in(earlier, table)  # refuses another table
         if len(self.settings.beam_widths) > len(table.levels):
@@ -93,12 +99,17 @@ class SidModel(NeuralModel[SettingsT, NetworkT], Generic[SettingsT, NetworkT]):
         structure = {"levels": list(table.levels), "has_suffix": table.has_suffix, "sids": table.fingerprint}
         return structure, tensor(table.codes)
 
-    def _build_sids(self, vectors: Floats) -> SemanticIds:
+    def _build_sids(self, data: TrainingData) -> SemanticIds:
+        # The catalogue is in hash order, as vectors must be.
+        vectors, settings = ItemVectors(self.catalogue.ids, ItemFeatures.of(data.base).joined().numpy()), self.settings
         size = int(np.clip(2 ** round(np.log2(len(vectors) / _ITEMS_PER_FIRST_CODE)), 2, _LARGEST_DEFAULT_LEVEL))
-        levels = parse_levels(self.settings.levels or f"3x{size}")
-        # The catalogue is in hash order, so its first rows are a random sample.
-        quantizer = RQKMeans(levels, derive_seed("sids", self.settings.seed)).fit(vectors[:_VECTORS_TO_FIT])
-        return with_suffix(SemanticIds(self.catalogue.ids, quantizer.encode(vectors), levels), self.settings.seed)
+        quantizer = RQKMeans(settings.levels or f"3x{size}", derive_seed("sids", settings.seed))
+        encoded, policy = (
+            Encoded.by_fitting(vectors, quantizer, _VECTORS_TO_FIT),
+            Policy.parse(settings.collisions or "none"),
+        )
+        pairs = co_occurrences(data.histories) if policy.name == "i2i" else None
+        return resolve(policy, encoded.table, settings.seed, encoded.preferences(pairs))
 
     def _details(self) -> dict[str, Any]:
         before_suffix = self.network.index.levels[-1 - self._structure["has_suffix"]]

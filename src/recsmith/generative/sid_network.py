@@ -10,12 +10,14 @@ from recsmith.core.semantic_ids import parse_levels
 from recsmith.generative.beam import StepScorer
 from recsmith.generative.tree import TreeLevel
 from recsmith.models.neural import Network
+from recsmith.sid.policy import Policy
 from recsmith.sid.prefix_index import PrefixIndex
 from recsmith.training.settings import TrainingSettings
 
 
 class SidSettings(TrainingSettings):
     levels: str | None = Field(default=None, description="such as 3x256; by default, sized to the catalogue")
+    collisions: str | None = Field(default="suffix", description="the policy, for the SIDs that it builds")
     beam_width: int = Field(default=100, ge=1, description="the narrowest beam; a larger K widens it")
     beam_widths: tuple[PositiveInt, ...] = Field(default=(), description="instead, one for each level: 300,600,1200")
 
@@ -23,6 +25,12 @@ class SidSettings(TrainingSettings):
     @classmethod
     def _may_be_text(cls, widths: object) -> object:
         return str(widths).split(",") if isinstance(widths, str | int) else widths
+
+    @field_validator("collisions")
+    @classmethod
+    def _is_a_policy(cls, policy: str | None) -> str | None:
+        """`--set` reads the policy `none` as no value."""
+        return str(Policy.parse(policy or "none"))
 
     @field_validator("levels")
     @classmethod
