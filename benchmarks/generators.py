@@ -13,6 +13,7 @@ from harness import recsmith as command
 
 import recsmith
 from recsmith.report.grid import as_markdown
+from recsmith.report.plots import lines
 from recsmith.report.results import headline_grid
 
 FOLDER, BEAM, HISTORY, BATCH = RUNS / "generators", 20, 20, 16
@@ -88,4 +89,17 @@ for name, ours, peer, target in (("generator", small, tiger, 50), ("generator-lm
     theirs = users_a_second(lambda queries, peer=peer: generate(peer, queries), 256)
     print(f"Users a second: {name} {own:,.0f}; generate on {type(peer).__name__} {theirs:,.1f}")
     verdicts.at_least(f"{name} / generate", own / theirs, target)
+
+split = recsmith.load(log_and_items("amazon18-scientific")[0]).leave_one_out()
+curves, notes = defaultdict(list), []
+for model, widths, users in ((small, (10, 20, 50, 100, 300, 1000), None), (language, (10, 20, 50, 100), 2000)):
+    for width in widths:
+        model.settings = model.settings.model_copy(update={"beam_width": width})
+        result = recsmith.evaluate(model, split, "full", keep_seen=True, users=users)
+        point = 1000 * result.inference_seconds / len(result.query_ids), 100 * result.metrics["HR@10"]
+        curves[model.kind + (f", {users:,} users" if users else "")].append(point)
+        notes.append((*point, str(width)))
+        print(f"{model.kind}, beam {width}: HR@10 {point[1]:.2f}% at {point[0]:.2f} ms a user")
+chart = lines(curves, "milliseconds a user, in batches", "test HR@10 (%), history kept", log_x=True, notes=notes)
+(FOLDER / "beam.svg").write_text(chart)
 sys.exit(verdicts.missed)

@@ -149,3 +149,11 @@ def write_vectors(path, ids, vectors):
 
 def sids_of(table):
     return dict(zip(table.ids, map(tuple, table.codes.tolist()), strict=True))
+
+
+def write_shards(folder, table):
+    """As three files, of which one is text."""
+    folder.mkdir()
+    for number, part in enumerate(table.iter_slices(table.height // 3 + 1)):
+        part.write_ndjson(folder / "1.jsonl") if number == 1 else part.write_parquet(folder / f"{number}.parquet")
+    return folder

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from recsmith.core.split import Queries as Queries
     from recsmith.core.split import Split as Split
     from recsmith.data.loading import load as load
+    from recsmith.data.tables.choices import reading as reading
     from recsmith.distill.into_sasrec import SASRecDistilled as SASRecDistilled
     from recsmith.distill.slmrec import SLMRec as SLMRec
     from recsmith.distill.teacher import Student as Student
@@ -31,6 +32,8 @@ if TYPE_CHECKING:
     from recsmith.experiment.online import online as online
     from recsmith.experiment.registry import load_model as load_model
     from recsmith.experiment.scoring import score as score
+    from recsmith.experiment.sid_folders import append_sids_into as append_sids_into
+    from recsmith.experiment.sid_folders import build_sids_into as build_sids_into
     from recsmith.experiment.sids import append_sids as append_sids
     from recsmith.experiment.sids import build_sids as build_sids
     from recsmith.experiment.sids import export_sids as export_sids
@@ -38,6 +41,7 @@ if TYPE_CHECKING:
     from recsmith.experiment.sweep import sweep_sids as sweep_sids
     from recsmith.generative.generator import Generator as Generator
     from recsmith.generative.generator_lm import GeneratorLM as GeneratorLM
+    from recsmith.jobs.scale import scaling as scaling
     from recsmith.models.bert4rec import BERT4Rec as BERT4Rec
     from recsmith.models.caser import Caser as Caser
     from recsmith.models.gru4rec import GRU4Rec as GRU4Rec
@@ -48,6 +52,7 @@ if TYPE_CHECKING:
     from recsmith.models.sasrec import SASRec as SASRec
     from recsmith.models.sasrec import SASRecContent as SASRecContent
     from recsmith.sid.bundle import SidBundle as SidBundle
+    from recsmith.training.together import together as together
 
 __version__ = VERSION
 
@@ -88,6 +93,11 @@ _HOMES = {
     "load": "data.loading",
     "load_model": "experiment.registry",
     "online": "experiment.online",
+    "reading": "data.tables.choices",
+    "scaling": "jobs.scale",
+    "together": "training.together",
+    "build_sids_into": "experiment.sid_folders",
+    "append_sids_into": "experiment.sid_folders",
     "score": "experiment.scoring",
     "sweep_sids": "experiment.sweep",
 }

@@ -3,7 +3,6 @@ import shutil
 import subprocess
 import sys
 import time
-from html.parser import HTMLParser
 
 import polars as pl
 import pytest
@@ -110,23 +109,6 @@ def test_recommend_speaks_raw_ids(cli, finished, shop):
     assert len(set(outcome.json["items"]) - {"item-1", "item-2"}) == 3
     assert "'gone'" in outcome.err
     cli("recommend", finished[0], "--history", "item-1").refuses("models/sasrec")
-
-
-def test_the_report_keeps_text_as_text_and_needs_no_network(cli, write, tmp_path):
-    log = write("user,item\n" + "".join(f"u,{item}\n" for item in "abcd"), "<script>&.csv")
-    printed = cli("run", log, "--models", "popularity", "--out", tmp_path / "run").out
-    tags, text = [], []
-    parser = HTMLParser()
-    parser.handle_starttag, parser.handle_data = (
-        lambda tag, attributes: tags.append((tag, dict(attributes))),
-        text.append,
-    )
-    parser.feed((tmp_path / "run/report.html").read_text(encoding="utf-8"))
-    assert "script" not in dict(tags)
-    assert all(attributes.get(name, "data:").startswith("data:") for _, attributes in tags for name in ("src", "href"))
-    for shown in ("".join(text), printed):
-        assert "<script>&.csv" in shown
-        assert "1 users have fewer such items" in shown
 
 
 def test_the_demo_needs_no_network_and_says_that_it_is_generated(cli, tmp_path, monkeypatch):

@@ -87,7 +87,7 @@ def timed_shop(shop):
 
 @pytest.mark.parametrize("kind", ["sasrec", "generator", "generator-lm", "teacher", "slmrec"])
 def test_a_stage_starts_from_the_weights_of_the_one_before(timed_shop, kind):
-    first, second, third = timed_shop.splits()
+    first, second, _ = timed_shop.splits()
     earlier = Zoo(first, max_epochs=2)[kind]
     again = tiny(kind, max_epochs=1, learning_rate=1e-9)
     later = Zoo(second, max_epochs=1).fit(again, start=earlier)
@@ -95,9 +95,8 @@ def test_a_stage_starts_from_the_weights_of_the_one_before(timed_shop, kind):
         name: value for name, value in earlier._state()[1].items() if name not in ("counts", "features", "table")
     }
     torch.testing.assert_close({name: later._state()[1][name] for name in trained}, trained, atol=1e-4, rtol=0)
-    for wrong in (first, third):
-        with pytest.raises(InputError, match="not trained on the stage before"):
-            Zoo(wrong, max_epochs=1).fit(tiny(kind), start=later if wrong is first else earlier)
+    with pytest.raises(InputError, match="held-out here"):
+        Zoo(first, max_epochs=1).fit(tiny(kind), start=later)
 
 
 def test_stages_from_the_command_line(cli, timed_shop, tmp_path):

@@ -76,6 +76,7 @@ def test_item_text_is_joined_by_id(write):
         "item_rows_outside_catalogue": 1,
         "item_rows_repeated": 1,
         "items_without_text": 1,
+        "items_with_repeated_text": 0,
     }
 
 

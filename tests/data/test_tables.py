@@ -12,8 +12,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recsmith import InputError, load
-from recsmith.data.tables import delimited, json_files, reader
+from recsmith.data.tables import delimited, text_files
 from recsmith.data.tables.columns import ITEM, Column
+from recsmith.data.tables.reader import read_table
 from recsmith.data.tables.request import Request
 from tests.helpers import histories_of
 
@@ -112,8 +113,7 @@ def test_an_inch_mark_is_no_quote(write):
 
 
 def test_json_lines_are_read_across_blocks(write, monkeypatch):
-    monkeypatch.setattr(reader, "BLOCK_CHARACTERS", 70)
-    monkeypatch.setattr(json_files, "BLOCK_CHARACTERS", 70)
+    monkeypatch.setattr(text_files, "BLOCK_CHARACTERS", 70)
     assert histories_of(load(write(LINES))) == HISTORIES
     with pytest.raises(InputError, match="row 5"):
         load(write(LINES + '{"user_id": \n'))
@@ -136,7 +136,7 @@ def test_json_lines_are_read_across_blocks(write, monkeypatch):
         (b"PAR1 and no more", "Parquet file is damaged"),
         (b"PK\x03\x04", "workbook"),
         (bytes(range(256)), "not a text"),
-        ("[" * 100_000, "nested too deeply"),
+        ("[" * 100_000, "nested more than 32 deep"),
     ],
     ids=lambda value: value if isinstance(value, str) and len(value) < 30 else "",
 )
@@ -167,7 +167,7 @@ def test_layouts_with_no_header(write, name, content, options):
 
 def numbers_of(write, cells):
     path = write("item_id;value\n" + "".join(f"a;{cell}\n" for cell in cells))
-    return reader.read_table(path, Request([ITEM, Column("value", ("value",))])).numbers("value").to_list()
+    return read_table(path, Request([ITEM, Column("value", ("value",))])).numbers("value").to_list()
 
 
 @pytest.mark.parametrize(

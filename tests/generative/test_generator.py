@@ -1,4 +1,7 @@
+import copy
+
 import numpy as np
+import polars as pl
 import pytest
 import torch
 from hypothesis import given
@@ -7,8 +10,11 @@ from hypothesis import strategies as st
 import recsmith
 from recsmith.generative import base, network
 from recsmith.generative.beam import beam_search
+from recsmith.generative.familiarity import Reading
+from recsmith.generative.products import paired_products
 from recsmith.generative.tree import TreeLevel
 from recsmith.sid.prefix_index import PrefixIndex
+from recsmith.training.packing import pack
 from tests.helpers import CPU, Scorer, queries_of, tiny
 
 
@@ -112,3 +118,49 @@ def test_its_own_sids_follow_the_policy(zoo, policy):
     table = zoo.fit(tiny("generator", levels="1,80", collisions=policy, max_epochs=1)).semantic_ids
     assert (table.levels, table.has_suffix) == ((1, 80), False)
     assert (recsmith.inspect_sids(table)["largest_group"] == 2) == (policy is not None)
+
+
+def test_paired_products_and_their_gradients_equal_plain_ones():
+    generator = torch.Generator().manual_seed(0)
+    left, right = (torch.randn(rows, 5, generator=generator, requires_grad=True) for rows in (7, 9))
+    rows, columns = (torch.randint(size - 1, (3000,), generator=generator) for size in (7, 9))
+    weights = torch.randn(3000, generator=generator)
+    both = paired_products(left, right, rows, columns), (left[rows] * right[columns]).sum(1)
+    torch.testing.assert_close(*both)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(each @ weights, [left, right]) for each in both), atol=1e-3, rtol=0
+    )
+
+
+def test_it_learns_that_users_do_not_repeat_themselves(zoo, split):
+    blind, queries = copy.deepcopy(zoo["generator"]), split.test.queries
+    blind.network.familiarity.weights.data.zero_()
+    seen = queries.histories.rows, queries.histories.values
+    assert np.exp(zoo["generator"].score(queries)[seen]).sum() < 0.5 * np.exp(blind.score(queries)[seen]).sum()
+
+
+def test_training_and_serving_read_a_history_alike():
+    histories = queries_of([3, 1, 3, 2], [1]).histories
+    packed, states = pack(histories, CPU), torch.zeros(5, 1)
+    served, trained = Reading.of_histories(states, histories), Reading.of_batch(states, packed)
+    last = torch.isin(trained.rows, packed.ends)
+    assert served.items.tolist() == trained.items[last].tolist() == [1, 2, 3, 1]
+    assert served.recency.tolist() == trained.recency[last].tolist() == pytest.approx([0.49, 1, 0.7 + 0.343, 1])
+
+
+def test_without_item_features_nothing_grows_with_the_catalogue(zoo, split, shop, tmp_path):
+    table = zoo["generator"].semantic_ids
+    more = pl.concat([table.to_frame(), table.to_frame().with_columns(item_id="twin of " + pl.col("item_id"))])
+    larger = recsmith.load(shop.to_frame().drop("split"), sids=more, all_items=True).leave_one_out()
+    small, large = (
+        tiny("generator", item_features=False, max_epochs=epochs).fit(each)
+        for each, epochs in ((split.with_catalogue(split.catalogue.with_sids(table)), 8), (larger, 1))
+    )
+    assert len(large.catalogue) == 2 * len(small.catalogue)
+    assert small.record.parameters == large.record.parameters
+    assert small.record.base_train_seconds == 0
+    ours, popular = (recsmith.evaluate(each, split, "full").metrics["HR@10"] for each in (small, zoo["popularity"]))
+    assert ours > 1.5 * popular
+    small.save(tmp_path / "model")
+    twins = recsmith.load_model(tmp_path / "model").with_sids(large.semantic_ids).suggest(table.ids[:2], 6)
+    assert sum(item.startswith("twin") for item in twins.items) >= 3

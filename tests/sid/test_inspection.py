@@ -12,7 +12,6 @@ from recsmith import InputError, SemanticIds
 from recsmith.core.pairs import Pairs
 from recsmith.data.relations import relations_of_log
 from recsmith.evaluation import neighbours
-from recsmith.sid.inspection import prefix_agreement
 from recsmith.sid.usage import gini
 from tests.helpers import clustered, dataset_of
 
@@ -86,7 +85,8 @@ def test_figures_worked_out_by_hand():
     assert figures["by_level"][0]["entropy_bits"] == pytest.approx(math.log2(3) - 2 / 3)
     # The first codebook is 3 and 9, the second -1 and 1: the rebuilt vectors are 2, 2, 2, 4, 10 and 10.
     assert figures["mse"] == pytest.approx((1 + 1 + 4 + 4 + 4 + 0) / 6)
-    agreement = prefix_agreement(table.codes, Pairs.of(np.array([0, 0]), np.array([1, 3])))
+    pairs = pl.DataFrame({"item_id": ["i0", "i0"], "related_id": ["i1", "i3"]})
+    agreement = recsmith.inspect_sids(table, pairs=pairs)["prefix_agreement"]
     assert [(each["related"], each["random"]) for each in agreement] == [(1, 14 / 30), (0.5, 8 / 30)]
 
 

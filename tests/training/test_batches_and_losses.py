@@ -64,7 +64,7 @@ def test_the_fused_loss_equals_torchs_own(negatives, share):
     )
     batch = Batches(histories, TrainingSettings(), CPU)[0]
     counts, packed = torch.tensor(np.bincount(histories.values, minlength=3000)).float(), batch.inputs
-    candidates = Candidates.draw(packed, batch.targets, packed.pairs(), counts, negatives)
+    candidates = Candidates.draw(packed, batch.targets, packed.pairs(), counts, negatives, counts.sum())
     events, width = len(packed.slots), len(candidates.items)
     leaves = [torch.randn(shape, requires_grad=True) for shape in ((events, 4), (width, 4), ())]
     taught = [torch.randn(shape) for shape in ((events, 3), (width, 3), ())]
@@ -93,7 +93,7 @@ def test_sampled_candidates_stand_for_the_whole_catalogue():
         torch.tensor(np.bincount(histories.values, minlength=20_000)).float(),
     )
     draws = [
-        Candidates.draw(batch.inputs, batch.targets, batch.inputs.pairs(), counts, 1024)
+        Candidates.draw(batch.inputs, batch.targets, batch.inputs.pairs(), counts, 1024, counts.sum())
         for batch in map(batches.__getitem__, range(10))
     ]
     assert len(draws[0].items) < 3000

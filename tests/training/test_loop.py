@@ -84,6 +84,7 @@ def test_resuming_mid_epoch_gives_the_weights_of_an_unbroken_run(zoo, kind, prec
         update(trainer)
 
     monkeypatch.setattr(loop, "_SECONDS_BETWEEN_CHECKPOINTS", -1)
+    monkeypatch.setattr(loop, "_SAVES_IN_A_PAUSE", 0)
     monkeypatch.setattr(Trainer, "_update", mortal_update)
     for _ in range(2):
         with pytest.raises(Killed):

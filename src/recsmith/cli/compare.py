@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from typer import Argument, Option
 
 from recsmith.cli import flags
-from recsmith.cli.output import print_json
+from recsmith.cli.output import print_json, report_writer
 
 
 def compare(
@@ -19,6 +19,7 @@ def compare(
     all_pairs: Annotated[bool, Option("--all-pairs", help="Compare each model with every other.")] = False,
     format: Annotated[Literal["terminal", "markdown", "latex"], Option()] = "terminal",
     plot: Annotated[Path | None, Option(metavar="FILE.svg", help="Draw the metric against latency.")] = None,
+    report: flags.Report = None,
     overwrite: flags.Overwrite = False,
     as_json: flags.Json = False,
 ) -> None:
@@ -26,10 +27,13 @@ def compare(
     from recsmith.experiment import comparison
     from recsmith.report.comparison import comparison_grids
     from recsmith.report.grid import as_latex, as_markdown, print_grid
+    from recsmith.report.model_pages import comparison_page
     from recsmith.report.plots import accuracy_against_latency
     from recsmith.storage.atomic import refuse_to_overwrite, write_text
 
+    write_report = report_writer(report, overwrite)
     result = comparison.compare(runs, protocol, metric, baseline=baseline, all_pairs=all_pairs)
+    write_report(lambda command: comparison_page(result, comparison.against_the_best(runs, protocol, metric), command))
     if plot:
         refuse_to_overwrite(plot, overwrite)
         points = {model["model"]: (model["latency_seconds"], model["mean"]) for model in result["models"]}

@@ -6,7 +6,7 @@ from typing import Annotated
 from typer import Argument, Context, Option
 
 from recsmith.cli import flags
-from recsmith.cli.output import print_json
+from recsmith.cli.output import show
 
 
 @flags.reads_a_log
@@ -15,18 +15,22 @@ def data(
     log: Annotated[str, Argument(metavar="LOG", help=flags.LOG_HELP)],
     items: flags.Items = None,
     embeddings: flags.Embeddings = None,
+    sids: flags.Sids = None,
+    all_items: flags.AllItems = False,
+    drop_uncoded: flags.DropUncoded = False,
     export: Annotated[
-        Path | None, Option(metavar="FILE", help="Write user_id,item_id,split as CSV or Parquet.")
+        Path | None, Option(metavar="FILE", help="Write user_id,item_id,split as CSV, Parquet or xlsx.")
     ] = None,
     overwrite: flags.Overwrite = False,
     text_columns: flags.TextColumns = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Read and filter a log, and say what it holds and what was dropped."""
+    """Read and filter a log, and audit it: what it holds, what was dropped, and what could mislead."""
+    from recsmith.core.progress import log as notes
+    from recsmith.data.audit import audited
     from recsmith.data.loading import load_with
     from recsmith.experiment.config import build_config
-    from recsmith.report.grid import print_grid
-    from recsmith.report.wording import data_grid
+    from recsmith.report.wording import audit_grids
     from recsmith.storage.atomic import refuse_to_overwrite, write_table
 
     options = build_config(flags=flags.given(context.params, "log", "export", "overwrite", "as_json")).data
@@ -35,7 +39,7 @@ def data(
     dataset = load_with(log, options)
     if export:
         write_table(export, dataset.to_frame())
-    if as_json:
-        print_json(dataset.summary())
-    else:
-        print_grid(data_grid(dataset.summary()))
+    figures = audited(dataset)
+    show(figures, audit_grids, as_json)
+    for warning in figures["audit"]["warnings"]:
+        notes.warning("%s", warning)

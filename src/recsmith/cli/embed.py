@@ -11,6 +11,7 @@ from recsmith.cli.output import show
 _Names = Annotated[str | None, Option(metavar="A,B", help="By default, the columns with the usual names.")]
 
 
+@flags.at_scale
 @flags.reads_a_log
 def embed(
     context: Context,

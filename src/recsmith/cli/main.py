@@ -54,7 +54,12 @@ def main() -> None:
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="backslashreplace")
     try:
-        app(prog_name="recsmith")
+        if int(os.environ.get("WORLD_SIZE", "1")) > 1 and "LOCAL_RANK" in os.environ:
+            from recsmith.cli.torchrun import run_together
+
+            run_together(lambda: app(prog_name="recsmith"))
+        else:
+            app(prog_name="recsmith")
     except (RecsmithError, OSError) as error:
         print(f"Error: {error}", file=sys.stderr)
         sys.exit(2)

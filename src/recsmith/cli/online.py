@@ -10,6 +10,7 @@ from recsmith.cli.output import show
 from recsmith.core.errors import InputError
 
 
+@flags.reads_tables
 def online(
     exposures: Annotated[Path, Argument(metavar="EXPOSURES", help="user_id,arm and any of channel, clicked, orders.")],
     control: Annotated[str | None, Option(metavar="ARM", help="By default, the arm called control.")] = None,

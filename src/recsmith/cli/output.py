@@ -3,11 +3,15 @@
 import json
 import logging
 import math
+import shlex
+import sys
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from recsmith.report.grid import Grid
+    from recsmith.report.html import Page
 
 
 def show_notes() -> None:
@@ -29,6 +33,21 @@ def show(result: dict[str, Any], grids: Callable[[dict[str, Any]], Iterable["Gri
         return
     for grid in grids(result):
         print_grid(grid)
+
+
+def report_writer(path: Path | None, overwrite: bool) -> Callable[[Callable[[str], "Page"]], None]:
+    """Refuses a taken name now. The function that it gives takes a maker of the page, given the command line."""
+    from recsmith.storage.atomic import refuse_to_overwrite, write_text
+
+    def write(page_for: Callable[[str], "Page"]) -> None:
+        from recsmith.report.html import as_html
+
+        if path is not None:
+            write_text(path, as_html(page_for(shlex.join(["recsmith", *sys.argv[1:]]))))
+
+    if path is not None:
+        refuse_to_overwrite(path, overwrite)
+    return write
 
 
 def print_json(document: Any) -> None:

@@ -17,12 +17,14 @@ if TYPE_CHECKING:
     from recsmith.core.recommender import Recommender
 
 
+@flags.reads_tables
 def recommend(
     model_dir: Annotated[Path, Argument(metavar="MODEL_DIR", help="Such as runs/demo/models/sasrec.")],
     history: Annotated[
         str | None, Option(metavar="A,B,C", help='Item ids, oldest first; "quote" one with a comma.')
     ] = None,
     histories: Annotated[Path | None, Option(metavar="FILE", help="A log: recommend for each of its users.")] = None,
+    query: Annotated[str | None, Option(metavar="TEXT", help="For a generator that learned from searches.")] = None,
     k: Annotated[int, Option("--k", min=1, help="How many items.")] = 10,
     keep_seen: flags.KeepSeen = False,
     sids: Annotated[Path | None, Option(metavar="TABLE", help="For a generator: its table, after appends.")] = None,
@@ -32,8 +34,8 @@ def recommend(
     as_json: flags.Json = False,
 ) -> None:
     """Recommend with a saved model. It needs neither the training data nor a network."""
-    if (history is None) == (histories is None):
-        raise InputError("Give either --history a,b,c or --histories FILE.")
+    if (history is None) == (histories is None) and (histories or not query):
+        raise InputError("Give either --history a,b,c or --histories FILE, or a --query alone.")
     if out and not histories:
         raise InputError("--out goes with --histories.")
 
@@ -44,9 +46,9 @@ def recommend(
         refuse_to_overwrite(out, overwrite)
     model = model_to_serve(model_dir, sids, device or "auto")
     if histories is None:
-        _for_one(model, history or "", k, keep_seen, as_json)
+        _for_one(model, history or "", query, k, keep_seen, as_json)
         return
-    _for_many(recommend_for_log(model, histories, k, keep_seen), out, as_json)
+    _for_many(recommend_for_log(model, histories, k, keep_seen, query), out, as_json)
 
 
 def _for_many(batches: "Iterable[pl.DataFrame]", out: Path | None, as_json: bool) -> None:
@@ -71,17 +73,17 @@ def _for_many(batches: "Iterable[pl.DataFrame]", out: Path | None, as_json: bool
             print(batch.write_csv(include_header=not number), end="")
 
 
-def _for_one(model: "Recommender", history: str, k: int, keep_seen: bool, as_json: bool) -> None:
+def _for_one(model: "Recommender", history: str, query: str | None, k: int, keep_seen: bool, as_json: bool) -> None:
     from dataclasses import asdict
 
     from recsmith.core.progress import log
     from recsmith.report.grid import Grid, print_grid
 
     ids = [raw for row in csv.reader(history.splitlines(), skipinitialspace=True) for raw in row if raw.strip()]
-    found = model.suggest(ids, k, keep_seen=keep_seen)
+    found = model.suggest(ids, k, keep_seen=keep_seen, query=query)
     if found.unknown:
         log.warning("Passing over ids that the model does not know: %s.", listed(found.unknown))
-    if len(found.unknown) == len(ids):
+    if len(found.unknown) == len(ids) and not (query or "").strip():
         log.warning("With no known item in the history, these are the most popular items.")
     if as_json:
         print_json(asdict(found))

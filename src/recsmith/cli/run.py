@@ -17,7 +17,9 @@ def run(
     log: Annotated[str | None, Argument(metavar="LOG", help=flags.LOG_HELP)] = None,
     items: flags.Items = None,
     embeddings: flags.Embeddings = None,
-    sids: Annotated[str | None, Option(metavar="TABLE", help="A bundle or SID table for the generator.")] = None,
+    sids: flags.Sids = None,
+    all_items: flags.AllItems = False,
+    drop_uncoded: flags.DropUncoded = False,
     models: Annotated[
         str | None,
         Option(metavar="A,B", help="By default: popularity, sasrec, sasrec-content, generator, teacher, slmrec."),
@@ -33,6 +35,7 @@ def run(
     assignments: Annotated[
         list[str] | None, Option("--set", metavar="KEY=VALUE", help="Such as teacher.layers=4. May repeat.")
     ] = None,
+    warm_start: Annotated[str | None, Option(metavar="RUN_DIR", help="Start from an earlier run's models.")] = None,
     out: _Out = None,
     overwrite: flags.Overwrite = False,
     device: flags.Device = None,
@@ -64,7 +67,7 @@ def _show(studies: list[list[dict[str, Any]]], as_json: bool) -> None:
     from recsmith.experiment.comparison import compare
     from recsmith.report.comparison import comparison_grids
     from recsmith.report.grid import print_grid
-    from recsmith.report.results import headline_grid, new_item_grids
+    from recsmith.report.results import headline_grid, new_item_grids, warm_start_grids
     from recsmith.storage.run_folder import REPORT
 
     documents = [document for study in studies for document in study]
@@ -74,7 +77,7 @@ def _show(studies: list[list[dict[str, Any]]], as_json: bool) -> None:
         return
     for study in studies:
         for document in study:
-            for grid in (headline_grid(document), *new_item_grids(document)):
+            for grid in (headline_grid(document), *new_item_grids(document), *warm_start_grids(document)):
                 print_grid(grid)
         if len(study) > 1:
             print_grid(

@@ -9,6 +9,8 @@ from recsmith.cli import flags
 from recsmith.cli.output import print_json
 
 
+@flags.at_scale
+@flags.reads_tables
 def score(
     predictions: Annotated[
         Path, Argument(metavar="PREDICTIONS", help="query_id,item_id,score, or ranked items or sids.")

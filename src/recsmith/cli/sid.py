@@ -1,12 +1,13 @@
 """`recsmith sid ...`"""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Literal
 
 from typer import Argument, Context, Option
 
 from recsmith.cli import flags
-from recsmith.cli.output import print_json, show
+from recsmith.cli.output import print_json, report_writer, show
 from recsmith.core.errors import InputError
 
 _VECTORS = "item_id,embedding: a file, or a folder of shards."
@@ -16,6 +17,7 @@ _Shape = Annotated[str | None, Option(help="Such as 3x8192, for a table that doe
 _Cutoffs = Annotated[str, Option("--k", help="Neighbours, for the embedding hitrate.")]
 
 
+@flags.at_scale
 @flags.reads_a_log
 def build(
     context: Context,
@@ -30,35 +32,40 @@ def build(
     sample: Annotated[int | None, Option(metavar="N", help="Fit on at most so many vectors.")] = None,
     k: _Cutoffs = "20,100",
     items: flags.Items = None,
+    report: flags.Report = None,
     assignments: flags.Assignments = None,
     overwrite: flags.Overwrite = False,
     as_json: flags.Json = False,
 ) -> None:
     """Give every item a Semantic ID, and judge the result."""
-    from recsmith.evaluation.metrics import check_cutoffs
-    from recsmith.experiment import sids
     from recsmith.experiment.config import plain_settings
+    from recsmith.experiment.sid_folders import build_sids_into
+    from recsmith.report.sid_pages import inspection_page
     from recsmith.report.sids import inspection_grids
-    from recsmith.sid.policy import Policy
     from recsmith.sid.quantizers.registry import quantizer_type
-    from recsmith.storage.folders import SID_BUNDLE
 
-    kind, cutoffs, policy = quantizer_type(quantizer), check_cutoffs(flags.cutoffs(k)), Policy.parse(collisions)
+    write_report, kind = report_writer(report, overwrite), quantizer_type(quantizer)
     chosen = kind(levels, seed, **kind.settings_type.checked(plain_settings(assignments or ()), quantizer).model_dump())
-    SID_BUNDLE.check_free(out, overwrite)
-    dataset, given = flags.dataset(context.params), sids.as_vectors(vectors)
-    named = None if items is None else sids.titled(given.ids, items)  # now, so that a faulty file wastes no build
-    bundle = sids.build_sids(
-        given, quantizer=chosen, collisions=str(policy), log=dataset, pairs=pairs, seed=seed, sample=sample
+    figures = build_sids_into(
+        vectors,
+        out,
+        quantizer=chosen,
+        collisions=collisions,
+        log=flags.dataset(context.params),
+        pairs=pairs,
+        seed=seed,
+        sample=sample,
+        k=flags.cutoffs(k),
+        items=items,
+        overwrite=overwrite,
     )
-    bundle.save(out, overwrite=overwrite)
-    figures = sids.inspect_sids(bundle, embeddings=given, log=dataset, pairs=pairs, k=cutoffs, items=named)
-    figures |= {"mse_before_collisions": bundle.record.mse_before_collisions, "out": str(out)}
+    write_report(partial(inspection_page, figures, str(out)))
     show(figures, inspection_grids, as_json)
     if not as_json:
         print(f"Bundle: {out}")
 
 
+@flags.at_scale
 @flags.reads_a_log
 def inspect(
     context: Context,
@@ -69,16 +76,21 @@ def inspect(
     pairs: flags.Pairs = None,
     k: _Cutoffs = "20,100",
     items: flags.Items = None,
+    report: flags.Report = None,
+    overwrite: flags.Overwrite = False,
     as_json: flags.Json = False,
 ) -> None:
     """Judge a SID table without training a generator."""
     from recsmith.experiment.sids import inspect_sids
+    from recsmith.report.sid_pages import inspection_page
     from recsmith.report.sids import inspection_grids
 
+    write_report = report_writer(report, overwrite)
     cutoffs, dataset = flags.cutoffs(k), flags.dataset(context.params)
     figures = inspect_sids(
         table, levels=levels, embeddings=embeddings, log=dataset, pairs=pairs, k=cutoffs, items=items
     )
+    write_report(partial(inspection_page, figures, str(table)))
     show(figures, inspection_grids, as_json)
 
 
@@ -97,6 +109,7 @@ def sweep(
     train: Annotated[bool, Option("--train", help="Also train the generator on each table.")] = False,
     assignments: flags.Assignments = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="Save the best as a bundle.")] = None,
+    report: flags.Report = None,
     overwrite: flags.Overwrite = False,
     as_json: flags.Json = False,
 ) -> None:
@@ -104,8 +117,10 @@ def sweep(
     from recsmith.experiment.config import settings_by_name
     from recsmith.experiment.sids import DEFAULT_LEVELS
     from recsmith.experiment.sweep import sweep_sids
+    from recsmith.report.sid_pages import sweep_page
     from recsmith.report.sids import sweep_grids
 
+    write_report = report_writer(report, overwrite)
     result = sweep_sids(
         vectors,
         quantizers=flags.names(quantizers),
@@ -121,9 +136,11 @@ def sweep(
         out=out,
         overwrite=overwrite,
     )
+    write_report(partial(sweep_page, result))
     show(result, sweep_grids, as_json)
 
 
+@flags.at_scale
 @flags.reads_a_log
 def append(
     context: Context,
@@ -139,33 +156,26 @@ def append(
     as_json: flags.Json = False,
 ) -> None:
     """Give new items SIDs and retire old ones. No published SID moves."""
-    from recsmith.data.items import read_item_ids
-    from recsmith.experiment.sids import append_sids
+    from recsmith.experiment.sid_folders import append_sids_into
     from recsmith.report.sids import append_grids
-    from recsmith.sid.bundle import SidBundle
-    from recsmith.storage.folders import SID_BUNDLE
 
     if vectors is None and retire is None:
         raise InputError("Give the vectors of new items, or --retire FILE, or both.")
-    SID_BUNDLE.read(bundle)
-    if out is not None:
-        SID_BUNDLE.check_free(out, overwrite)
-    leaving, dataset = () if retire is None else read_item_ids(retire), flags.dataset(context.params)
-    with SID_BUNDLE.claimed(bundle):
-        after, report = append_sids(
-            SidBundle.load(bundle),
-            vectors,
-            retire=leaving,
-            retire_missing=retire_missing,
-            log=dataset,
-            pairs=pairs,
-            refit=not no_refit,
-        )
-        if out is not None or report["added"] or report["returned"] or report["retired"]:
-            after.save(out or bundle, overwrite=overwrite or out is None)
-    show(report | {"out": str(out or bundle)}, append_grids, as_json)
+    report = append_sids_into(
+        bundle,
+        vectors,
+        retire=retire or (),
+        retire_missing=retire_missing,
+        log=flags.dataset(context.params),
+        pairs=pairs,
+        refit=not no_refit,
+        out=out,
+        overwrite=overwrite,
+    )
+    show(report, append_grids, as_json)
 
 
+@flags.reads_tables
 def export(
     table: _Table,
     out: Annotated[Path, Option(metavar="FILE", help="CSV, TSV, JSON Lines or Parquet; .json for LETTER.")],

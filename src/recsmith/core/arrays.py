@@ -52,7 +52,7 @@ def row_groups(rows: Ints) -> Ints:
         if span * size >= 2**63:  # close the gaps, to make room for this column
             keys, column = (np.unique(each, return_inverse=True)[1] for each in (keys, column))
             span, size = int(keys.max()) + 1, int(column.max()) + 1
-        keys, span = keys * size + column, span * size
+        keys, span = keys * size + column.astype(np.int64), span * size
     return np.unique(keys, return_inverse=True)[1]
 
 

@@ -73,7 +73,7 @@ class Catalogue:
         if (rows == NO_ITEM).any():
             raise InputError(
                 f"The SID table (with ids such as {table.ids[0]!r}) lacks items of the log: "
-                f"{listed(self.ids.filter(rows == NO_ITEM), 5)}. Give them SIDs with `recsmith sid append`, or filter "
-                "the log."
+                f"{listed(self.ids.filter(rows == NO_ITEM), 5)}. Give them SIDs with `recsmith sid append`, or pass "
+                "--drop-uncoded to leave their events out."
             )
         return replace(self, sids=table.take(rows))

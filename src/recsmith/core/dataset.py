@@ -1,19 +1,19 @@
 """An interaction log after filtering: a catalogue and each user's history."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, astuple, dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import polars as pl
 
-from recsmith.core.arrays import Ints, Ragged, read_only
+from recsmith.core.arrays import Ints, Ragged, read_only, spans
 from recsmith.core.catalogue import Catalogue
-from recsmith.core.errors import InputError
+from recsmith.core.errors import InputError, listed
 from recsmith.core.hashing import fingerprint
 from recsmith.core.lineage import Lineage
-from recsmith.core.split import Holdout, Queries, Split
+from recsmith.core.split import Holdout, Queries, Split, present
 from recsmith.core.splitting import Cut, Splitting
 
 _FEWEST_EVENTS_TO_HOLD_OUT = 3
@@ -34,6 +34,15 @@ class Provenance:
 
 
 @dataclass(frozen=True, eq=False)
+class GivenSplit:
+    """For each user, as places in their history: where training ends, and where each part's targets begin."""
+
+    training: Ints
+    validation: Ints
+    test: Ints
+
+
+@dataclass(frozen=True, eq=False)
 class Dataset:
     """Row i of `histories` holds the item indices of `users[i]`, oldest first; `times` runs beside its values."""
 
@@ -43,6 +52,11 @@ class Dataset:
     times: Ints | None = None
     provenance: Provenance = field(default_factory=Provenance)
     splitting: Splitting = field(default_factory=Splitting)
+    texts: pl.Series | None = None
+    """In the search task, the query that led to each event, or null."""
+    given: GivenSplit | None = None
+    negatives: Ragged | None = None
+    """For each user, if they were given with the log."""
 
     def __post_init__(self) -> None:
         if self.times is not None:
@@ -55,7 +69,8 @@ class Dataset:
     @cached_property
     def fingerprint(self) -> str:
         """Identifies who did what in which order, however the file spelled it."""
-        return fingerprint(self.catalogue.fingerprint, self.users, self.histories.values, self.histories.offsets)
+        parts = self.histories.values, self.histories.offsets
+        return fingerprint(self.catalogue.fingerprint, self.users, *parts, *present(self.texts))
 
     @cached_property
     def _held_out_users(self) -> Ints:
@@ -74,28 +89,66 @@ class Dataset:
                 f"{self.provenance.source}: no user has {_FEWEST_EVENTS_TO_HOLD_OUT} events, so nothing can be held "
                 "out. Check that the user and item columns are the right ones, or loosen the filters."
             )
-        users, whole = self.users[self._held_out_users], self.histories.take(self._held_out_users)
-
-        def holdout(from_end: int) -> Holdout:
-            targets = whole.cut(whole.offsets[1:] - from_end, np.ones(len(whole), np.int64))
-            return Holdout(users, Queries(whole.head(whole.lengths - from_end)), targets, whole)
-
-        train = self.histories.head(self._training_lengths)
-        split = Split("leave-one-out", self.catalogue, train, validation=holdout(2), test=holdout(1))
-        self.provenance.lineage.check(split, self.users)
-        return split
+        ends, tested = self.histories.lengths, self.histories.lengths >= _FEWEST_EVENTS_TO_HOLD_OUT
+        validation, test = (self._holdout(ends - from_end, (ends - from_end + 1) * tested) for from_end in (2, 1))
+        return self._split("leave-one-out", self._training_lengths, validation, test)
 
     def splits(self) -> list[Split]:
         """As the dataset was loaded to be split: one, or one for each stage."""
         if self.splitting.split == "leave-one-out":
             return [self.leave_one_out()]
+        if self.splitting.split == "given":
+            return [self._split("given", self._given.training, *self._given_holdouts)]
         splits: list[Split] = []
         for cut in self._cuts:
-            windows = [self._window(cut, *each) for each in ((cut.validation, cut.test), (cut.test, cut.end))]
-            train, follows = self.histories.head(self._before(cut.validation)), splits[-1].training if splits else None
-            splits.append(Split(cut.name, self.catalogue, train, windows[0], windows[1], follows))
-            self.provenance.lineage.check(splits[-1], self.users)
+            validation, test = self._window(cut, cut.validation, cut.test), self._window(cut, cut.test, cut.end)
+            follows = splits[-1].training if splits else None
+            splits.append(self._split(cut.name, self._before(cut.validation), validation, test, follows))
         return splits
+
+    def _split(self, name: str, lengths: Ints, validation: Holdout, test: Holdout, follows: str | None = None) -> Split:
+        texts = None if self.texts is None else self.texts[spans(self.histories.offsets[:-1], lengths)]
+        split = Split(name, self.catalogue, self.histories.head(lengths), validation, test, follows, texts, self.users)
+        self.provenance.lineage.check(split, self.users)
+        return split
+
+    def _holdout(self, earlier: Ints, until: Ints) -> Holdout:
+        """Each user with events before `earlier` and from there to `until` is a query, whose targets are the latter.
+
+        In the search task, the query is the first of those events', and the targets are those that share it.
+        """
+        rows = np.flatnonzero((until > earlier) & (earlier > 0))
+        whole, items, lengths = self.histories.take(rows), len(self.catalogue), (until - earlier)[rows]
+        first = self.histories.offsets[rows] + earlier[rows]
+        events, query, texts = spans(first, lengths), np.repeat(np.arange(len(rows)), lengths), None
+        if self.texts is not None:
+            texts = self.texts[first]
+            same = self.texts[events].eq_missing(texts[query]).to_numpy()
+            events, query = events[same], query[same]
+        query, targets = np.divmod(np.unique(query * items + self.histories.values[events]), items)
+        queries, answers = Queries(whole.head(earlier[rows]), texts), Ragged.from_rows(query, targets, len(rows))
+        negatives = None if self.negatives is None else self.negatives.take(rows)
+        if negatives is not None and not negatives.lengths.all():
+            lacking = listed(self.users[rows[negatives.lengths == 0]], 5)
+            raise InputError(f"{self.provenance.source}: --given-negatives has none for the users {lacking}.")
+        return Holdout(self.users[rows], queries, answers, whole, negatives)
+
+    @property
+    def _given(self) -> GivenSplit:
+        if self.given is None:
+            raise InputError(f"{self.provenance.source}: --split given needs --test FILE, or a column called split.")
+        return self.given
+
+    @cached_property
+    def _given_holdouts(self) -> tuple[Holdout, Holdout]:
+        given = self._given
+        parts = self._holdout(given.validation, given.test), self._holdout(given.test, self.histories.lengths)
+        for name, part in zip(("validation", "test"), parts, strict=True):
+            if not len(part):
+                raise InputError(
+                    f"{self.provenance.source}: no {name} event of the given split has a history before it."
+                )
+        return parts
 
     @cached_property
     def _cuts(self) -> list[Cut]:
@@ -111,25 +164,22 @@ class Dataset:
         return np.bincount(self.histories.rows[np.asarray(self.times) < moment], minlength=len(self.users))
 
     def _window(self, cut: Cut, start: int, end: int) -> Holdout:
-        """Each user who was active then and before is a query, whose targets are their items in the window."""
-        earlier, until = self._before(start), self._before(end)
-        rows = np.flatnonzero((until > earlier) & (earlier > 0))
-        if not len(rows):
+        window = self._holdout(self._before(start), self._before(end))
+        if not len(window):
             raise InputError(
                 f"{self.provenance.source}: in the {'test' if start == cut.test else 'validation'} window of the "
                 f"{cut.name} split, no user has an earlier event. Choose other --cutoffs, or a longer --window."
             )
-        whole, items = self.histories.take(rows), len(self.catalogue)
-        inside = whole.cut(whole.offsets[:-1] + earlier[rows], (until - earlier)[rows])
-        query, targets = np.divmod(np.unique(inside.rows * items + inside.values), items)
-        queries = Queries(whole.head(earlier[rows]))
-        return Holdout(self.users[rows], queries, Ragged.from_rows(query, targets, len(rows)), whole)
+        return window
 
     def to_frame(self) -> pl.DataFrame:
         """`user_id, item_id, split` in history order. Of stages, the last is given; what follows it is `later`."""
         rows = self.histories.rows
         if self.splitting.split == "leave-one-out":
             part = np.maximum(self.histories.positions - self._training_lengths[rows] + 1, 0)
+        elif self.splitting.split == "given":
+            reached = [self.histories.positions >= bound[rows] for bound in astuple(self._given)]
+            part = np.select(reached[::-1], [2, 1, 4], 0)
         else:
             cut = self._cuts[-1]
             part = np.searchsorted([cut.validation, cut.test, cut.end], np.asarray(self.times), side="right")
@@ -137,7 +187,7 @@ class Dataset:
             {
                 "user_id": self.users.gather(rows),
                 "item_id": self.catalogue.ids.gather(self.histories.values),
-                "split": pl.Series(["train", "validation", "test", "later"]).gather(part),
+                "split": pl.Series(["train", "validation", "test", "later", "history"]).gather(part),
             }
         )
 
@@ -151,9 +201,18 @@ class Dataset:
             "interactions": len(self.histories.values),
             "dropped": dict(self.provenance.dropped),
             "content": dict(self.provenance.content),
-            **(self._last_events() if self.splitting.split == "leave-one-out" else self._test_window(split)),
+            **self._held_out(split),
+            "searches": 0 if self.texts is None else self.texts.count(),
             "fingerprint": self.fingerprint,
         }
+
+    def _held_out(self, stage: str | None) -> dict[str, Any]:
+        if self.splitting.split != "given":
+            return self._last_events() if self.splitting.split == "leave-one-out" else self._test_window(stage)
+        validation, test = self._given_holdouts
+        unasked = (self._given.test == 0) & (self.histories.lengths > 0)
+        counts = {"test_targets": len(test.targets.values), "test_users_without_history": int(unasked.sum())}
+        return _counted(validation, test) | {"given": {"training_events": int(self._given.training.sum())} | counts}
 
     def _last_events(self) -> dict[str, Any]:
         tested = self.histories.take(self._held_out_users)
@@ -179,11 +238,9 @@ class Dataset:
             ),
             "test_users_without_history": int(((self._before(cut.test) == 0) & (self._before(cut.end) > 0)).sum()),
         }
-        return {
-            "test_users": len(test),
-            "validation_users": len(self._window(cut, cut.validation, cut.test)),
-            "repeated_test_targets": test.repeated_targets,
-            "tied_test_target_share": None,
-            "cut": asdict(cut),
-            "window": window,
-        }
+        return _counted(self._window(cut, cut.validation, cut.test), test) | {"cut": asdict(cut), "window": window}
+
+
+def _counted(validation: Holdout, test: Holdout) -> dict[str, Any]:
+    sizes = {"test_users": len(test), "validation_users": len(validation)}
+    return sizes | {"repeated_test_targets": test.repeated_targets, "tied_test_target_share": None}

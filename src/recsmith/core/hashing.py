@@ -5,11 +5,13 @@ Item order, negatives and stored fingerprints rest on these, so their values mus
 
 import hashlib
 import json
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from recsmith.core.arrays import Floats, Ints, chunks, offsets_of
 
@@ -65,6 +67,21 @@ def in_hash_order(ids: pl.Series) -> pl.Series:
     return distinct.gather(np.argsort(hash_ids(distinct), kind="stable"))
 
 
+@dataclass(frozen=True)
+class InParts:
+    """An array that `fingerprint` is to read a part at a time."""
+
+    dtype: DTypeLike
+    shape: tuple[int, ...]
+    parts: Iterable[np.ndarray]
+
+
+def fingerprint_of_texts(parts: Callable[[], Iterable[pl.Series]], count: int, size: int) -> str:
+    """What stands in a fingerprint for a column of `count` texts and `size` bytes."""
+    data, lengths = (_bytes_of(part)[0] for part in parts()), (_bytes_of(part)[1] for part in parts())
+    return fingerprint(InParts(np.uint8, (size,), data), InParts(np.int64, (count,), lengths))
+
+
 def fingerprint(*parts: Any) -> str:
     """Sixteen hex digits that identify arrays, text columns and JSON values by their content."""
     digest = hashlib.blake2b(digest_size=8)
@@ -72,8 +89,11 @@ def fingerprint(*parts: Any) -> str:
         if isinstance(part, pl.Series):
             part = fingerprint(*_bytes_of(part))
         if isinstance(part, np.ndarray):
-            digest.update(f"{part.dtype.str}{part.shape}".encode())
-            digest.update(np.ascontiguousarray(part).reshape(-1).view(np.uint8).data)
+            part = InParts(part.dtype, part.shape, [part])
+        if isinstance(part, InParts):
+            digest.update(f"{np.dtype(part.dtype).str}{part.shape}".encode())
+            for each in part.parts:
+                digest.update(np.ascontiguousarray(each, part.dtype).reshape(-1).view(np.uint8).data)
         else:
             digest.update(json.dumps([part], sort_keys=True).encode())
     return digest.hexdigest()

@@ -10,6 +10,7 @@ from recsmith.core.arrays import NO_ITEM, Floats, Ints
 from recsmith.core.catalogue import indices_in
 from recsmith.core.errors import InputError, listed
 from recsmith.core.hashing import in_hash_order
+from recsmith.core.limits import WIDEST_VECTOR
 from recsmith.core.lineage import Lineage
 
 _LARGEST_VALUE = 1e15
@@ -44,6 +45,8 @@ class ItemVectors:
             raise InputError(f"{source}: the vectors must be numbers, and all of one width.") from None
         if vectors.ndim != 2 or len(vectors) != len(names) or not vectors.size:
             raise InputError(f"{source}: {len(names):,} ids need a vector each, but the array is {vectors.shape}.")
+        if vectors.shape[1] > WIDEST_VECTOR:
+            raise InputError(f"{source}: a vector may have {WIDEST_VECTOR:,} values, not {vectors.shape[1]:,}.")
         if (names == "").any():
             raise InputError(f"{source}: the id at place {(names == '').arg_true()[0] + 1} is empty. Fill it in.")
         largest = np.maximum(vectors.max(axis=1), -vectors.min(axis=1))

@@ -34,7 +34,8 @@ class Behaviour:
 
     @classmethod
     def of_split(cls, source: str, split: "Split", users: pl.Series) -> "Behaviour":
-        smallest = np.unique(_event_hashes(users, split.train, split.catalogue.ids))[:_EVENTS_TO_KEEP]
+        hashes = np.sort(_event_hashes(users, split.train, split.catalogue.ids))
+        smallest = hashes[np.diff(hashes, prepend=~hashes[:1]) != 0][:_EVENTS_TO_KEEP]
         return cls("log", source, split.fingerprint, base64.b64encode(smallest.astype("<u8").tobytes()).decode())
 
     def held_out_by(self, split: "Split", users: pl.Series) -> int:

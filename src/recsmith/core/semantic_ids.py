@@ -11,9 +11,9 @@ import polars as pl
 from recsmith.core.arrays import Ints, read_only
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import fingerprint
+from recsmith.core.limits import MOST_LEVELS
 from recsmith.core.lineage import Lineage
 
-_MOST_LEVELS = 64
 _LARGEST_LEARNED_LEVEL = 1 << 20
 
 
@@ -22,9 +22,9 @@ def parse_levels(shape: str | Sequence[int]) -> tuple[int, ...]:
     compact = (shape if isinstance(shape, str) else ",".join(map(str, shape))).lower().replace(" ", "")
     if repeated := re.fullmatch(r"([1-9][0-9]?)[x\u00d7]([0-9]{1,9})", compact):
         compact = ",".join([repeated[2]] * int(repeated[1]))
-    if not re.fullmatch(rf"[1-9][0-9]{{0,8}}(,[1-9][0-9]{{0,8}}){{0,{_MOST_LEVELS - 1}}}", compact):
+    if not re.fullmatch(rf"[1-9][0-9]{{0,8}}(,[1-9][0-9]{{0,8}}){{0,{MOST_LEVELS - 1}}}", compact):
         raise InputError(
-            f"The levels {shape!r} are not a shape like 3x8192 or 1024,4096,32768, of at most {_MOST_LEVELS} levels."
+            f"The levels {shape!r} are not a shape like 3x8192 or 1024,4096,32768, of at most {MOST_LEVELS} levels."
         )
     return tuple(map(int, compact.split(",")))
 

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -16,12 +17,22 @@ class Queries:
     """All that a model is told when it is asked to recommend: item indices, oldest first, one row a query."""
 
     histories: Ragged
+    texts: pl.Series | None = None
+    """In the search task, what each user typed, or null."""
 
     def __len__(self) -> int:
         return len(self.histories)
 
     def take(self, rows: Ints | slice) -> "Queries":
-        return Queries(self.histories.take(rows))
+        return Queries(self.histories.take(rows), None if self.texts is None else self.texts[rows])
+
+    def text_list(self) -> list[str | None]:
+        return [None] * len(self) if self.texts is None else self.texts.to_list()
+
+
+def present(*parts: Any) -> list[Any]:
+    """For a fingerprint, which an absent part must leave as it is."""
+    return [part for part in parts if part is not None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,12 +44,15 @@ class Holdout:
     targets: Ragged
     touched: Ragged
     """Every item of the user, in any part of the split: these are never drawn as negatives."""
+    negatives: Ragged | None = None
+    """Given with the data, and used instead of drawn ones."""
 
     def __len__(self) -> int:
         return len(self.users)
 
     def take(self, rows: Ints | slice) -> "Holdout":
-        return Holdout(self.users[rows], self.queries.take(rows), self.targets.take(rows), self.touched.take(rows))
+        parts = self.queries.take(rows), self.targets.take(rows), self.touched.take(rows)
+        return Holdout(self.users[rows], *parts, None if self.negatives is None else self.negatives.take(rows))
 
     def sample(self, size: int | None, seed: int) -> "Holdout":
         """At most `size` users, chosen by the seed and their ids alone."""
@@ -57,7 +71,8 @@ class Holdout:
     @cached_property
     def fingerprint(self) -> str:
         histories, targets = self.queries.histories, self.targets
-        return fingerprint(self.users, histories.values, histories.offsets, targets.values, targets.offsets)
+        parts = self.users, histories.values, histories.offsets, targets.values, targets.offsets
+        return fingerprint(*parts, *present(self.queries.texts, self.negatives and self.negatives.values))
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,6 +86,10 @@ class Split:
     test: Holdout
     follows: str | None = None
     """For a stage, the `training` of the one before."""
+    train_texts: pl.Series | None = None
+    """In the search task, the query that led to each training event, or null."""
+    users: pl.Series | None = None
+    """Whose each training history is."""
 
     @cached_property
     def training(self) -> str:
@@ -80,7 +99,7 @@ class Split:
     @cached_property
     def fingerprint(self) -> str:
         parts = self.train.values, self.train.offsets, self.validation.fingerprint, self.test.fingerprint
-        return fingerprint(self.catalogue.fingerprint, *parts)
+        return fingerprint(self.catalogue.fingerprint, *parts, *present(self.train_texts))
 
     def with_catalogue(self, catalogue: Catalogue) -> "Split":
         return replace(self, catalogue=catalogue)

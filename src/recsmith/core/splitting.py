@@ -34,7 +34,7 @@ class Cut:
 
 
 class Splitting(Settings):
-    split: Literal["leave-one-out", "time", "stages"] = "leave-one-out"
+    split: Literal["leave-one-out", "time", "stages", "given"] = "leave-one-out"
     cutoffs: tuple[str, ...] = ()
     """Where validation and test begin, or where each stage ends."""
     window: str | None = None
@@ -52,7 +52,7 @@ class Splitting(Settings):
 
     @model_validator(mode="after")
     def _fit_the_split(self) -> Self:
-        if self.cutoffs and self.split == "leave-one-out":
+        if self.cutoffs and self.split in ("leave-one-out", "given"):
             raise ValueError("cutoffs go with --split time or --split stages")
         if self.window and self.split != "stages":
             raise ValueError("window goes with --split stages")

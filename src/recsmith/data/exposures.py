@@ -1,7 +1,6 @@
 """Reading the exposure log of an A/B test: a row for each time that an item was shown."""
 
 from collections.abc import Mapping
-from pathlib import Path
 
 import polars as pl
 
@@ -9,6 +8,7 @@ from recsmith.core.progress import log
 from recsmith.data.tables.columns import USER, Column
 from recsmith.data.tables.reader import read_table
 from recsmith.data.tables.request import Request
+from recsmith.data.tables.sources import Source
 from recsmith.data.tables.table import Table
 
 _COLUMNS = (
@@ -23,7 +23,7 @@ _COLUMNS = (
 _WORDS = dict.fromkeys(("true", "t", "yes", "y"), "1") | dict.fromkeys(("false", "f", "no", "n"), "0")
 
 
-def read_exposures(source: str | Path, names: Mapping[str, str | None]) -> pl.DataFrame:
+def read_exposures(source: Source, names: Mapping[str, str | None]) -> pl.DataFrame:
     """`user, arm` and, where the file has them, `channel` (a list), `click` and `order`. `names` go by those roles."""
     columns = [column.named(names.get(column.role), f"--{column.role}-column") for column in _COLUMNS]
     table = read_table(source, Request(columns))

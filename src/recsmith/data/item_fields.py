@@ -19,10 +19,11 @@ from recsmith.data.items import item_key, with_item_text
 from recsmith.data.tables.columns import Column, plain
 from recsmith.data.tables.reader import read_table
 from recsmith.data.tables.request import Request
+from recsmith.data.tables.sources import Source
 from recsmith.data.tables.table import EXTRA, SHARD, Table
 from recsmith.data.vectors import EMBEDDING
 
-_IMAGE = Column("image", ("image", "(item|product|main)?(image|img|photo|picture)s?(path|file|filename|url)?"), False)
+IMAGE = Column("image", ("image", "(item|product|main)?(image|img|photo|picture)s?(path|file|filename|url)?"), False)
 _LABELS = "(item|product|main|sub)?(category|categories|genres?|brand|store|seller|shop|manufacturer)(id|name)?"
 _SIDE = re.compile(f"{_LABELS}|(item|product|unit)?price")
 
@@ -31,7 +32,7 @@ _SIDE = re.compile(f"{_LABELS}|(item|product|unit)?price")
 class ItemFields:
     """One row for each distinct id, in hash order."""
 
-    source: str | Path
+    source: Source
     ids: pl.Series
     has_vectors: bool
     has_other_columns: bool
@@ -47,15 +48,15 @@ class ItemFields:
 
 
 def read_item_fields(
-    source: str | Path, item_column: str | None, image_column: str | None, side_columns: Sequence[str]
+    source: Source, item_column: str | None, image_column: str | None, side_columns: Sequence[str]
 ) -> ItemFields:
     named = [Column(EXTRA + name, ("side",)).named(name, "--side-columns") for name in side_columns]
-    columns = [item_key(item_column), _IMAGE.named(image_column, "--image-column"), EMBEDDING.optional(), *named]
+    columns = [item_key(item_column), IMAGE.named(image_column, "--image-column"), EMBEDDING.optional(), *named]
     table = read_table(source, Request(columns, lambda _: True))
     table = table.having("item", table.ids("item", complete=True))
     side = [each.role for each in named] or [name for name in table.extras if _SIDE.fullmatch(plain(name))]
     if "image" in table:
-        table = _with_image_sources(table)
+        table = with_image_sources(table)
     cells = [name for name in ("image", "image bytes") if name in table] + sorted(side, key=plain)
     table = replace(table, frame=table.frame.with_columns(_as_text(table, name).alias(name) for name in side))
     # Of an item's several rows the fullest wins, so that their order does not matter.
@@ -77,7 +78,7 @@ def _as_text(table: Table, name: str) -> pl.Series:
     return table.values(name)
 
 
-def _with_image_sources(table: Table) -> Table:
+def with_image_sources(table: Table) -> Table:
     """`image` becomes a path, from the table's own folder, and `image bytes` holds the pictures stored in it."""
     cells, stored = table.frame["image"], pl.Series([None] * len(table), dtype=pl.Binary)
     if isinstance(cells.dtype, pl.List):

@@ -6,7 +6,6 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -16,8 +15,9 @@ from recsmith.core.catalogue import Catalogue, indices_in
 from recsmith.core.errors import InputError
 from recsmith.core.progress import log
 from recsmith.data.tables.columns import ITEM_KEY, Column, plain
-from recsmith.data.tables.reader import read_table
+from recsmith.data.tables.reader import pieces_of, read_piece, read_table
 from recsmith.data.tables.request import Request
+from recsmith.data.tables.sources import Frame, Source
 from recsmith.data.tables.table import EXTRA, Table
 
 # In the order that they are joined: an encoder reads only the start of a long text.
@@ -25,11 +25,14 @@ _TEXT_NAMES = tuple(
     f"(item|product|movie)?({names})"
     for names in ("title|name", "text", "category|categories|genres?|tags?", "brand|store|artist|author", "description")
 )
+_ROWS_AT_ONCE = 1 << 18
+_MOST_LISTS = 200
+_CODE = re.compile(r"<(script|style)\b[^<>]*>.*?</\1\s*>|<!--.*?-->", re.IGNORECASE | re.DOTALL)
 _TAG = re.compile(r"</?[a-zA-Z][a-zA-Z0-9]*(\s+[\w-]+\s*=[^<>]*(>|$)|\s*/?>)")
 
 
 def with_item_text(
-    catalogue: Catalogue, source: str | Path, item_column: str | None = None, text_columns: Sequence[str] = ()
+    catalogue: Catalogue, source: Source, item_column: str | None = None, text_columns: Sequence[str] = ()
 ) -> tuple[Catalogue, dict[str, int]]:
     """The catalogue with its items' text, and counts of what did not match."""
     table = _read(source, item_column, text_columns)
@@ -56,9 +59,21 @@ def with_item_text(
     found = catalogue.ids.to_frame("item").join(fullest, on="item", how="left", maintain_order="left")
     text = found["text"].fill_null("")
     counts |= {"item_rows_repeated": rows.height - fullest.height, "items_without_text": int((text == "").sum())}
+    written = text.filter(text != "")
+    counts["items_with_repeated_text"] = int(written.is_duplicated().sum())
     if counts["items_without_text"] == len(catalogue):
         return catalogue, counts
     return replace(catalogue, titles=found["title"].replace("", None), texts=text), counts
+
+
+def titled(ids: pl.Series, source: Source) -> Catalogue:
+    """A few items with their titles, out of a table of any size."""
+    if not isinstance(source, Frame):
+        pieces, wanted = pieces_of(source, _ROWS_AT_ONCE), ids.implode()
+        tables = (each for piece in pieces for each in read_piece(piece, Request([ITEM_KEY], lambda _: True)))
+        found = [table.having("item", table.ids("item")).named().filter(pl.first().is_in(wanted)) for table in tables]
+        source = Frame(str(source), pl.concat(found, how="diagonal_relaxed"))
+    return with_item_text(Catalogue(ids), source)[0] if source.rows.height else Catalogue(ids)
 
 
 def item_key(item_column: str | None) -> Column:
@@ -67,12 +82,12 @@ def item_key(item_column: str | None) -> Column:
     return replace(ITEM_KEY, patterns=(ITEM_KEY.patterns[0], *own_name, *ITEM_KEY.patterns[1:]), flag="--item-column")
 
 
-def read_item_ids(source: str | Path) -> pl.Series:
+def read_item_ids(source: Source, item_column: str | None = None) -> pl.Series:
     """The distinct ids of any table of items."""
-    return read_table(source, Request([ITEM_KEY])).ids("item", complete=True).unique(maintain_order=True)
+    return read_table(source, Request([item_key(item_column)])).ids("item", complete=True).unique(maintain_order=True)
 
 
-def _read(source: str | Path, item_column: str | None, text_columns: Sequence[str]) -> Table:
+def _read(source: Source, item_column: str | None, text_columns: Sequence[str]) -> Table:
     key = item_key(item_column)
     named = [Column(f"text {name}", ("text",)).named(name, "--text-columns") for name in text_columns]
     usual = re.compile("|".join(_TEXT_NAMES))
@@ -97,9 +112,9 @@ def _holds_words(table: Table, name: str) -> bool:
 
 def _clean(cell: Any) -> str:
     """A cell as plain text: lists joined, markup gone, spaces folded."""
-    if isinstance(cell, str) and cell.startswith("["):
+    if isinstance(cell, str) and cell.startswith("[") and cell.count("[") <= _MOST_LISTS:
         with suppress(ValueError, RecursionError):  # a title may begin with a bracket
             cell = json.loads(cell)
     if isinstance(cell, list):
         return ", ".join(filter(None, map(_clean, cell)))
-    return "" if cell is None else " ".join(html.unescape(_TAG.sub(" ", str(cell))).split())
+    return "" if cell is None else " ".join(html.unescape(_TAG.sub(" ", _CODE.sub(" ", str(cell)))).split())

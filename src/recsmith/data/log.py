@@ -8,10 +8,13 @@ import polars as pl
 
 from recsmith.core.errors import InputError
 from recsmith.core.progress import log
+from recsmith.data.examples import HISTORY, examples_of, forge_table, query_column
 from recsmith.data.options import DataOptions
-from recsmith.data.tables.columns import ITEM, USER, Column, plain
+from recsmith.data.parts import PART_NAMES
+from recsmith.data.tables.columns import ITEM, USER, Column, MissingColumn, plain
 from recsmith.data.tables.reader import read_table
 from recsmith.data.tables.request import Layout, Request
+from recsmith.data.tables.sources import Source
 from recsmith.data.tables.table import EXTRA, Table
 from recsmith.data.times import read_times
 
@@ -28,7 +31,8 @@ _TIME = Column(
     required=False,
 )
 _RATING = Column("rating", ("rating", "overall|stars?|starrating", "score"))
-_NO_TIME = "none"
+_PART = Column("part", ("split",), required=False)
+_NONE = "none"
 
 
 def _is_amazon_ratings(_: Path, __: str, rows: list[list[str]]) -> bool:
@@ -78,10 +82,14 @@ def _may_be_a_time(name: str) -> bool:
     return re.search("time|date", plain(name)) is not None
 
 
-def read_events(source: str | Path, options: DataOptions) -> pl.DataFrame:
-    """Events in row order. An empty cell is null; the filters count those."""
-    columns = [USER.named(options.user_column, "--user-column"), ITEM.named(options.item_column, "--item-column")]
-    if options.time_column != _NO_TIME:
+def read_events(source: Source, options: DataOptions) -> pl.DataFrame:
+    """Events in row order. An empty cell is null; the filters count those.
+
+    A file with a history in each row gives those examples instead.
+    """
+    shape = [USER.named(options.user_column, "--user-column"), ITEM.named(options.item_column, "--item-column")]
+    columns = [*shape, HISTORY.optional(), *query_column(options), _PART]
+    if options.time_column != _NONE:
         columns.append(_TIME.named(options.time_column, "--time-column"))
     if options.min_rating is not None:
         columns.append(_RATING.named(options.rating_column, "--rating-column"))
@@ -92,7 +100,12 @@ def read_events(source: str | Path, options: DataOptions) -> pl.DataFrame:
         mapping=("user_id", "item_id"),
         advice=" If the file has no header, pass --format, or give --user-column and --item-column as numbers from 1.",
     )
-    table = read_table(source, request)
+    try:
+        table = read_table(source, request)
+    except MissingColumn as missing:
+        return examples_of(forge_table(source, options, missing), options)
+    if "history" in table:
+        return examples_of(table, options)
     if _holds_lists(table):
         table = table.exploded("item")
 
@@ -103,13 +116,35 @@ def read_events(source: str | Path, options: DataOptions) -> pl.DataFrame:
         name = table.extras[0].removeprefix(EXTRA)
         raise InputError(
             f"{source}: the column {name!r} may or may not say when each event happened. "
-            f"Pass --time-column {name!r} if it does, or --time-column {_NO_TIME} to keep the order of the rows."
+            f"Pass --time-column {name!r} if it does, or --time-column {_NONE} to keep the order of the rows."
         )
     if "rating" in table:
         events["rating"] = table.numbers("rating").fill_nan(None)
+    if "query" in table and (texts := table.texts("query")).count():
+        events["query"] = texts
+    if "part" in table and (parts := _parts(table, options)) is not None:
+        events["part"] = parts
     found = ", ".join(f"{role} = {table.headings[role]!r}" for role in events)
     log.info("%s: %s%s.", source, found, "" if "time" in events else "; no time column, so rows are in time order")
     return pl.DataFrame(events)
+
+
+def read_negatives(source: Source) -> pl.DataFrame:
+    """`user, item`, from such rows or from S3-Rec's lines of a user and their items."""
+    table = read_table(source, Request([USER, ITEM], layouts=[_as_told(_LAYOUTS[-1])], mapping=("user_id", "item_id")))
+    table = table.exploded("item") if _holds_lists(table) else table
+    return pl.DataFrame({role: table.ids(role, complete=True) for role in ("user", "item")})
+
+
+def _parts(table: Table, options: DataOptions) -> pl.Series | None:
+    """None where another split was asked for, or the column means something else."""
+    if "split" in options.model_fields_set and options.split != "given":
+        return None
+    parts = table.texts("part").str.to_lowercase().replace_strict(PART_NAMES, default=None, return_dtype=pl.Int8)
+    if options.split != "given" and not parts.count():
+        return None
+    table.refuse(parts.is_null(), "part", "is not train, validation or test. Repair it, or choose another --split.")
+    return parts
 
 
 def _holds_lists(table: Table) -> bool:

@@ -1,16 +1,20 @@
 """Reading another tool's predictions, and the truth that they are judged against."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Literal, TypeAlias
 
 import polars as pl
 
 from recsmith.core.errors import InputError
-from recsmith.data.tables.columns import ITEM, Column
-from recsmith.data.tables.reader import read_table
+from recsmith.data.tables.columns import ITEM, Column, MissingColumn
+from recsmith.data.tables.reader import first_batch, read_table
 from recsmith.data.tables.request import Layout, Request
+from recsmith.data.tables.sources import Source
 from recsmith.data.tables.table import Table
+
+Entries: TypeAlias = Literal["items", "sids", "forge-sids"]
 
 _QUERY = Column("query", ("queryid", "qid|query|topic", "userid|user"))
 _SCORE = Column("score", ("score", "prediction|probability|similarity"), required=False)
@@ -37,24 +41,36 @@ _TREC_JUDGEMENTS = Layout(
 class Predictions:
     rows: pl.DataFrame
     """`query, entry` and, for scored items, `score`. Without scores, a query's rows are in ranked order."""
-    entries: Literal["items", "sids", "forge-sids"]
+    entries: Entries
     """A SID is its numbers joined by commas; FORGE's numbers run on from level to level."""
     truth: pl.DataFrame | None = None
     """`query, item`, where the file carries its own answers."""
+    listed: pl.Series | None = None
+    """The queries, where each has one ranked list."""
 
 
-def read_predictions(source: str | Path) -> Predictions:
-    table = _read(source)
+def read_predictions(source: Source) -> Predictions:
+    return predictions_of(_in_either_layout(lambda request: read_table(source, request))[1])
+
+
+def first_predictions(source: str | Path) -> tuple[Request, Predictions]:
+    """The request that reads the source, and its first rows."""
+    request, table = _in_either_layout(lambda request: first_batch(source, request))
+    return request, predictions_of(table)
+
+
+def predictions_of(table: Table, prefix: str = "") -> Predictions:
+    """Queries with no ids are numbered, after the `prefix`."""
     if "query" in table:
         queries = table.ids("query", complete=True)
     else:
-        queries = pl.int_range(1, len(table) + 1, eager=True).cast(pl.String)
+        queries = prefix + pl.int_range(1, len(table) + 1, eager=True).cast(pl.String)
     table = table.having("query", queries)
     truth = _answers(table) if "answer" in table else None
 
     listed = next((role for role in ("generated", "sids", "items") if role in table), None)
     if listed is None:
-        return Predictions(_scored_rows(source, table), "items", truth)
+        return Predictions(_scored_rows(table), "items", truth)
     table.refuse(~queries.is_first_distinct(), "query", "has a second ranked list. Keep one list for each query.")
     if listed == "sids":
         lists = table.lists("sids", pl.List(pl.Int64))
@@ -66,25 +82,28 @@ def read_predictions(source: str | Path) -> Predictions:
         entries = table.lists("items", pl.String())
     table = table.having(listed, entries).exploded(listed)
     rows = pl.DataFrame({"query": table.frame["query"], "entry": table.ids(listed, complete=listed == "items")})
-    return Predictions(rows, "items" if listed == "items" else "sids" if listed == "sids" else "forge-sids", truth)
+    kind: Entries = "items" if listed == "items" else "sids" if listed == "sids" else "forge-sids"
+    return Predictions(rows, kind, truth, queries)
 
 
-def _read(source: str | Path) -> Table:
+def _in_either_layout(read: Callable[[Request], Table]) -> tuple[Request, Table]:
     others = [ITEM.optional(), _SCORE, _RANK, _ITEMS, _SIDS, _GENERATED.optional(), _ANSWER.optional()]
+    usual = Request([_QUERY, *others], layouts=[_TREC_RUN], mapping=("query_id", "items"))
+    forge = Request([_GENERATED, _ANSWER])  # its files have no query ids: each row is a query, with its answer
     try:
-        return read_table(source, Request([_QUERY, *others], layouts=[_TREC_RUN], mapping=("query_id", "items")))
-    except InputError as error:
-        try:  # FORGE's files have no query ids: each row is a query, with its answer
-            return read_table(source, Request([_GENERATED, _ANSWER]))
-        except InputError:
+        return usual, read(usual)
+    except MissingColumn as error:
+        try:
+            return forge, read(forge)
+        except MissingColumn:
             raise error from None
 
 
-def _scored_rows(source: str | Path, table: Table) -> pl.DataFrame:
+def _scored_rows(table: Table) -> pl.DataFrame:
     role = "score" if "score" in table else "rank"
     if "item" not in table or role not in table:
         raise InputError(
-            f"{source}: predictions need the columns query_id, item_id and score (or rank), "
+            f"{table.files[0]}: predictions need the columns query_id, item_id and score (or rank), "
             "or query_id and a ranked list called items or sids."
         )
     scores = table.numbers(role)
@@ -103,7 +122,7 @@ def _answers(table: Table) -> pl.DataFrame:
     return pl.DataFrame({"query": answers.frame["query"], "item": answers.ids("answer")}).drop_nulls()
 
 
-def read_truth(source: str | Path) -> pl.DataFrame:
+def read_truth(source: Source) -> pl.DataFrame:
     """`query, item`: a row for each target. Rows with a relevance of 0 or less are no targets."""
     table = read_table(source, Request([_QUERY, ITEM, _RELEVANCE], layouts=[_TREC_JUDGEMENTS]))
     if "relevance" in table:

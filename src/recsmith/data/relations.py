@@ -1,7 +1,5 @@
 """Which items go together, from a log or from a file of pairs."""
 
-from pathlib import Path
-
 import numpy as np
 import polars as pl
 
@@ -16,6 +14,7 @@ from recsmith.core.progress import log
 from recsmith.data.tables.columns import ITEM_KEY, Column
 from recsmith.data.tables.reader import read_table
 from recsmith.data.tables.request import Request
+from recsmith.data.tables.sources import Source
 
 _RELATED = Column("related", ("relatedid", "related(item)?(id)?|(target|neighbou?r|other)(item)?(id)?"))
 _WINDOW = 3
@@ -41,7 +40,7 @@ def relations_of_log(dataset: Dataset) -> Relations:
     return Relations(dataset.catalogue.ids, training, Pairs.of(last[targets.rows], targets.values), behaviour)
 
 
-def read_pairs(source: str | Path) -> Relations:
+def read_pairs(source: Source) -> Relations:
     """`item_id,related_id`. The same pairs serve to learn from and to judge on."""
     table = read_table(source, Request([_RELATED, ITEM_KEY]))
     first, second = table.ids("item", complete=True), table.ids("related", complete=True)

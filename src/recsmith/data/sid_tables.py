@@ -10,13 +10,16 @@ import polars as pl
 
 from recsmith.core.arrays import Ints, places_in_groups, row_groups
 from recsmith.core.catalogue import indices_in
-from recsmith.core.errors import InputError, listed
+from recsmith.core.errors import InputError
 from recsmith.core.hashing import in_hash_order
+from recsmith.core.item_vectors import refuse_items
+from recsmith.core.limits import MOST_LEVELS
 from recsmith.core.progress import log
 from recsmith.core.semantic_ids import SemanticIds, parse_levels, spell_levels
 from recsmith.data.tables.columns import ITEM_KEY, Column, plain
 from recsmith.data.tables.reader import read_table
 from recsmith.data.tables.request import Request
+from recsmith.data.tables.sources import Source, path_of
 from recsmith.data.tables.table import Table
 from recsmith.storage.folders import SID_BUNDLE
 from recsmith.storage.manifest import reading_stored
@@ -26,6 +29,9 @@ BUNDLE_TABLE, BUNDLE_RETIRED = "sids.parquet", "retired.parquet"
 FORGE_LEVELS = "3x8192"
 _WHOLE_SID = Column("sid", ("sid|semanticid|codes",), required=False)
 _LEVEL_NAME = re.compile(r"(?:code|codebooklv)(\d+)")
+SIDS = Request(
+    [ITEM_KEY, _WHOLE_SID], lambda name: bool(_LEVEL_NAME.fullmatch(plain(name))), mapping=("item_id", "sid")
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,52 +57,70 @@ def level_starts(levels: tuple[int, ...]) -> list[int]:
     return list(accumulate(levels[:-1], initial=0))
 
 
-def read_sid_rows(source: str | Path, levels: str | None = None) -> SidRows:
-    """From a bundle, a file or a folder of shards."""
-    path = Path(source).expanduser()
-    if SID_BUNDLE.is_at(path):
-        SID_BUNDLE.read(path)
-        path /= BUNDLE_TABLE
-    request = Request(
-        [ITEM_KEY, _WHOLE_SID], lambda name: bool(_LEVEL_NAME.fullmatch(plain(name))), mapping=("item_id", "sid")
-    )
-    table = read_table(path, request)
+def bundle_at(source: Source) -> Path | None:
+    path = path_of(source)
+    return path if path is not None and SID_BUNDLE.is_at(path) else None
+
+
+def table_in(source: Source) -> Source:
+    """A bundle's table, or else the source itself."""
+    if (bundle := bundle_at(source)) is None:
+        return source
+    SID_BUNDLE.read(bundle)
+    return bundle / BUNDLE_TABLE
+
+
+def codes_of(table: Table, levels: str | None) -> pl.Series:
+    """A list for each row, or null where it has no whole SID."""
     if not table.extras and "sid" not in table:
-        raise InputError(f"{source}: found no codes. Call their columns code_0, code_1 and so on.")
+        raise InputError(f"{table.files[0]}: found no codes. Call their columns code_0, code_1 and so on.")
     codes = _from_levels(table) if table.extras else _from_one_column(table, levels)
-    rows = pl.DataFrame({"item": table.ids("item", complete=True), "codes": codes})
-    coded = rows.drop_nulls()
-    if coded["item"].is_duplicated().any():
-        coded = coded.unique(maintain_order=True)
-    if (clashing := coded["item"].is_duplicated()).any():
-        culprits = listed(coded["item"].filter(clashing).unique(maintain_order=True), 5)
-        raise InputError(f"{source}: these items have more than one SID: {culprits}. Keep one row for each.")
+    if (depth := codes.list.len().max()) and int(str(depth)) > MOST_LEVELS:
+        raise InputError(f"{table.files[0]}: a SID may have {MOST_LEVELS} levels, not {depth!s}.")
+    return codes
+
+
+def code_matrix(table: Table, levels: str | None) -> tuple[pl.Series, Ints]:
+    """The ids that have a SID, and their codes, which must be of one length."""
+    ids, columns = table.ids("item", complete=True), table.frame.select(_level_columns(table))
+    plain_codes = 0 < columns.width <= MOST_LEVELS and all(kind.is_integer() for kind in columns.dtypes)
+    if plain_codes and not any(columns.null_count().row(0)) and min(columns.min().row(0)) >= 0:
+        return ids, columns.cast(pl.Int64).to_numpy()
+    lists = codes_of(table, levels)
+    ids, lists = ids.filter(lists.is_not_null()), lists.drop_nulls()
+    if lists.list.len().n_unique() > 1:
+        raise InputError(f"{table.files[0]}: its SIDs differ in length, which a table read in shards may not.")
+    return ids, lists.explode().to_numpy().reshape(len(ids), -1) if len(ids) else np.empty((0, 1), np.int64)
+
+
+def read_sid_rows(source: Source, levels: str | None = None) -> SidRows:
+    """From a bundle, a file or a folder of shards."""
+    table = read_table(table_in(source), SIDS)
+    rows = pl.DataFrame({"item": table.ids("item", complete=True), "codes": codes_of(table, levels)})
+    coded = distinct_rows(source, rows.drop_nulls())
     if coded.is_empty():
         raise InputError(f"{source}: no row has a whole SID.")
     if uncoded := rows["item"].n_unique() - coded.height:
         log.info("%s: %s items have no SID.", source, f"{uncoded:,}")
-    return SidRows(coded, uncoded, read_stamp(table.files))
+    return SidRows(coded, uncoded, read_stamp(table.files if path_of(source) else ()))
 
 
-def read_semantic_ids(source: str | Path, levels: str | None = None) -> ReadIds:
+def distinct_rows(source: Source, rows: pl.DataFrame) -> pl.DataFrame:
+    """An `item` may be listed again only with the same SID."""
+    if rows["item"].is_duplicated().any():
+        rows = rows.unique(maintain_order=True)
+        refuse_items(source, rows["item"], rows["item"].is_duplicated(), "these items have more than one SID")
+    return rows
+
+
+def read_semantic_ids(source: Source, levels: str | None = None) -> ReadIds:
     """In hash order. Without `levels`, and in other tools' files, a level ends at its largest code."""
     read = read_sid_rows(source, levels)
     ids = in_hash_order(read.rows["item"])
     codes = _rectangle(source, read.rows)[indices_in(read.rows["item"], ids)]
     ragged = read.rows["codes"].list.len().n_unique() > 1
-    has_suffix = read.stamp.has_suffix if read.stamp.levels else ragged or _last_level_counts(codes)
-    largest = tuple((codes.max(axis=0) + 1).tolist())
-    sizes = read.stamp.levels or largest
-    if levels is not None:
-        given = parse_levels(levels)
-        if len(given) == len(sizes) - 1 and has_suffix:
-            given = (*given, sizes[-1])
-        if len(given) != len(sizes):
-            raise InputError(
-                f"{source}: its SIDs have {len(sizes)} levels, such as {codes[0].tolist()}, and --levels {levels} has "
-                f"{len(given)}. Give the right shape; its largest codes suggest {spell_levels(largest)}."
-            )
-        sizes = given
+    counts = not read.stamp.levels and (ragged or last_level_counts(codes))
+    sizes, has_suffix = shape_of(source, read.stamp, tuple(codes.max(axis=0).tolist()), counts, levels)
     try:
         table = SemanticIds(ids, codes, sizes, read.stamp.lineage, has_suffix)
     except InputError as error:
@@ -104,10 +128,29 @@ def read_semantic_ids(source: str | Path, levels: str | None = None) -> ReadIds:
     return ReadIds(table, read.uncoded, levels is None and read.stamp.levels is None)
 
 
-def read_for_history(source: str | Path) -> SemanticIds:
+def shape_of(
+    source: Source, stamp: Stamp, largest: tuple[int, ...], counts: bool, levels: str | None
+) -> tuple[tuple[int, ...], bool]:
+    """A table's levels, and whether the last is a suffix: from `levels`, its stamp, or else its `largest` codes."""
+    seen = tuple(code + 1 for code in largest)
+    sizes, has_suffix = stamp.levels or seen, stamp.has_suffix if stamp.levels else counts
+    if levels is None:
+        return sizes, has_suffix
+    given = parse_levels(levels)
+    if len(given) == len(sizes) - 1 and has_suffix:
+        given = (*given, sizes[-1])
+    if len(given) != len(sizes):
+        raise InputError(
+            f"{source}: its SIDs have {len(sizes)} levels, and --levels {levels} has {len(given)}. "
+            f"Give the right shape; its largest codes suggest {spell_levels(seen)}."
+        )
+    return given, has_suffix
+
+
+def read_for_history(source: Source) -> SemanticIds:
     """With a bundle's retired items too, since a log still holds them."""
-    table, path = read_semantic_ids(source).table, Path(source).expanduser()
-    if not SID_BUNDLE.is_at(path):
+    table, path = read_semantic_ids(source).table, bundle_at(source)
+    if path is None:
         return table
     with reading_stored(path):
         retired = pl.read_parquet(path / BUNDLE_RETIRED, glob=False)
@@ -116,19 +159,19 @@ def read_for_history(source: str | Path) -> SemanticIds:
 
 
 def write_semantic_ids(path: Path, table: SemanticIds) -> None:
-    write_stamped(path, table.to_frame(), Stamp(table.lineage, table.levels, table.has_suffix))
+    write_stamped(path, [table.to_frame()], Stamp(table.lineage, table.levels, table.has_suffix))
 
 
-def _last_level_counts(codes: Ints) -> bool:
+def last_level_counts(codes: Ints) -> bool:
     """Whether a third or later last level numbers the items of each prefix, from 0 or from 1."""
     if codes.shape[1] < 3:
         return False
-    prefixes, last = row_groups(codes[:, :-1]), codes[:, -1]
+    prefixes, last = row_groups(codes[:, :-1]), codes[:, -1].astype(np.int64)
     start = last - places_in_groups(prefixes, last)
     return bool(np.isin(start, (0, 1)).all() and len(np.unique(2 * prefixes + start)) == prefixes.max() + 1)
 
 
-def _rectangle(source: str | Path, rows: pl.DataFrame) -> Ints:
+def _rectangle(source: Source, rows: pl.DataFrame) -> Ints:
     """Some tools add a last code only to the items that collide. The others then get one that is not in use."""
     lists, lengths = rows["codes"], rows["codes"].list.len().to_numpy()
     depth = int(lengths.max())
@@ -146,9 +189,13 @@ def _rectangle(source: str | Path, rows: pl.DataFrame) -> Ints:
     return np.column_stack([column.to_numpy() for column in columns])
 
 
+def _level_columns(table: Table) -> list[str]:
+    return sorted(table.extras, key=lambda name: int(re.sub(r"\D", "", name)))
+
+
 def _from_levels(table: Table) -> pl.Series:
     levels = {}
-    for name in sorted(table.extras, key=lambda name: int(re.sub(r"\D", "", name))):
+    for name in _level_columns(table):
         codes = table.numbers(name).fill_nan(None)
         faulty = (codes < 0) | (codes != codes.floor()) | (codes >= 2**53)
         table.refuse(faulty, name, "is not a code. Codes are whole numbers from 0.")

@@ -15,30 +15,39 @@ from recsmith.core.lineage import Lineage
 from recsmith.data.tables.columns import ITEM_KEY, Column
 from recsmith.data.tables.reader import read_table
 from recsmith.data.tables.request import Request
+from recsmith.data.tables.sources import Source, path_of
 from recsmith.data.tables.table import Table
 from recsmith.storage.stamps import Stamp, read_stamp, write_stamped
 
 EMBEDDING = Column("embedding", ("embedding", "embeddings|embeds?|emb|vectors?|features?"))
+VECTORS = Request([ITEM_KEY, EMBEDDING], mapping=("item_id", "embedding"))
 _BASE64 = r"^[A-Za-z0-9+/]{6,}={0,2}$"
 
 
-def read_vectors(source: str | Path) -> ItemVectors:
+def read_vectors(source: Source) -> ItemVectors:
     """Repeated ids, mixed widths and values that are not finite are refused, with the ids named."""
-    path = Path(source).expanduser()
-    if path.suffix.lower() == ".npz" and path.is_file():
+    path = path_of(source)
+    if path is not None and is_archive(path):
         return _read_archive(path)
-    table = read_table(source, Request([ITEM_KEY, EMBEDDING], mapping=("item_id", "embedding")))
+    table = read_table(source, VECTORS)
+    return ItemVectors.checked(*ids_and_values(table, source), source, read_stamp(table.files if path else ()).lineage)
+
+
+def is_archive(path: Path) -> bool:
+    return path.suffix.lower() == ".npz" and path.is_file()
+
+
+def ids_and_values(table: Table, source: object) -> tuple[pl.Series, Floats]:
     ids, lists = table.ids("item", complete=True), _lists(table)
     widths = lists.list.len().fill_null(0)
     refuse_items(source, ids, widths == 0, "these items have no vector")
     width = widths.mode().max()
     refuse_items(source, ids, widths != width, f"most vectors have {width!r} values, but not those of")
-    values = lists.explode().to_numpy().reshape(len(ids), -1)
-    return ItemVectors.checked(ids, values, source, read_stamp(table.files).lineage)
+    return ids, lists.explode().to_numpy().reshape(len(ids), -1)
 
 
 def write_vectors(path: Path, vectors: ItemVectors) -> None:
-    write_stamped(path, vectors.to_frame(), Stamp(vectors.lineage))
+    write_stamped(path, [vectors.to_frame()], Stamp(vectors.lineage))
 
 
 def _lists(table: Table) -> pl.Series:
@@ -88,7 +97,7 @@ def vectors_of(ids: pl.Series, given: ItemVectors, source: object) -> tuple[Floa
     return given.values[rows[found]], found
 
 
-def joined_vectors(ids: pl.Series, sources: Sequence[str | Path]) -> tuple[ItemVectors, dict[str, int]]:
+def joined_vectors(ids: pl.Series, sources: Sequence[Source]) -> tuple[ItemVectors, dict[str, int]]:
     """The files' vectors side by side, each centred and given the same weight, and counts of what did not match.
 
     An item that a file lacks gets that file's mean.

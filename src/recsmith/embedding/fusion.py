@@ -72,18 +72,18 @@ class Fusion:
         network.scale.copy_(tensor(np.repeat(scales, list(widths.values()))))
         behaviour = [each for block in blocks for each in block.lineage.behaviour]
         fusion = cls(settings, widths, side, network.eval(), Lineage().including(*behaviour))
-        inputs = fusion.inputs(blocks).numpy()
+        inputs = fusion.inputs(blocks, len(blocks[0].present)).numpy()
         _, squares, axes = (each[..., : settings.dim] for each in principal_axes(inputs))
         matrix = axes / (np.sqrt(max(squares.mean(), 0) / len(inputs)) or 1.0)
         network.direct.weight.data.copy_(tensor(matrix.T))
         return fusion
 
-    def inputs(self, blocks: Sequence[Block]) -> Tensor:
+    def inputs(self, blocks: Sequence[Block], items: int) -> Tensor:
         """What an item lacks counts as the mean, which is zero here."""
         given = {block.name: block for block in blocks}
         if unknown := given.keys() - self.widths.keys():
             raise InputError(f"The fusion was made from {', '.join(self.widths)}, and cannot read {min(unknown)}.")
-        inputs = np.zeros((len(blocks[0].present), len(self.network.mean)), np.float32)
+        inputs = np.zeros((items, len(self.network.mean)), np.float32)
         mean, scale, start = self.network.mean.cpu().numpy(), self.network.scale.cpu().numpy(), 0
         for name, width in self.widths.items():
             columns, start = slice(start, start + width), start + width

@@ -11,6 +11,7 @@ from recsmith.core.errors import InputError, listed
 from recsmith.core.lineage import Lineage
 from recsmith.core.progress import log
 from recsmith.data.item_fields import ItemFields
+from recsmith.data.tables.sources import Source
 from recsmith.data.vectors import read_vectors, vectors_of
 from recsmith.embedding.images import image_vectors
 from recsmith.embedding.settings import EmbedSettings, Kind
@@ -37,13 +38,13 @@ class Block:
 
 
 def gather_blocks(
-    items: ItemFields, files: Sequence[str], side: Fields, settings: EmbedSettings, cache: Path | None
+    items: ItemFields, files: Sequence[Source | None], side: Fields, settings: EmbedSettings, cache: Path | None
 ) -> list[Block]:
     """Cheap ones first, so that a fault in those shows before the long work."""
     wanted: Sequence[Kind] = settings.modalities or ("vectors", "side", "text", "image")
     device, blocks = device_named(settings.device), list[Block]()
     if "vectors" in wanted:
-        blocks += _ready_made(items, [str(items.source)] * items.has_vectors + list(files))
+        blocks += _ready_made(items, [*[items.source] * items.has_vectors, *files])
     if "side" in wanted and side:
         blocks.append(Block("side", *side_vectors(items.side, side)))
     if "text" in wanted and (texts := items.texts(settings.item_column, settings.text_columns)) is not None:
@@ -65,8 +66,10 @@ def require(blocks: Sequence[Block], kinds: Sequence[Kind], source: object) -> N
         raise InputError(f"{source}: there is nothing to embed. It takes {', or '.join(_WHAT_IT_NEEDS.values())}.")
 
 
-def _ready_made(items: ItemFields, files: Sequence[str]) -> Iterator[Block]:
+def _ready_made(items: ItemFields, files: Sequence[Source | None]) -> Iterator[Block]:
     for number, file in enumerate(files, 1):
+        if file is None:
+            continue
         given = read_vectors(file)
         values, present = vectors_of(items.ids, given, file)
         if outside := len(given) - len(values):

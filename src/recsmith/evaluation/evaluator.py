@@ -14,6 +14,7 @@ from recsmith.core.progress import duration, log, progress
 from recsmith.core.ranking import CHUNK_CELLS
 from recsmith.core.recommender import Recommender
 from recsmith.core.split import Holdout, Split
+from recsmith.core.team import team
 from recsmith.evaluation.negatives import draw_negatives
 from recsmith.evaluation.protocols import Protocol, protocol_named
 from recsmith.evaluation.ranks import UNRANKED, Ranks, count_ranks
@@ -44,7 +45,15 @@ class Evaluator:
     def __init__(self, catalogue: Catalogue, holdout: Holdout, protocol: Protocol, negatives_seed: int = 0) -> None:
         self.catalogue, self.holdout, self.protocol = catalogue, holdout, protocol
         self.negatives_seed = negatives_seed
-        self._negatives: dict[int, Ints] = {}
+        self._negatives: dict[tuple[int, int], Ints] = {}
+
+    @property
+    def candidates(self) -> str:
+        """The competing items, in words."""
+        if self.protocol.negatives is None or (given := self.holdout.negatives) is None:
+            return self.protocol.candidates
+        fewest, most = int(given.lengths.min()), int(given.lengths.max())
+        return f"the target against {'up to ' * (fewest < most)}{most} given negatives"
 
     def __call__(self, model: Recommender) -> Evaluation:
         if model.catalogue.fingerprint != self.catalogue.fingerprint:
@@ -52,29 +61,33 @@ class Evaluator:
         protocol, watch = self.protocol, _Stopwatch()
         sampled = protocol.negatives is not None
         width = None if sampled else model.beam_width(protocol.largest_k)
-        parts: list[Ranks] = []
-        counts: Counter[str] = Counter()
-        with progress(f"Ranking under {protocol.name}", len(self.holdout)) as advance:
-            for rows in chunks(len(self.holdout), CHUNK_CELLS // (protocol.negatives or width or len(self.catalogue))):
+        crew, counts, own = team(), Counter[str](), dict[int, Ranks]()
+        size = CHUNK_CELLS // (protocol.negatives or width or len(self.catalogue))
+        shares = list(chunks(len(self.holdout), min(size, -(-len(self.holdout) // crew.size))))[crew.rank :: crew.size]
+        with progress(f"Ranking under {protocol.name}", len(shares)) as advance:
+            for rows in shares:
                 chunk = self.holdout.take(rows)
-                if sampled:
-                    negatives = self._negatives_of(chunk, rows.start)
+                if sampled and chunk.negatives is not None:
+                    ranks = self._against_negatives(model, chunk, _given_negatives(chunk, chunk.negatives), watch)
+                elif sampled:
+                    negatives = self._negatives_of(chunk, rows)
                     short = (negatives != NO_ITEM).sum(axis=1) < protocol.negatives
                     counts["queries_short_of_negatives"] += int(short.sum())
-                    parts.append(self._against_negatives(model, chunk, negatives, watch))
+                    ranks = self._against_negatives(model, chunk, negatives, watch)
                 elif width is None:
-                    parts.append(self._against_catalogue(model, chunk, watch))
+                    ranks = self._against_catalogue(model, chunk, watch)
                 else:
-                    parts.append(self._within_beam(model, chunk, width, watch))
-                advance(len(chunk))
-                expected = watch.seconds * len(self.holdout) / rows.stop
-                if rows.start == 0 and rows.stop < len(self.holdout) and expected > _SECONDS_WORTH_A_NOTE:
-                    log.info(
-                        "Ranking under %s will take about %s; --test-users N takes a sample.",
-                        protocol.name,
-                        duration(expected),
-                    )
-        ranks = Ranks.joined(parts)
+                    ranks = self._within_beam(model, chunk, width, watch)
+                own[rows.start] = ranks
+                advance(1)
+                if len(own) == 1 < len(shares) and (expected := watch.seconds * len(shares)) > _SECONDS_WORTH_A_NOTE:
+                    note = "Ranking under %s will take about %s; --test-users N takes a sample."
+                    log.info(note, protocol.name, duration(expected))
+        everyone, counts = crew.gather((own, counts, watch.seconds)), Counter()
+        for theirs, counted, _ in everyone:
+            own |= theirs
+            counts.update(counted)
+        ranks = Ranks.joined([own[start] for start in sorted(own)])
         if not sampled and not protocol.keep_seen:
             counts["masked_targets"] = self.holdout.repeated_targets
         if width is not None:
@@ -84,19 +97,19 @@ class Evaluator:
             target_ids=self.catalogue.ids.gather(self.holdout.targets.values),
             ranks=ranks,
             metric_names=protocol.metrics,
-            description=f"{protocol.name}: {protocol.candidates}",
+            description=f"{protocol.name}: {self.candidates}",
             counts=dict(counts),
-            inference_seconds=watch.seconds,
+            inference_seconds=sum(seconds for _, _, seconds in everyone),
             beam_width=width,
         )
 
-    def _negatives_of(self, chunk: Holdout, start: int) -> Ints:
-        if start in self._negatives:
-            return self._negatives[start]
+    def _negatives_of(self, chunk: Holdout, rows: slice) -> Ints:
+        if (place := (rows.start, rows.stop)) in self._negatives:
+            return self._negatives[place]
         count = self.protocol.negatives or 0
         negatives = draw_negatives(chunk.users, chunk.touched, len(self.catalogue), count, self.negatives_seed)
         if len(self.holdout) * count <= _KEPT_NEGATIVES:
-            self._negatives[start] = negatives
+            self._negatives[place] = negatives
         return negatives
 
     def _against_negatives(self, model: Recommender, chunk: Holdout, negatives: Ints, watch: _Stopwatch) -> Ranks:
@@ -117,6 +130,13 @@ class Evaluator:
     def _within_beam(self, model: Recommender, chunk: Holdout, width: int, watch: _Stopwatch) -> Ranks:
         ranking = watch.timed(lambda: model.recommend(chunk.queries, width, keep_seen=self.protocol.keep_seen))
         return _rank_among(ranking.items, _checked(ranking.scores, (len(chunk), width), chunk), chunk.targets)
+
+
+def _given_negatives(chunk: Holdout, given: Ragged) -> Ints:
+    """A target that is listed among its own negatives competes once."""
+    size = int(max(given.values.max(), chunk.targets.values.max())) + 1
+    other = ~np.isin(given.rows * size + given.values, chunk.targets.rows * size + chunk.targets.values)
+    return Ragged.from_rows(given.rows[other], given.values[other], len(chunk)).padded()
 
 
 def _checked(answer: Floats, shape: tuple[int, ...], chunk: Holdout) -> Floats:

@@ -2,8 +2,10 @@
 
 from typing import Literal, TypeAlias
 
+import numpy as np
 import polars as pl
 
+from recsmith.core.arrays import Ints
 from recsmith.core.catalogue import indices_in
 from recsmith.evaluation.ranks import UNRANKED, Ranks
 from recsmith.evaluation.result import Evaluation
@@ -24,24 +26,26 @@ def evaluate_lists(
     """
     query_ids = truth["query"].unique().sort()
     targets = truth.with_columns(query=indices_in(query_ids, truth["query"])).unique()
-    numbered = predictions.with_columns(query=indices_in(query_ids, predictions["query"]))
-    judged = numbered.filter(pl.col("query") >= 0)
+    runs = predictions["query"].rle().struct.unnest()  # a query's rows mostly lie together
+    numbers = indices_in(query_ids, runs["value"])
+    judged = predictions.with_columns(query=np.repeat(numbers, runs["len"].to_numpy()))
+    judged = judged if (numbers >= 0).all() else judged.filter(pl.col("query") >= 0)
     counts = {
-        "queries_without_prediction": len(query_ids) - judged["query"].n_unique(),
-        "queries_without_truth": predictions["query"].filter(numbered["query"] < 0).n_unique(),
+        "queries_without_prediction": len(query_ids) - len(np.unique(numbers[numbers >= 0])),
+        "queries_without_truth": runs["value"].filter(numbers < 0).n_unique(),
         "repeated_targets": truth.height - targets.height,
     }
 
     if sids is None:
         targets = targets.with_columns(entry="item", place=0)
-        judged = judged.with_columns(size=1)
     else:
         targets = targets.join(sids.with_columns(place=pl.int_range(pl.len()).over("entry")), on="item", how="left")
         known = judged.join(sids.group_by("entry").len("size"), on="entry", maintain_order="left")
         counts |= {"unknown_sids": judged.height - known.height, "targets_without_sid": targets["entry"].null_count()}
         judged = known
-    placed = _placed_by_score(judged) if "score" in judged.columns else _placed_in_order(judged)
-    counts["repeated_predictions"] = judged.height - placed.height
+    distinct = _distinct(judged)
+    counts["repeated_predictions"] = judged.height - distinct.height
+    placed = _placed_by_score(distinct, targets, len(query_ids)) if "score" in judged.columns else _in_order(distinct)
 
     found = targets.join(placed, on=["query", "entry"], how="left").sort("query", "item")
     if sids is not None and within_sid == "table-order":
@@ -54,14 +58,40 @@ def evaluate_lists(
     return Evaluation(query_ids, found["item"], ranks, metrics, "the given predictions", counts)
 
 
-def _placed_in_order(rows: pl.DataFrame) -> pl.DataFrame:
+def _pair_hashes(rows: pl.DataFrame) -> pl.Series:
+    """Equal for equal pairs. They only narrow a search: the pairs themselves decide."""
+    return pl.Series(rows["entry"].hash().to_numpy() + rows["query"].to_numpy().astype(np.uint64))
+
+
+def _distinct(rows: pl.DataFrame) -> pl.DataFrame:
+    """A repeated entry counts once, at its best place. Adds the column `pair`."""
+    rows = rows.with_columns(pair=_pair_hashes(rows))
+    ordered = np.sort(rows["pair"].to_numpy())
+    if not len(repeated := ordered[1:][ordered[1:] == ordered[:-1]]):
+        return rows
+    suspects = rows.with_row_index("row").filter(pl.col("pair").is_in(pl.Series(repeated).implode()))
+    suspects = suspects.sort("score", descending=True) if "score" in rows.columns else suspects
+    kept = np.ones(rows.height, dtype=np.bool_)
+    kept[suspects.filter(~pl.struct("query", "entry").is_first_distinct())["row"].to_numpy()] = False
+    return rows.filter(kept)
+
+
+def _in_order(rows: pl.DataFrame) -> pl.DataFrame:
     """A SID takes as many places as it has items, so lists are never expanded."""
+    rows = rows if "size" in rows.columns else rows.with_columns(size=1)
     size = pl.col("size").cast(pl.Int64)
-    distinct = rows.unique(["query", "entry"], keep="first", maintain_order=True)
-    return distinct.select("query", "entry", better=size.cum_sum().over("query") - size, tied=size - 1)
+    return rows.select("query", "entry", better=size.cum_sum().over("query") - size, tied=size - 1)
 
 
-def _placed_by_score(rows: pl.DataFrame) -> pl.DataFrame:
-    distinct = rows.group_by("query", "entry").agg(pl.col("score").max())
-    first, last = (pl.col("score").rank(end, descending=True).over("query") for end in ("min", "max"))
-    return distinct.select("query", "entry", better=first - 1, tied=last - first)
+def _placed_by_score(rows: pl.DataFrame, targets: pl.DataFrame, queries: int) -> pl.DataFrame:
+    """Rows above a query's best target are counted, and only those among its targets are ranked."""
+    hits = rows.filter(pl.col("pair").is_in(_pair_hashes(targets).implode()))
+    highest, lowest = np.full(queries, -np.inf), np.full(queries, np.inf)
+    np.maximum.at(highest, hits["query"].to_numpy(), hits["score"].to_numpy())
+    np.minimum.at(lowest, hits["query"].to_numpy(), hits["score"].to_numpy())
+    query, scores = rows["query"].to_numpy(), rows["score"].to_numpy()
+    is_above = scores > highest[query]
+    above: Ints = np.bincount(query[is_above], minlength=queries)
+    among = rows.filter(~is_above & (scores >= lowest[query]))
+    first, last = (pl.col("score").rank(end, descending=True).over("query").cast(pl.Int64) for end in ("min", "max"))
+    return among.select("query", "entry", better=first - 1 + pl.Series(above[among["query"]]), tied=last - first)

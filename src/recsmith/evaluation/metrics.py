@@ -8,12 +8,15 @@ from scipy.special import digamma
 
 from recsmith.core.arrays import Floats, Ints
 from recsmith.core.errors import InputError
+from recsmith.core.limits import LARGEST_K
 from recsmith.evaluation.ranks import UNRANKED, Ranks
 
 
 def check_cutoffs(cutoffs: Sequence[int]) -> tuple[int, ...]:
     if not cutoffs or min(cutoffs) < 1:
         raise InputError("Each K must be 1 or more, as in --k 1,5,10.")
+    if max(cutoffs) > LARGEST_K:
+        raise InputError(f"K may be at most {LARGEST_K:,}, not {max(cutoffs):,}.")
     return tuple(sorted(set(cutoffs)))
 
 

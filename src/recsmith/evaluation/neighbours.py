@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -17,7 +18,6 @@ _TIE = 2e-6
 _CELLS_AT_ONCE = 1 << 21
 _FEWEST_ROWS = 256
 _MOST_COSINES = 1 << 31
-_FEWEST_QUERIES = 2_000
 
 
 @dataclass(frozen=True)
@@ -43,36 +43,67 @@ def embedding_hitrate(
 
     Ties earn their expected value. Where the catalogue is large, a fixed sample of the items is asked.
     """
-    queries = np.unique(pairs.first)
-    affordable = most_queries or max(_FEWEST_QUERIES, _MOST_COSINES // len(vectors))
-    if sampled := len(queries) > affordable:
-        queries = np.sort(queries[np.argsort(mix(queries.astype(np.uint64)))[:affordable]])
-        pairs = pairs.where(np.isin(pairs.first, queries))
-    query = np.searchsorted(queries, pairs.first)
-    better, tied = _ranks(unit_length(vectors), queries, query, pairs.second)
-    shares = {str(k): np.bincount(query, np.clip((k - better) / tied, 0, 1)) / np.bincount(query) for k in cutoffs}
-    values = {k: float(each.mean()) for k, each in shares.items()}
-    return Hitrate(values, {k: interval(each) for k, each in shares.items()}, len(queries), sampled)
+    probe_size = most_queries or max(Probe.FEWEST_QUERIES, _MOST_COSINES // len(vectors))
+    directions = unit_length(vectors)
+    probe = Probe.of(directions, pairs, probe_size)
+    better, as_good = probe.counts(directions, np.arange(len(directions)))
+    return probe.hitrate(better, as_good, cutoffs)
 
 
-def _ranks(directions: Floats, queries: Ints, query: Ints, related: Ints) -> tuple[Ints, Ints]:
-    """For each pair, how many other items are nearer than the related one, and how many as near, itself included."""
-    better, as_good = np.zeros(len(related), np.int64), np.zeros(len(related), np.int64)
-    with progress("Finding neighbours", len(queries)) as advance:
-        for rows in chunks(len(queries), _FEWEST_ROWS):
-            asked, pairs = queries[rows], slice(*np.searchsorted(query, [rows.start, rows.stop]))
-            owner, left = query[pairs] - rows.start, directions[asked]
-            own = np.einsum("ij,ij->i", left[owner], directions[related[pairs]], dtype=np.float64).astype(np.float32)
-            for columns in chunks(len(directions), _CELLS_AT_ONCE // _FEWEST_ROWS):
-                cosines = left @ directions[columns].T
-                # Neither the item itself nor the related one is counted, however its cosine was rounded.
-                itself = np.flatnonzero((asked >= columns.start) & (asked < columns.stop))
-                cosines[itself, asked[itself] - columns.start] = -np.inf
-                for part in chunks(len(owner), _FEWEST_ROWS):
-                    others, places = cosines[owner[part]], related[pairs][part] - columns.start
-                    inside = np.flatnonzero((places >= 0) & (places < others.shape[1]))
-                    others[inside, places[inside]] = -np.inf
-                    better[pairs][part] += count_true(others > own[part, None] + _TIE)
-                    as_good[pairs][part] += count_true(others >= own[part, None] - _TIE)
-            advance(len(asked))
-    return better, as_good - better + 1
+@dataclass(frozen=True, eq=False)
+class Probe:
+    """The items that are asked, and their pairs. It can be shown the other items a part at a time."""
+
+    FEWEST_QUERIES: ClassVar[int] = 2_000
+
+    asked: Ints
+    directions: Floats
+    """Of the `asked` items."""
+    query: Ints
+    """For each pair: its place among those, ascending; its related item; and the cosine of the two."""
+    related: Ints
+    cosines: Floats
+    sampled: bool
+
+    @classmethod
+    def of(cls, directions: Floats, pairs: Pairs, size: int) -> "Probe":
+        asked = np.unique(pairs.first)
+        if sampled := len(asked) > size:
+            asked = np.sort(asked[np.argsort(mix(asked.astype(np.uint64)))[:size]])
+            pairs = pairs.where(np.isin(pairs.first, asked))
+        ends = ((directions[pairs.first[part]], directions[pairs.second[part]]) for part in chunks(len(pairs), 1 << 13))
+        cosines = np.concatenate([np.einsum("ij,ij->i", *each, dtype=np.float64) for each in ends]).astype(np.float32)
+        return cls(asked, directions[asked], np.searchsorted(asked, pairs.first), pairs.second, cosines, sampled)
+
+    def counts(self, others: Floats, places: Ints) -> Ints:
+        """For each pair: how many of `others` are nearer than the related item, and how many at least as near.
+
+        `places` gives each of the probe's items its row among them, or `NO_ITEM`.
+        """
+        counts = np.zeros((2, len(self.related)), np.int64)
+        with progress("Finding neighbours", len(self.asked)) as advance:
+            for rows in chunks(len(self.asked), _FEWEST_ROWS):
+                pairs = slice(*np.searchsorted(self.query, [rows.start, rows.stop]))
+                owner, own = self.query[pairs] - rows.start, self.cosines[pairs]
+                for columns in chunks(len(others), _CELLS_AT_ONCE // _FEWEST_ROWS):
+                    cosines = self.directions[rows] @ others[columns].T
+                    # Neither the item itself nor the related one is counted, however its cosine was rounded.
+                    _hide(cosines, places[self.asked[rows]] - columns.start)
+                    for part in chunks(len(owner), _FEWEST_ROWS):
+                        rivals = cosines[owner[part]]
+                        _hide(rivals, places[self.related[pairs][part]] - columns.start)
+                        counts[0, pairs][part] += count_true(rivals > own[part, None] + _TIE)
+                        counts[1, pairs][part] += count_true(rivals >= own[part, None] - _TIE)
+                advance(rows.stop - rows.start)
+        return counts
+
+    def hitrate(self, better: Ints, as_good: Ints, cutoffs: Sequence[int]) -> Hitrate:
+        tied, pairs = as_good - better + 1, np.bincount(self.query)
+        shares = {str(k): np.bincount(self.query, np.clip((k - better) / tied, 0, 1)) / pairs for k in cutoffs}
+        values = {k: float(each.mean()) for k, each in shares.items()}
+        return Hitrate(values, {k: interval(each) for k, each in shares.items()}, len(self.asked), self.sampled)
+
+
+def _hide(cosines: Floats, columns: Ints) -> None:
+    inside = np.flatnonzero((columns >= 0) & (columns < cosines.shape[1]))
+    cosines[inside, columns[inside]] = -np.inf

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 
 from recsmith.core.arrays import Floats, Ints, chunks
 
@@ -24,6 +25,12 @@ class Ranks:
     @property
     def queries(self) -> int:
         return int(self.query[-1]) + 1
+
+    @classmethod
+    def of_frame(cls, table: pl.DataFrame) -> "Ranks":
+        """From the columns of `Evaluation.to_frame`."""
+        query = table["query_id"].rle_id().to_numpy().astype(np.int64)
+        return cls(query, table["better"].fill_null(UNRANKED).to_numpy(), table["tied"].to_numpy())
 
     @classmethod
     def joined(cls, parts: Sequence["Ranks"]) -> "Ranks":

@@ -13,7 +13,7 @@ from recsmith.core.arrays import Floats, Ints
 from recsmith.core.errors import InputError, unknown_name
 from recsmith.evaluation.metrics import per_query
 from recsmith.evaluation.protocols import protocol_named
-from recsmith.evaluation.ranks import UNRANKED, Ranks
+from recsmith.evaluation.ranks import Ranks
 from recsmith.evaluation.statistics import holm, interval, paired_difference
 from recsmith.storage.run_folder import RunFolder, runs_under
 
@@ -75,6 +75,9 @@ def compare(
         "queries": first["queries"],
         "sampled": first["sampled"],
         "baseline": None if all_pairs else baseline,
+        "best_on_validation": _best_on_validation(entrants)
+        if any(each.average("validation_score") for each in entrants.values())
+        else None,
         "models": [_summary(entrant) for entrant in entrants.values()],
         "differences": [
             {"model": name, "against": other, **asdict(difference), "p_holm": p, "significant": p < _SIGNIFICANCE}
@@ -82,6 +85,12 @@ def compare(
         ],
         "slices": {name: _slices(table[name].to_numpy(), entrants) for name in _SLICES},
     }
+
+
+def against_the_best(runs: Sequence[str | Path], protocol: str | None, metric: str | None = None) -> dict[str, Any]:
+    """Each model against the one with the highest test figure, which is what a report's finding is about."""
+    best = max(compare(runs, protocol, metric)["models"], key=lambda model: model["mean"])
+    return compare(runs, protocol, metric, baseline=best["model"])
 
 
 def _shared_protocol(documents: dict[RunFolder, dict[str, Any]], wanted: str | None) -> str:
@@ -137,10 +146,8 @@ def _entrants(
             if row["beam_width"] and int(metric.partition("@")[2] or 0) > row["beam_width"]:
                 raise InputError(f"{name} was tested with a beam of {row['beam_width']}, too narrow for {metric}.")
             table = folder.read_ranks(name, protocol)
-            query = table["query_id"].rle_id().to_numpy().astype(np.int64)
-            ranks = Ranks(query, table["better"].fill_null(UNRANKED).to_numpy(), table["tied"].to_numpy())
             entrant.rows.append(row)
-            entrant.values.append(per_query(ranks, metric))
+            entrant.values.append(per_query(Ranks.of_frame(table), metric))
     queries = table.group_by("query_id", maintain_order=True).agg(pl.col(_SLICES).quantile(0.5, "lower").cast(pl.Int64))
     return {entrant.label: entrant for entrant in by_recipe.values()}, queries
 

@@ -12,14 +12,14 @@ from recsmith.core.errors import InputError
 from recsmith.core.settings import Settings
 from recsmith.data import amazon
 from recsmith.data.options import DataOptions
-from recsmith.data.tables.text_files import parse_text
+from recsmith.data.tables.text_files import opened_text
 from recsmith.evaluation.protocols import PROTOCOLS, protocol_named
 
 UNSET = "none"
 """TOML has no null."""
 _SINGULARS = {"log": "logs", "seed": "seeds"}
 _LISTS = ("logs", "seeds", "models", "protocols", "embeddings", "text_columns", "cutoffs")
-_PATHS = ("logs", "items", "embeddings", "sids")
+_PATHS = ("logs", "items", "embeddings", "sids", "validation", "test", "given_negatives", "warm_start")
 
 
 class RunSettings(Settings):
@@ -32,6 +32,10 @@ class RunSettings(Settings):
     negatives_seed: int = 0
     test_users: int | None = Field(default=None, ge=1)
     device: str = "auto"
+    warm_start: str | None = None
+    """An earlier run, whose models are the starting points."""
+    cold_control: bool = True
+    """With a warm start, also train each of those models from scratch, to compare."""
 
     @field_validator("logs", "models", "protocols", "seeds")
     @classmethod
@@ -102,14 +106,15 @@ def _read_toml(file: Path) -> dict[str, Any]:
     if not file.is_file():
         raise InputError(f"{file} does not exist. Check the path given to --config.")
     try:
-        values = _with_lists(parse_text(file, lambda text: tomllib.loads(text.read())))
+        with opened_text(file) as text:
+            values = _with_lists(tomllib.loads(text.read()))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{file} is not valid TOML: {error}.") from None
 
     def beside_file(path: Any) -> Any:
         if isinstance(path, list):
             return list(map(beside_file, path))
-        is_path = isinstance(path, str) and not path.startswith(amazon.PREFIX)
+        is_path = isinstance(path, str) and not amazon.is_named(path)
         return str(file.parent / Path(path).expanduser()) if is_path else path
 
     return values | {key: beside_file(values[key]) for key in _PATHS if key in values}

@@ -13,6 +13,7 @@ import torch
 
 from recsmith.core.recommender import Recommender
 from recsmith.core.split import Queries
+from recsmith.core.team import team
 from recsmith.core.version import VERSION
 
 _LIBRARIES = ("torch", "numpy", "scipy", "polars", "transformers", "peft", "sentence-transformers")
@@ -69,4 +70,5 @@ def environment() -> dict[str, Any]:
         "system": f"{platform.system()} {platform.machine()}",
         "cpu": torch.cpu.get_capabilities().get("cpu_name"),
         "threads": torch.get_num_threads(),
+        "processes": team().size,
     }

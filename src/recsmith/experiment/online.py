@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,7 @@ from recsmith.core.hashing import derive_seed, in_hash_order
 from recsmith.core.progress import log
 from recsmith.data.exposures import read_exposures
 from recsmith.data.tables.columns import plain
+from recsmith.data.tables.sources import TableLike, source_of
 from recsmith.evaluation.online import against_control, allocation_fit, resampled_totals
 
 _CONTROL_NAMES = ("control", "ctrl", "baseline", "base", "holdout")
@@ -24,7 +24,7 @@ _MOST_ARMS = _MOST_CHANNELS = 100
 
 
 def online(
-    exposures: str | Path,
+    exposures: TableLike,
     *,
     control: str | None = None,
     allocation: Mapping[str, float] | None = None,
@@ -37,6 +37,7 @@ def online(
 ) -> dict[str, Any]:
     """Each arm's figures, and their lift over the control's. `allocation` gives the arms' planned sizes."""
     names = {"user": user_column, "arm": arm_column, "channel": channel_column}
+    exposures = source_of(exposures, "exposures")
     rows = read_exposures(exposures, names | {"click": click_column, "order": order_column})
     if rows.width == 2:
         raise InputError(

@@ -10,6 +10,7 @@ from recsmith.data.options import DataOptions
 from recsmith.evaluation.protocols import protocol_named
 from recsmith.experiment.config import UNSET, RunConfig, RunSettings
 from recsmith.experiment.registry import DEFAULT_MODELS, KINDS, model_type
+from recsmith.experiment.warming import COLD, WarmStart
 from recsmith.models.base import Model
 from recsmith.training.settings import ModelSettings
 
@@ -24,6 +25,8 @@ class Stage:
     model: Model[ModelSettings]
     base: str | None
     key: str
+    warm: bool = False
+    """Whether it goes back to an earlier run's model."""
 
 
 @dataclass
@@ -44,28 +47,44 @@ def check_names(config: RunConfig) -> None:
         _build(name, config, config.run.seeds[0])
 
 
-def make_plan(config: RunConfig, split: Split, seed: int, earlier: Plan | None = None) -> Plan:
+def make_plan(
+    config: RunConfig, split: Split, seed: int, earlier: Plan | None = None, warm: WarmStart | None = None
+) -> Plan:
     """`earlier` is the plan of the split that this one follows."""
     plan, run = Plan(), config.run
     selector = protocol_named(run.protocols[0], run.keep_seen)
 
-    def add(name: str, waiting: tuple[str, ...]) -> Stage:
+    def add(name: str, waiting: tuple[str, ...], cold: bool = False) -> Stage:
         if name in waiting:
             raise InputError(f"These models are each built on the next: {', '.join((*waiting, name))}. Change a base.")
-        if name not in plan.stages:
-            model = _build(name, config, seed)
-            if model.reads_content and not split.catalogue.has_content:
-                raise InputError(f"{name} cannot be trained: {_NO_CONTENT}.")
-            usual = next((kind.kind for kind in model.base_types(split.catalogue)), None)
-            base_name = config.by_model.get(name, {}).get("base", usual)
-            base = None if base_name is None else add(str(base_name), (*waiting, name))
-            start = earlier.stages[name] if earlier else None
-            model.settle(split, base.model if base else None, start.model if start else None)
-            key = model.key(
-                split, selector, run.negatives_seed, *(each.key if each else None for each in (base, start))
-            )
-            plan.stages[name] = Stage(name, model, base_name, key)
-        return plan.stages[name]
+        if (label := name + COLD * cold) in plan.stages:
+            return plan.stages[label]
+        model = _build(name, config, seed)
+        if model.reads_content and not split.catalogue.has_content:
+            raise InputError(f"{name} cannot be trained: {_NO_CONTENT}.")
+        usual = next((kind.kind for kind in model.base_types(split.catalogue)), None)
+        base_name = config.by_model.get(name, {}).get("base", usual)
+        base = None if base_name is None else add(str(base_name), (*waiting, name))
+        if cold and base is not None and base.warm:
+            base = add(base.name, (*waiting, name), cold=True)
+        start: Model[ModelSettings] | None
+        start_key: str | None
+        if earlier is not None:
+            before = earlier.stages[label]
+            start, start_key, is_warm = before.model, before.key, before.warm
+        elif cold or warm is None or (stored := warm.model(name)) is None:
+            start, start_key, is_warm = None, None, False
+        else:
+            start, start_key, is_warm = stored, stored.record.key, True
+            stored.check_as_start(split, name)
+        if is_warm and base is not None and not base.warm:
+            raise InputError(f"The run to start from has {name}, but not its base, {base.name}. Give it the same base.")
+        if cold:  # the control has the warm model's settings
+            model = type(model)(device=run.device, **plan.stages[name].model.settings.model_dump())
+        model.settle(split, base.model if base else None, start)
+        key = model.key(split, selector, run.negatives_seed, base.key if base else None, start_key)
+        plan.stages[label] = Stage(label, model, base.name if base else None, key, is_warm)
+        return plan.stages[label]
 
     names = list(run.models)
     if not names:
@@ -75,6 +94,12 @@ def make_plan(config: RunConfig, split: Split, seed: int, earlier: Plan | None =
     for name in sorted(names, key=lambda name: list(KINDS).index(_type_of(name, config).kind)):
         if name not in plan.skipped:
             plan.reported.append(add(name, ()).name)
+    if warm is not None and not any(stage.warm for stage in plan.stages.values()):
+        raise InputError(f"{warm.folder.path} has trained weights for none of {', '.join(plan.stages)}.")
+    warmed = [name for name in plan.reported if plan.stages[name].warm and run.cold_control]
+    if taken := [name + COLD for name in plan.stages if warmed and name + COLD in plan.stages]:
+        raise InputError(f"{taken[0]} is the name of a warm model's control. Give that variant another name.")
+    plan.reported += [add(name, (), cold=True).name for name in warmed]
     return plan
 
 

@@ -1,7 +1,6 @@
 """The `--log` or `--pairs` of `embed` and the `sid` commands."""
 
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TypeAlias
 
 import polars as pl
@@ -12,8 +11,9 @@ from recsmith.core.lineage import Lineage
 from recsmith.core.pairs import Relations
 from recsmith.data.loading import load
 from recsmith.data.relations import read_pairs, relations_among, relations_of_log
+from recsmith.data.tables.sources import TableLike, source_of
 
-Log: TypeAlias = str | Path | Dataset
+Log: TypeAlias = TableLike | Dataset
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,13 +22,17 @@ class Related:
     relations: Relations | None = None
 
     @classmethod
-    def read(cls, log: Log | None, pairs: str | Path | None) -> "Related":
+    def read(cls, log: Log | None, pairs: TableLike | None) -> "Related":
         if log is not None and pairs is not None:
             raise InputError("Give --log or --pairs, not both.")
         if log is None:
-            return cls(None, None if pairs is None else read_pairs(pairs))
+            return cls(None, None if pairs is None else read_pairs(source_of(pairs, "pairs")))
         dataset = log if isinstance(log, Dataset) else load(log)
         return cls(dataset, relations_of_log(dataset))
+
+    @property
+    def fingerprint(self) -> str | None:
+        return None if self.relations is None else self.relations.behaviour.fingerprint
 
     def among(self, ids: pl.Series, *lineages: Lineage) -> Relations | None:
         self.check(*lineages)

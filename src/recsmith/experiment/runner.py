@@ -1,7 +1,9 @@
 """One run: train and judge each planned model, saving every row as it finishes."""
 
 import gc
+import time
 from collections.abc import Mapping
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +14,22 @@ from recsmith.core.dataset import Dataset
 from recsmith.core.errors import InputError
 from recsmith.core.progress import duration, log
 from recsmith.core.split import Split
+from recsmith.core.team import team
+from recsmith.data.audit import audited
 from recsmith.evaluation.evaluator import Evaluator
 from recsmith.evaluation.protocols import protocol_named
 from recsmith.evaluation.result import Evaluation
+from recsmith.experiment.comparison import against_the_best
 from recsmith.experiment.config import RunConfig
 from recsmith.experiment.costs import PeakMemory, environment, request_latency
 from recsmith.experiment.plan import Plan, Stage, make_plan
 from recsmith.experiment.registry import load_model
+from recsmith.experiment.repeating import command_for
+from recsmith.experiment.samples import samples
+from recsmith.experiment.warming import WarmStart, convergence
 from recsmith.models.base import Model
-from recsmith.report.html import render_report
+from recsmith.report.html import as_html
+from recsmith.report.model_pages import run_page
 from recsmith.storage.atomic import write_text
 from recsmith.storage.folders import MODEL
 from recsmith.storage.manifest import reading_stored, stamped
@@ -28,6 +37,7 @@ from recsmith.storage.run_folder import REPORT, RunFolder
 from recsmith.training.checkpoint import checkpoint_path
 from recsmith.training.settings import ModelSettings
 
+_SECONDS_BETWEEN_REPORTS = 30
 _CHOICE = "Choose another --out, or pass --overwrite to replace"
 
 
@@ -46,7 +56,11 @@ class Run:
     ) -> None:
         self._folder, self._workspace, self._settings = folder, workspace, config.run
         run, self._split, self._earlier = config.run, split, earlier
-        self._plan: Plan = make_plan(config, split, seed, earlier._plan if earlier else None)
+        self._warm = None if run.warm_start is None else WarmStart.at(run.warm_start, run.device)
+        if self._warm is not None and self._warm.folder.path.resolve() == folder.path.resolve():
+            raise InputError(f"{folder.path} is the run to start from. Choose another --out.")
+        self._reported = time.monotonic()
+        self._plan: Plan = make_plan(config, split, seed, earlier._plan if earlier else None, self._warm)
         self._popularity = np.bincount(split.train.values, minlength=len(split.catalogue))
         self._holdout = self._split.test.sample(run.test_users, run.negatives_seed)
         self._evaluators = {
@@ -56,7 +70,8 @@ class Run:
             for name in run.protocols
         }
         self._document: dict[str, Any] = {
-            "data": dataset.summary(split.name),
+            "data": audited(dataset, split.name),
+            "command": command_for(config, dataset, seed),
             "identity": {
                 "data": dataset.fingerprint,
                 "split": self._split.fingerprint,
@@ -73,8 +88,8 @@ class Run:
 
     def complete(self, overwrite: bool) -> dict[str, Any]:
         """Returns `results.json`'s content, with the rows that this run asked for."""
-        with self._folder.claimed():
-            self._take_over(overwrite)
+        with self._folder.claimed() if team().leads else nullcontext():
+            self._document = team().by_leader(lambda: self._take_over(overwrite))
             self._announce()
             for stage in self._plan.stages.values():
                 self._finish(stage)
@@ -84,7 +99,7 @@ class Run:
         asked = [rows[name, protocol] for name in self._plan.reported for protocol in self._evaluators]
         return stamped("run", self._document | {"results": asked, "folder": str(self._folder.path)})
 
-    def _take_over(self, overwrite: bool) -> None:
+    def _take_over(self, overwrite: bool) -> dict[str, Any]:
         folder, identity = self._folder, self._document["identity"]
         if folder.exists():
             earlier = folder.read()
@@ -97,9 +112,11 @@ class Run:
                 self._document["results"] = earlier["results"]
         stale = [stage.name for stage in self._plan.stages.values() if self._is_stale(stage, overwrite)]
         self._document["results"] = [row for row in self._document["results"] if row["model"] not in stale]
+        self._document["warm_start"] = convergence(self._document["results"])
         folder.write(self._document)
         for name in stale:
             folder.forget(name)
+        return self._document
 
     def _is_stale(self, stage: Stage, overwrite: bool) -> bool:
         """Whether the folder holds another model under this one's name."""
@@ -140,30 +157,42 @@ class Run:
         log.info("Into %s: %s.", self._folder.path, ", ".join(steps))
 
     def _finish(self, stage: Stage) -> None:
-        if not self._folder.model(stage.name).exists():
+        """Of several processes, the leader alone writes, and says what is left to do."""
+        if not team().by_leader(self._folder.model(stage.name).exists):
             self._train(stage)
         checkpoint_path(self._workspace, stage.key).unlink(missing_ok=True)
         done = {row["protocol"] for row in self._rows_of(stage) if self._folder.has_ranks(stage.name, row["protocol"])}
-        pending = [name for name in self._evaluators if name not in done]
+        pending = team().share([name for name in self._evaluators if name not in done])
         if stage.name not in self._plan.reported or not pending:
             return
         model = self._load(stage.name)  # the table is of the model that users will load
-        latency = request_latency(model, self._holdout.queries)
+        shared = {
+            "latency_seconds": request_latency(model, self._holdout.queries),
+            "samples": samples(model, self._holdout, self._settings.keep_seen),
+        }
         for protocol in pending:
             evaluator = self._evaluators[protocol]
             evaluation = evaluator(model)
-            self._folder.write_ranks(stage.name, protocol, self._ranks_table(evaluation))
             others = [
                 row for row in self._document["results"] if (row["model"], row["protocol"]) != (stage.name, protocol)
             ]
-            self._document["results"] = [*others, self._row(stage, model, protocol, evaluation, latency)]
-            self._folder.write(self._document)
+            self._document["results"] = [*others, self._row(stage, model, protocol, evaluation) | shared]
+            self._document["warm_start"] = convergence(self._document["results"])
+            if team().leads:
+                self._folder.write_ranks(stage.name, protocol, self._ranks_table(evaluation))
+                self._folder.write(self._document)
             headline = evaluator.protocol.selects_on
             log.info("%s: test %s under %s is %.4f.", stage.name, headline, protocol, evaluation.metrics[headline])
-        self._write_report()
+        if time.monotonic() - self._reported > _SECONDS_BETWEEN_REPORTS:
+            self._write_report()
 
     def _load(self, name: str) -> Model[ModelSettings]:
         return load_model(self._folder.model(name), self._settings.device)
+
+    def _start_of(self, stage: Stage) -> Model[ModelSettings] | None:
+        if self._earlier is not None:
+            return self._earlier._load(stage.name)
+        return self._warm.model(stage.name) if self._warm and stage.warm else None
 
     def _train(self, stage: Stage) -> None:
         run = self._settings
@@ -174,14 +203,14 @@ class Run:
                 self._split,
                 run.protocols[0],
                 base=base,
-                start=self._earlier._load(stage.name) if self._earlier else None,
+                start=self._start_of(stage),
                 keep_seen=run.keep_seen,
                 negatives_seed=run.negatives_seed,
                 workspace=self._workspace,
                 label=stage.name,
             )
         model.record.peak_memory_bytes = memory.bytes
-        model.save(self._folder.model(stage.name))
+        team().by_leader(lambda: model.save(self._folder.model(stage.name)))
 
     def _ranks_table(self, evaluation: Evaluation) -> pl.DataFrame:
         """With what slices need, so that they can be made without the data."""
@@ -190,16 +219,15 @@ class Run:
             item_popularity=self._popularity[self._holdout.targets.values],
         )
 
-    def _row(
-        self, stage: Stage, model: Model[ModelSettings], protocol: str, evaluation: Evaluation, latency: float
-    ) -> dict[str, Any]:
+    def _row(self, stage: Stage, model: Model[ModelSettings], protocol: str, evaluation: Evaluation) -> dict[str, Any]:
         record, identity = model.record, self._document["identity"]
         return {
             "model": stage.name,
             "kind": model.kind,
             "protocol": protocol,
             "split": self._split.name,
-            "candidates": self._evaluators[protocol].protocol.candidates,
+            "candidates": self._evaluators[protocol].candidates,
+            "reads_query": model.reads_queries,
             "metrics": evaluation.metrics,
             "intervals": evaluation.intervals,
             "new_items": self._on_new_items(evaluation),
@@ -212,9 +240,9 @@ class Run:
             "validation_users": record.validation_users,
             "train_seconds": record.train_seconds,
             "base": stage.base,
+            "warm": stage.warm,
             "base_train_seconds": record.base_train_seconds,
             "inference_seconds": evaluation.inference_seconds,
-            "latency_seconds": latency,
             "parameters": record.parameters,
             "trained_parameters": record.trained_parameters,
             "peak_memory_bytes": record.peak_memory_bytes,
@@ -239,7 +267,11 @@ class Run:
         return {"queries": len(part.query_ids), "metrics": part.metrics, "intervals": part.intervals}
 
     def _write_report(self) -> None:
-        write_text(self._folder.path / REPORT, render_report(self._document))
+        if team().leads:
+            comparison = against_the_best([self._folder.path], self._settings.protocols[0])
+            page = run_page(self._document, comparison)
+            write_text(self._folder.path / REPORT, as_html(page))
+        self._reported = time.monotonic()
 
 
 def _changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:

@@ -28,14 +28,17 @@ def model_to_serve(folder: Path, sids: Path | None, device: str) -> Recommender:
     return model.with_sids(sids)
 
 
-def recommend_for_log(model: Recommender, histories: str | Path, k: int, keep_seen: bool) -> Iterator[pl.DataFrame]:
+def recommend_for_log(
+    model: Recommender, histories: str | Path, k: int, keep_seen: bool, query: str | None = None
+) -> Iterator[pl.DataFrame]:
     """`query_id, item_id, score`, best first, for a batch of a log's users at a time: the layout that `score` reads."""
     dataset = load(histories)
+    texts = model.typed(query, len(dataset.users))
     items = indices_in(model.catalogue.ids, dataset.catalogue.ids)[dataset.histories.values]
     known = items != NO_ITEM
     if not known.all():
         log.warning("Passing over %s events whose items the model does not know.", f"{int((~known).sum()):,}")
-    queries = Queries(Ragged.from_rows(dataset.histories.rows[known], items[known], len(dataset.users)))
+    queries = Queries(Ragged.from_rows(dataset.histories.rows[known], items[known], len(dataset.users)), texts)
     order, k = dataset.users.arg_sort().to_numpy().astype(np.int64), min(k, len(model.catalogue))
     with progress("Recommending", len(order)) as advance:
         for rows in chunks(len(order), _ROWS_AT_ONCE // k):

@@ -8,7 +8,7 @@ from typing import Any
 from recsmith.core.dataset import Dataset
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import fingerprint
-from recsmith.core.split import Split
+from recsmith.core.split import Split, present
 from recsmith.data.generated import generated_shop
 from recsmith.data.loading import load_with
 from recsmith.experiment.config import RunConfig
@@ -73,5 +73,8 @@ def _default_folder(dataset: Dataset, config: RunConfig) -> Path:
     models = config.model_dump(mode="json", include={"shared", "by_model"})
     catalogue, splitting = dataset.catalogue, dataset.splitting.model_dump(include={"split", "cutoffs", "window"})
     sids = catalogue.sids and catalogue.sids.fingerprint
-    mark = fingerprint(dataset.fingerprint, catalogue.content_fingerprint, sids, splitting, settings, models)
+    others = present(
+        run.warm_start, *config.data.model_dump(include={"validation", "test", "given_negatives"}).values()
+    )
+    mark = fingerprint(dataset.fingerprint, catalogue.content_fingerprint, sids, splitting, settings, models, *others)
     return _RUNS / f"{_short_name(dataset.provenance.source)}-{mark[:6]}"

@@ -13,7 +13,8 @@ from recsmith.core.errors import InputError, unknown_name
 from recsmith.core.item_vectors import ItemVectors
 from recsmith.core.progress import log as notes
 from recsmith.core.semantic_ids import parse_levels, spell_levels
-from recsmith.data.loading import as_paths
+from recsmith.data.loading import as_sources
+from recsmith.data.tables.sources import TableLike
 from recsmith.data.vectors import read_vectors
 from recsmith.evaluation.metrics import check_cutoffs
 from recsmith.experiment.relations import Log, Related
@@ -40,13 +41,13 @@ class _Fit:
 
 
 def sweep_sids(
-    inputs: str | Path | Sequence[str | Path],
+    inputs: TableLike | Sequence[TableLike],
     *,
     quantizers: Sequence[str] = ("rq-kmeans", "opq"),
     levels: Sequence[str] = (DEFAULT_LEVELS,),
     collisions: Sequence[str] = ("suffix",),
     log: Log | None = None,
-    pairs: str | Path | None = None,
+    pairs: TableLike | None = None,
     k: Sequence[int] = DEFAULT_CUTOFFS,
     seed: int = 0,
     rank_by: str | None = None,
@@ -61,13 +62,14 @@ def sweep_sids(
     """
     settings, cutoffs, related = settings or {}, check_cutoffs(k), Related.read(log, pairs)
     policies = list(dict.fromkeys(map(Policy.parse, _listed(collisions))))
-    fits = _plan(as_paths(inputs), _listed(quantizers), _listed(levels), settings)
+    sources = {str(source): source for source in as_sources(inputs, "vectors")}
+    fits = _plan(list(sources), _listed(quantizers), _listed(levels), settings)
     measure = _measure(rank_by, cutoffs, related, train)
     for policy in policies:
         check_policy(policy, related.relations is not None)
     if out is not None:
         SID_BUNDLE.check_free(Path(out), overwrite)
-    vectors = _same_items({name: read_vectors(name) for name in dict.fromkeys(fit.input for fit in fits)})
+    vectors = _same_items({name: read_vectors(sources[name]) for name in dict.fromkeys(fit.input for fit in fits)})
     relations = related.among(vectors[fits[0].input].ids, *(each.lineage for each in vectors.values()))
     evidence = {name: Evidence(each, relations, cutoffs) for name, each in vectors.items()}
     trial = None
@@ -90,6 +92,7 @@ def sweep_sids(
             row |= inspect(bundle, evidence[fit.input], own_vectors=True)
             row["trained"] = trial and trial(bundle.table)
             row["score"] = score = measure.of(row)
+            row["score_interval"] = measure.interval_of(row)
             notes.info("%s, %s, %s, %s: %s %.4f", fit.input, fit.quantizer, row["shape"], policy, measure, score)
             rows.append(row)
             if not control and (best is None or score > best[0]):
@@ -134,6 +137,7 @@ def _same_items(inputs: dict[str, ItemVectors]) -> dict[str, ItemVectors]:
 class _Measure:
     label: str
     path: tuple[str | int, ...]
+    interval: tuple[str, ...] = ()
 
     def __str__(self) -> str:
         return self.label
@@ -141,13 +145,19 @@ class _Measure:
     def of(self, row: Any) -> float:
         return float(reduce(lambda value, key: value[key], self.path, row) or 0)
 
+    def interval_of(self, row: Any) -> Any:
+        return reduce(lambda value, key: value[key], self.interval, row) if self.interval else None
+
 
 def _measure(name: str | None, cutoffs: Sequence[int], related: Related, train: bool) -> _Measure:
+    k = str(cutoffs[-1])
     measures = {
-        "hitrate": _Measure(f"quantized hitrate@{cutoffs[-1]}", ("quantized_hitrate", str(cutoffs[-1]))),
+        "hitrate": _Measure(f"quantized hitrate@{k}", ("quantized_hitrate", k), ("hitrate", "quantized_intervals", k)),
         "prefix-agreement": _Measure("prefix agreement", ("prefix_agreement", 0, "lift")),
         "variance-explained": _Measure("variance explained", ("variance_explained",)),
-        "trained": _Measure("trained validation HR@100", ("trained", "metrics", "HR@100")),
+        "trained": _Measure(
+            "trained validation HR@100", ("trained", "metrics", "HR@100"), ("trained", "intervals", "HR@100")
+        ),
     }
     name = name or ("hitrate" if related.relations else "variance-explained")
     if name not in measures:

@@ -14,20 +14,24 @@ _PROTOCOL = "forge"
 
 
 class Trial:
-    """All generators share one base, which reads ids alone: content then reaches them only through their SIDs."""
+    """The generators read codes alone. If they are given item features, they share a base that knows no content."""
 
     def __init__(self, dataset: Dataset | None, seed: int, settings: Mapping[str, Mapping[str, Any]]) -> None:
         if dataset is None:
             raise InputError("--train needs a log to train on. Give it with --log.")
-        self._split, self._settings = dataset.splits()[0], {"seed": seed, **settings.get("generator", {})}
+        self._split, self._settings = (
+            dataset.splits()[0],
+            {"seed": seed, "item_features": False, **settings.get("generator", {})},
+        )
         self._base, self._fitted = SASRec(**{"seed": seed, **settings.get("sasrec", {})}), False
         Generator(**self._settings)  # a faulty setting is refused before any work
 
     def __call__(self, table: SemanticIds) -> dict[str, Any]:
         """Validation figures: a sweep chooses, so it never sees the test targets."""
         split = self._split.with_catalogue(self._split.catalogue.with_sids(table))
-        if not self._fitted:
+        model = Generator(**self._settings)
+        if model.settings.item_features and not self._fitted:
             self._base, self._fitted = self._base.fit(self._split, _PROTOCOL), True
-        model = Generator(**self._settings).fit(split, _PROTOCOL, base=self._base)
+        model.fit(split, _PROTOCOL, base=self._base if self._fitted else None)
         result = evaluate(model, split, _PROTOCOL, on="validation")
         return {"metrics": result.metrics, "intervals": result.intervals, "train_seconds": model.record.train_seconds}

@@ -22,13 +22,14 @@ from recsmith.core.split import Queries, Split
 from recsmith.data.relations import co_occurrences
 from recsmith.data.sid_tables import read_semantic_ids
 from recsmith.generative.beam import StepScorer, beam_search
-from recsmith.generative.growing import grown, rows_in
+from recsmith.generative.growing import grown, rows_in, with_new_items
 from recsmith.generative.sid_network import SidNetwork, SidSettings
 from recsmith.models.base import Model, TrainingData
 from recsmith.models.features import ItemFeatures
 from recsmith.models.neural import NeuralModel
 from recsmith.sid.collisions import resolve
 from recsmith.sid.encoded import Encoded
+from recsmith.sid.inspection import Evidence, inspect
 from recsmith.sid.policy import Policy
 from recsmith.sid.quantizers.rq_kmeans import RQKMeans
 from recsmith.training.hardware import seeded, tensor
@@ -46,7 +47,12 @@ NetworkT = TypeVar("NetworkT", bound=SidNetwork)
 class SidModel(NeuralModel[SettingsT, NetworkT], Generic[SettingsT, NetworkT]):
     """Trains on the catalogue's SIDs. Without any, it takes RQ-KMeans codes of its base's item vectors and content."""
 
+    can_search = True
     _warned = False
+
+    @property
+    def reads_queries(self) -> bool:
+        return bool(self._structure.get("search"))
 
     @property
     def semantic_ids(self) -> SemanticIds:
@@ -89,7 +95,7 @@ class SidModel(NeuralModel[SettingsT, NetworkT], Generic[SettingsT, NetworkT]):
     def _table(self, data: TrainingData) -> tuple[dict[str, Any], Tensor]:
         """The table to train on: its part of the structure, and its codes."""
         earlier = data.start.semantic_ids if isinstance(data.start, SidModel) else None
-        table = data.catalogue.sids or earlier or self._build_sids(data)
+        table = data.catalogue.sids or (self._build_sids(data) if earlier is None else self._extended(earlier, data))
         if earlier is not None:
             rows_in(earlier, table)  # refuses another table
         if len(self.settings.beam_widths) > len(table.levels):
@@ -97,7 +103,16 @@ class SidModel(NeuralModel[SettingsT, NetworkT], Generic[SettingsT, NetworkT]):
                 f"{self.kind}: beam_widths has more widths than the SIDs have levels, {len(table.levels)}."
             )
         structure = {"levels": list(table.levels), "has_suffix": table.has_suffix, "sids": table.fingerprint}
-        return structure, tensor(table.codes)
+        return structure | {"search": data.texts is not None}, tensor(table.codes)
+
+    def _extended(self, earlier: SemanticIds, data: TrainingData) -> SemanticIds:
+        if data.base is None:
+            raise InputError(
+                f"{self.kind}: the model to start from was given its SIDs. Give them here too, with --sids."
+            )
+        return with_new_items(
+            earlier, self.catalogue.ids, ItemFeatures.of(data.base).joined().numpy(), self.settings.seed
+        )
 
     def _build_sids(self, data: TrainingData) -> SemanticIds:
         # The catalogue is in hash order, as vectors must be.
@@ -114,7 +129,9 @@ class SidModel(NeuralModel[SettingsT, NetworkT], Generic[SettingsT, NetworkT]):
     def _details(self) -> dict[str, Any]:
         before_suffix = self.network.index.levels[-1 - self._structure["has_suffix"]]
         table = {key: self._structure[key] for key in ("levels", "has_suffix", "sids")}
-        return table | {"distinct_sids_before_suffix": len(before_suffix.code)}
+        figures = inspect(self.semantic_ids, Evidence(None, None, ()))
+        usage = {key: figures[key] for key in ("by_level", "before_suffix", "prefix_agreement")}
+        return table | {"distinct_sids_before_suffix": len(before_suffix.code), "usage": usage}
 
     @abstractmethod
     def _steps(self, queries: Queries) -> StepScorer:
@@ -125,7 +142,7 @@ class SidModel(NeuralModel[SettingsT, NetworkT], Generic[SettingsT, NetworkT]):
         """For a search of this width."""
 
     def _recommend(self, queries: Queries, k: int, keep_seen: bool) -> Ranking:
-        known = queries.histories.lengths > 0
+        known = self._answerable(queries)
         items, scores = np.empty((len(queries), k), dtype=np.int64), np.empty((len(queries), k))
         order = np.argsort(queries.histories.lengths, kind="stable")  # like lengths together need less padding
         for rows, answer in ((order[known[order]], self._search), (np.flatnonzero(~known), super()._recommend)):

@@ -3,6 +3,7 @@
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,9 +12,11 @@ from recsmith.core.catalogue import Catalogue
 from recsmith.core.split import Queries
 from recsmith.generative.base import SidModel
 from recsmith.generative.beam import StepScorer
+from recsmith.generative.familiarity import Reading
 from recsmith.generative.network import GeneratorNetwork, GeneratorSettings
 from recsmith.models.base import Model, TrainingData
 from recsmith.models.features import ItemFeatures, sasrec_types
+from recsmith.training.hardware import tensor
 from recsmith.training.settings import ModelSettings
 
 _QUERIES_AT_ONCE = 64
@@ -26,24 +29,39 @@ class Generator(SidModel[GeneratorSettings, GeneratorNetwork]):
     settings_type = GeneratorSettings
 
     def base_types(self, catalogue: Catalogue) -> tuple[type[Model[ModelSettings]], ...]:
-        return sasrec_types(catalogue)
+        """With no item features, a base serves only to build SIDs from."""
+        return sasrec_types(catalogue) if self.settings.item_features or catalogue.sids is None else ()
 
     def _prepare(self, data: TrainingData) -> tuple[dict[str, Any], GeneratorNetwork]:
         structure, codes = self._table(data)
-        return structure, self._blank(structure, {"codes": codes, "features": ItemFeatures.of(data.base).joined()})
+        features = {"features": ItemFeatures.of(data.base).joined()} if self.settings.item_features else {}
+        return structure, self._blank(structure, {"codes": codes} | features)
 
     def _blank(self, structure: dict[str, Any], tensors: dict[str, Tensor]) -> GeneratorNetwork:
-        return GeneratorNetwork(tensors["codes"], structure["levels"], tensors["features"], self.settings)
+        features, search = tensors.get("features"), structure.get("search", False)
+        network = GeneratorNetwork(tensors["codes"], structure["levels"], features, self.settings, search)
+        tensors.setdefault("familiarity.weights", network.familiarity.weights.detach())  # a model may be stored without
+        return network
+
+    @torch.no_grad()
+    def _reading(self, queries: Queries) -> Reading:
+        states, known = torch.zeros(len(queries), self.settings.dim, device=self.device), queries.histories.lengths > 0
+        if known.any():
+            states[tensor(known, self.device)] = self.read(queries.take(np.flatnonzero(known)))
+        if self.reads_queries:
+            states = self.network.searching(states, queries.text_list()).float()
+        return Reading.of_histories(states, queries.histories.tail(self.settings.max_length))
 
     def _steps(self, queries: Queries) -> StepScorer:
-        return partial(self.network.step, self.read(queries))
+        return partial(self.network.step, self._reading(queries))
 
     def _queries_at_once(self, width: int) -> int:
         return _QUERIES_AT_ONCE
 
     def _score(self, queries: Queries, candidates: Tensor | None) -> Tensor:
-        states = self.read(queries)
         if candidates is None:
-            candidates = torch.arange(len(self.catalogue), device=self.device).expand(len(states), -1)
-        parts = chunks(len(states), _QUERIES_AT_ONCE)
-        return torch.cat([self.network.log_likelihood(states[rows], candidates[rows]) for rows in parts])
+            candidates = torch.arange(len(self.catalogue), device=self.device).expand(len(queries), -1)
+        parts = chunks(len(queries), _QUERIES_AT_ONCE)
+        return torch.cat(
+            [self.network.log_likelihood(self._reading(queries.take(rows)), candidates[rows]) for rows in parts]
+        )

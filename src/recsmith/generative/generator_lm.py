@@ -53,7 +53,7 @@ class GeneratorLM(SidModel[GeneratorLMSettings, TokenNetwork]):
     def _prepare(self, data: TrainingData) -> tuple[dict[str, Any], TokenNetwork]:
         (structure, codes), settings = self._table(data), self.settings
         pretrained = backbone.load_to_fine_tune(settings.backbone, settings.layers, self.device)
-        needed = (settings.max_length + 1) * codes.shape[1]
+        needed = (settings.max_length + 1) * codes.shape[1] + structure["search"]
         if needed > (room := getattr(pretrained.config, "max_position_embeddings", needed)):
             raise InputError(f"{settings.backbone} has {room} positions, but max_length needs {needed}. Lower it.")
         vocabulary = pretrained.get_input_embeddings().weight
@@ -69,11 +69,11 @@ class GeneratorLM(SidModel[GeneratorLMSettings, TokenNetwork]):
 
     def _around(self, pretrained: Any, structure: dict[str, Any], codes: Tensor) -> TokenNetwork:
         kind = T5Network if pretrained.config.is_encoder_decoder else DecoderNetwork
-        return kind(pretrained, codes, structure["levels"], self.settings.input_dropout)
+        return kind(pretrained, codes, structure["levels"], self.settings.input_dropout, structure.get("search", False))
 
     def _steps(self, queries: Queries) -> StepScorer:
         kind = T5Steps if isinstance(self.network, T5Network) else DecoderSteps
-        return kind(self.network, queries.histories.tail(self.settings.max_length))
+        return kind(self.network, queries.histories.tail(self.settings.max_length), queries.text_list())
 
     def _queries_at_once(self, width: int) -> int:
         return min(_MOST_QUERIES, _PREFIXES_AT_ONCE // width)

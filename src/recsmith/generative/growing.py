@@ -1,6 +1,7 @@
 """A trained generator's tensors, for a table to which items were appended or from which they were retired."""
 
 import numpy as np
+import polars as pl
 import torch
 from torch import Tensor
 
@@ -8,7 +9,9 @@ from recsmith.core.arrays import NO_ITEM, Floats, Ints, row_groups
 from recsmith.core.catalogue import indices_in
 from recsmith.core.errors import InputError, listed
 from recsmith.core.semantic_ids import SemanticIds
+from recsmith.sid.collisions import with_suffix
 from recsmith.sid.kmeans import group_means
+from recsmith.sid.nearest import nearest
 from recsmith.training.hardware import tensor
 
 
@@ -38,6 +41,19 @@ def grown(tensors: dict[str, Tensor], table: SemanticIds, rows: Ints) -> tuple[l
         levels.append(max(size, len(learned)))
         result[f"code_embeddings.{level}"] = torch.nn.functional.pad(learned, (0, 0, 0, levels[-1] - len(learned)))
     return levels, result
+
+
+def with_new_items(trained: SemanticIds, ids: pl.Series, features: Floats, seed: int) -> SemanticIds:
+    """A table for `ids`, of which each new one joins the SID of the trained item with the nearest `features`."""
+    rows = indices_in(trained.ids, ids)
+    new, known = np.flatnonzero(rows == NO_ITEM), np.flatnonzero(rows != NO_ITEM)
+    rows = rows.copy()
+    rows[new] = rows[known[nearest(features[new], features[known])]]
+    codes, levels = trained.codes[rows], trained.levels
+    if trained.has_suffix and len(new):
+        joining = with_suffix(SemanticIds(ids[new], codes[new, :-1], levels[:-1]), seed, trained.codes)
+        codes[new], levels = joining.codes, tuple(map(max, levels, joining.levels))
+    return SemanticIds(ids, codes, levels, has_suffix=trained.has_suffix)
 
 
 def _described(codes: Ints, features: Floats, table: SemanticIds, rows: Ints) -> Floats:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from recsmith.generative.search import QueryEncoder
 from recsmith.generative.sid_network import SidNetwork
 from recsmith.training.batches import Batch
 from recsmith.training.layers import Dropout
@@ -21,12 +22,13 @@ class TokenNetwork(SidNetwork):
     scales: Tensor
     """What a stored token vector is multiplied by as an input, and as an output."""
 
-    def __init__(self, backbone: Any, codes: Tensor, levels: Sequence[int], dropout: float) -> None:
+    def __init__(self, backbone: Any, codes: Tensor, levels: Sequence[int], dropout: float, search: bool) -> None:
         super().__init__(codes)
         self.backbone, self.dropout, width = backbone, Dropout(dropout), backbone.config.hidden_size
         self.code_embeddings = nn.ParameterList(torch.randn(size, width) * _SPREAD for size in levels)
         self.start = nn.Parameter(torch.randn(width) * _SPREAD)
         self.register_buffer("scales", torch.ones(2))
+        self.query = QueryEncoder(width) if search else None
 
     @torch.no_grad()
     def match_scales(self, vocabulary: Tensor) -> None:
@@ -53,6 +55,39 @@ class TokenNetwork(SidNetwork):
     def tokens(self, items: Tensor) -> Tensor:
         """(..., levels, width)"""
         return torch.stack([self.token(depth, codes) for depth, codes in enumerate(self.codes[items].unbind(-1))], -2)
+
+    def prompt(self, items: Tensor, present: Tensor, texts: Sequence[str | None] | None) -> tuple[Tensor, Tensor]:
+        """The tokens of padded histories, and which are not padding. In the search task, a query's comes first."""
+        tokens, present = self.tokens(items).flatten(1, 2), present.repeat_interleave(len(self.tree), dim=1)
+        if self.query is None or texts is None:
+            return self.dropout(tokens), present
+        typed = (self.start + self.query(texts) * _SPREAD) * self.scales[0]
+        return torch.cat([typed[:, None], self.dropout(tokens)], dim=1), functional.pad(present, (1, 0), value=True)
+
+    def _sampled_loss(self, batch: Batch) -> Tensor:
+        """Each history gives one target an epoch, at a random place. A search needs no event before it."""
+        packed, shortest = batch.inputs, int(batch.texts is None)
+        events, longest = packed.items.flatten()[packed.slots], packed.event_positions[packed.ends]
+        ends, longest = packed.ends[longest >= shortest], longest[longest >= shortest]
+        if not len(ends):
+            return 0 * self.start.sum()
+        draws = torch.rand(len(ends), device=ends.device) * (longest + 1 - shortest)
+        lengths = (shortest + draws.long()).clamp(max=longest)
+        first, order = ends - longest, lengths.argsort(stable=True)
+        # In a few groups of like length: padding every history to the longest would triple the work.
+        bands = lengths[order].clamp(min=1).float().log2().floor() // 2
+        states = []
+        for rows in order.split(torch.unique_consecutive(bands, return_counts=True)[1].tolist()):
+            places, targets = torch.arange(int(lengths[rows].max()), device=ends.device), (first + lengths)[rows]
+            histories = events[(first[rows, None] + places).clamp(max=len(events) - 1)]
+            texts = batch.texts and [batch.texts[event] for event in targets.tolist()]
+            prompt = self.prompt(histories, places < lengths[rows, None], texts)
+            states.append(self._answering(*prompt, self.tokens(events[targets])[:, :-1]))
+        return self._cross_entropy(torch.cat(states), events[(first + lengths)[order]])
+
+    def _answering(self, prompt: Tensor, present: Tensor, answer: Tensor) -> Tensor:
+        """The state before each code of the answer, which comes without its last token."""
+        raise NotImplementedError
 
     def choices(self, depth: int, states: Tensor, parents: Tensor) -> Tensor:
         """(states, codes): log-probabilities, shared out among each parent's children alone."""
@@ -85,7 +120,16 @@ class DecoderNetwork(TokenNetwork):
     def _alone(self, tokens: Tensor) -> Tensor:
         return self.backbone(inputs_embeds=tokens, use_cache=False).last_hidden_state
 
+    def _answering(self, prompt: Tensor, present: Tensor, answer: Tensor) -> Tensor:
+        rows, last = torch.arange(len(prompt), device=prompt.device)[:, None], present.sum(dim=1, keepdim=True) - 1
+        places = last + torch.arange(len(self.tree), device=prompt.device)
+        # Padding comes after the answer, which a causal model therefore never sees.
+        tokens = functional.pad(prompt, (0, 0, 0, answer.shape[1])).index_put((rows, places[:, 1:]), answer)
+        return self._alone(tokens)[rows, places]
+
     def loss(self, batch: Batch) -> Tensor:
+        if batch.texts is not None:  # each target has its own query before the history
+            return self._sampled_loss(batch)
         packed, depth = batch.inputs, len(self.tree)
         segments = packed.segments.repeat_interleave(depth, dim=1)
         states = self.backbone(
@@ -102,33 +146,15 @@ class DecoderNetwork(TokenNetwork):
 
 
 class T5Network(TokenNetwork):
-    """The encoder sees a whole history at once, so each gives one target an epoch, at a random place."""
+    """The encoder sees a whole history at once, so targets are sampled."""
 
     def _alone(self, tokens: Tensor) -> Tensor:
         return self.backbone(inputs_embeds=tokens, decoder_inputs_embeds=tokens, use_cache=False).last_hidden_state
 
     def loss(self, batch: Batch) -> Tensor:
-        packed = batch.inputs
-        events, longest = packed.items.flatten()[packed.slots], packed.event_positions[packed.ends]
-        ends, longest = packed.ends[longest > 0], longest[longest > 0]
-        if not len(ends):
-            return 0 * self.start.sum()
-        lengths = 1 + (torch.rand(len(ends), device=ends.device) * longest).long().clamp(max=longest - 1)
-        first, order = ends - longest, lengths.argsort(stable=True)
-        # In a few groups of like length: padding every history to the longest would triple the work.
-        groups = order.split(
-            torch.unique_consecutive(lengths[order].float().log2().floor() // 2, return_counts=True)[1].tolist()
-        )
-        states = [self._states(events, first[rows], lengths[rows]) for rows in groups]
-        return self._cross_entropy(torch.cat(states), events[(first + lengths)[order]])
+        return self._sampled_loss(batch)
 
-    def _states(self, events: Tensor, first: Tensor, lengths: Tensor) -> Tensor:
-        places = torch.arange(int(lengths.max()), device=first.device)
-        histories, targets = events[(first[:, None] + places).clamp(max=len(events) - 1)], events[first + lengths]
-        start = (self.start * self.scales[0]).expand(len(first), 1, -1)
-        return self.backbone(
-            inputs_embeds=self.dropout(self.tokens(histories).flatten(1, 2)),
-            attention_mask=(places < lengths[:, None]).repeat_interleave(len(self.tree), dim=1),
-            decoder_inputs_embeds=torch.cat([start, self.tokens(targets)[:, :-1]], dim=1),
-            use_cache=False,
-        ).last_hidden_state
+    def _answering(self, prompt: Tensor, present: Tensor, answer: Tensor) -> Tensor:
+        answer = torch.cat([(self.start * self.scales[0]).expand(len(prompt), 1, -1), answer], dim=1)
+        inputs = {"inputs_embeds": prompt, "attention_mask": present, "decoder_inputs_embeds": answer}
+        return self.backbone(**inputs, use_cache=False).last_hidden_state

@@ -5,6 +5,7 @@ own ancestors. So the history is read once, and its keys and values are never co
 """
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -20,11 +21,10 @@ from recsmith.training.packing import additive_mask
 class TreeSteps(ABC):
     """A `StepScorer`, to be called once for each level in turn."""
 
-    def __init__(self, network: TokenNetwork, histories: Ragged) -> None:
+    def __init__(self, network: TokenNetwork, histories: Ragged, texts: Sequence[str | None] | None = None) -> None:
         self._network, items = network, tensor(histories.padded(), network.codes.device)
         self._rows = torch.arange(len(items), device=items.device)
-        present = (items != NO_ITEM).repeat_interleave(len(network.tree), dim=1)
-        self._states, self._visible = self._begin(network.tokens(items.clamp(min=0)).flatten(1, 2), present)
+        self._states, self._visible = self._begin(*network.prompt(items.clamp(min=0), items != NO_ITEM, texts))
         self._prefixes = self._rows
         """Each state's query and node, as one ascending number."""
 

@@ -35,6 +35,11 @@ class TreeLevel:
         """How many children each node's parent has."""
         return self.first_child.diff()[self.parent]
 
+    @cached_property
+    def sizes(self) -> Tensor:
+        """How many items lie under each node."""
+        return torch.bincount(self.of_item)
+
     def children(self, parents: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Every child of each parent, flat: its parent's place in `parents`, and its node. Then each parent's start."""
         first = self.first_child[parents]

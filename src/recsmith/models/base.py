@@ -13,12 +13,14 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor
 
-from recsmith.core.arrays import Ragged
-from recsmith.core.catalogue import Catalogue
+from recsmith.core.arrays import NO_ITEM, Ragged
+from recsmith.core.catalogue import Catalogue, indices_in
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import fingerprint
+from recsmith.core.lineage import Behaviour
 from recsmith.core.recommender import Recommender
-from recsmith.core.split import Queries, Split
+from recsmith.core.split import Queries, Split, present
+from recsmith.core.team import team
 from recsmith.evaluation.evaluator import Evaluator
 from recsmith.evaluation.protocols import Protocol, protocol_named
 from recsmith.storage.folders import MODEL
@@ -44,7 +46,9 @@ class TrainingData:
     base: "Model[ModelSettings] | None"
     checkpoint: Path | None
     start: "Model[ModelSettings] | None"
-    """The model of the stage before, to continue from."""
+    """The model of the stage before, or of an earlier run, to continue from."""
+    texts: pl.Series | None = None
+    """For a model that can search: the query beside each training event, if the log has any."""
 
 
 @dataclass
@@ -64,6 +68,8 @@ class FitRecord:
     validation_users: int | None = None
     trained_on: str = ""
     """The fingerprint of the catalogue and the training histories."""
+    events: str = field(default="", repr=False)
+    """A sample of hashes of its training events, so that a warm start can be checked for leaks."""
     key: str = ""
     """The fingerprint of everything that the weights depend on."""
     recipe: str = ""
@@ -75,6 +81,7 @@ class Model(Recommender, Generic[SettingsT]):
     kind: ClassVar[str]
     settings_type: ClassVar[type[ModelSettings]]
     reads_content: ClassVar[bool] = False
+    can_search: ClassVar[bool] = False
     inherits: ClassVar[tuple[str, ...]] = ()
     """Settings that it takes from its base, unless it is given its own."""
 
@@ -116,7 +123,7 @@ class Model(Recommender, Generic[SettingsT]):
 
         A model that is built on another trains a default one first, unless `base` is given. Checkpoints and encoded
         text go into the `workspace` folder, if there is one, and the same call then carries on after an interruption.
-        For a stage, `start` is this model as it was trained on the stage before: its weights are the starting point.
+        `start` is this model as it was trained on earlier events: its weights are the starting point.
         """
         selector = protocol_named(protocol, keep_seen)
         if base is None and (defaults := self.base_types(split.catalogue)):
@@ -124,10 +131,8 @@ class Model(Recommender, Generic[SettingsT]):
             base = defaults[0](device=str(self.device), **self._given.model_dump(include=shared, exclude_unset=True))
             base.fit(split, protocol, keep_seen=keep_seen, negatives_seed=negatives_seed, workspace=workspace)
         self.settle(split, base, start)
-        if start is not None and start.record.trained_on not in (split.follows, split.training):
-            raise InputError(
-                "The model to start from was not trained on the stage before, and may know held-out events."
-            )
+        if start is not None:
+            start.check_as_start(split, label or self.kind)
         if base is not None and base.record.trained_on != split.training:
             raise InputError("The base model learned from other events, which may include held-out ones. Refit it.")
 
@@ -135,22 +140,29 @@ class Model(Recommender, Generic[SettingsT]):
         evaluator = Evaluator(split.catalogue, holdout, selector, negatives_seed)
         key = self.key(split, selector, negatives_seed, *(each.record.key if each else None for each in (base, start)))
         folder = None if workspace is None else Path(workspace)
+        with team().leader_first():  # the others then find what it has downloaded or encoded
+            catalogue = self._gather(split.catalogue, folder)
         data = TrainingData(
             label=label or self.kind,
-            catalogue=self._gather(split.catalogue, folder),
+            catalogue=catalogue,
             histories=split.train,
             validate=lambda model: float(evaluator(model).per_query(selector.selects_on).mean()),
             validation_queries=holdout.queries,
             base=base,
             checkpoint=None if folder is None else checkpoint_path(folder, key),
             start=start,
+            texts=split.train_texts if self.can_search else None,
         )
         self.catalogue, started = split.catalogue, time.perf_counter()
         record = self._fit(data)
         record.train_seconds += time.perf_counter() - started
         record.trained_on, record.key = split.training, key
+        if split.users is not None and record.training is not None:
+            record.events = Behaviour.of_split("", split, split.users).events
         recipe = self.settings.model_dump(mode="json", exclude={"seed"}), self._content_of(split), selector.name
-        record.recipe = fingerprint(self.kind, recipe, None if base is None else base.record.recipe)
+        record.recipe = fingerprint(
+            self.kind, recipe, None if base is None else base.record.recipe, *present(start and start.record.recipe)
+        )
         if base is not None:
             record.base_train_seconds = base.record.train_seconds + base.record.base_train_seconds
         if record.validation_score is not None:
@@ -158,6 +170,22 @@ class Model(Recommender, Generic[SettingsT]):
             record.validation_users = len(holdout)
         self.record = record
         return self
+
+    def check_as_start(self, split: Split, owner: str) -> None:
+        """Refuse to be the starting point on a split whose answers this model has learned."""
+        if self.record.trained_on in (split.follows, split.training):
+            return
+        if not self.record.events or split.users is None:
+            raise InputError(f"{owner}: the model to start from keeps no record of its events. Train it again.")
+        if (indices_in(self.catalogue.ids, split.catalogue.ids) == NO_ITEM).all():
+            raise InputError(
+                f"{owner}: the model to start from knows none of these items. Check that ids are spelled alike."
+            )
+        if Behaviour("log", "", "", self.record.events).held_out_by(split, split.users):
+            raise InputError(
+                f"{owner}: the model to start from was trained on events that are held-out here. "
+                "Start from a run on an earlier part of the log."
+            )
 
     def settle(self, split: Split, base: "Model[ModelSettings] | None", start: "Model[ModelSettings] | None") -> None:
         """Fill in the settings that were left to the data, to the base model or to the model to start from."""
@@ -169,7 +197,7 @@ class Model(Recommender, Generic[SettingsT]):
                 choices = " or ".join(each.kind for each in allowed) or "no other model"
                 raise InputError(f"{self.kind} is built on {choices}, not on {base.kind}.")
             given = base.settings.model_dump(include=set(self.inherits)) | given
-        defaults = self._given.suited_to(split.train) if start is None else start.settings.model_dump()
+        defaults = self._given.suited_to(split.train) if start is None else start.settings.model_dump(exclude={"seed"})
         self.settings = self._given.checked(defaults | given, self.kind)
 
     def key(self, split: Split, selector: Protocol, negatives_seed: int, base: str | None, start: str | None) -> str:

@@ -13,7 +13,7 @@ from recsmith.models.sasrec import AttentionSettings
 from recsmith.models.sequential import ItemTable, SequentialModel, SequentialNetwork
 from recsmith.training.batches import Batch, Targets
 from recsmith.training.layers import Transformer
-from recsmith.training.losses import Candidates, item_cross_entropy
+from recsmith.training.losses import item_cross_entropy
 from recsmith.training.packing import Packed, pack
 
 
@@ -50,7 +50,7 @@ class MaskedNetwork(SequentialNetwork):
         one, other = (torch.cat(ends) for ends in zip(packed.pairs(), reversed(packed.pairs()), strict=True))
         shown = is_hidden[one] & ~is_hidden[other]
         targets = Targets(batch.targets.items[hidden], batch.targets.weights[hidden])
-        candidates = Candidates.draw(packed, targets, (row[one[shown]], other[shown]), self.counts, self.negatives)
+        candidates = self.draw(packed, targets, (row[one[shown]], other[shown]))
         return item_cross_entropy(self.logits(self.masked_states(packed, hidden), candidates), candidates, targets)
 
     def last_states(self, histories: Ragged) -> Tensor:

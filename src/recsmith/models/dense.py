@@ -15,10 +15,11 @@ from recsmith.core.settings import Settings
 from recsmith.core.split import Queries
 from recsmith.models.base import TrainingData
 from recsmith.models.neural import Network, NeuralModel
-from recsmith.training.batches import Batch
+from recsmith.training.batches import Batch, Targets
 from recsmith.training.hardware import tensor
 from recsmith.training.layers import Dropout
 from recsmith.training.losses import Candidates, Logits, item_cross_entropy
+from recsmith.training.packing import Packed
 from recsmith.training.settings import TrainingSettings
 
 _BIAS_SCALE = 20.0
@@ -67,7 +68,12 @@ class DenseNetwork(Network):
         return self.kept("vectors", lambda: self.item_vectors(torch.arange(items, device=device)).float())
 
     def candidates(self, batch: Batch) -> Candidates:
-        return Candidates.draw(batch.inputs, batch.targets, batch.inputs.pairs(), self.counts, self.negatives)
+        return self.draw(batch.inputs, batch.targets, batch.inputs.pairs())
+
+    def draw(self, inputs: Packed, targets: Targets, pairs: tuple[Tensor, Tensor]) -> Candidates:
+        return Candidates.draw(
+            inputs, targets, pairs, self.counts, self.negatives, self.kept("events", self.counts.sum)
+        )
 
     def logits(self, states: Tensor, candidates: Candidates) -> Logits:
         vectors = self.item_vectors(candidates.items).float()

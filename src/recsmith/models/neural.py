@@ -8,12 +8,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from recsmith.core.arrays import Floats, Ints, Ragged
-from recsmith.core.errors import InputError
+from recsmith.core.arrays import Bools, Floats, Ints, Ragged
+from recsmith.core.catalogue import indices_in
 from recsmith.core.hashing import derive_seed
 from recsmith.core.split import Queries
 from recsmith.models.base import FitRecord, Model, TrainingData
 from recsmith.training.batches import Batch, Batches
+from recsmith.training.carrying import carry_over
 from recsmith.training.hardware import Hardware, seeded, tensor
 from recsmith.training.loop import Task, Trainer
 from recsmith.training.packing import Packed, pack
@@ -78,7 +79,7 @@ class NeuralModel(Model[SettingsT], Generic[SettingsT, NetworkT]):
         return Hardware.detect(self.device, self.settings.precision)
 
     def score(self, queries: Queries, candidates: Ints | None = None) -> Floats:
-        known = queries.histories.lengths > 0
+        known = self._answerable(queries)
         if len(queries) and known.all():
             with torch.no_grad():
                 chosen = None if candidates is None else tensor(candidates, self.device).long()
@@ -91,6 +92,14 @@ class NeuralModel(Model[SettingsT], Generic[SettingsT, NetworkT]):
             )
         return scores
 
+    def _answerable(self, queries: Queries) -> Bools:
+        known = queries.histories.lengths > 0
+        return (
+            known | queries.texts.is_not_null().to_numpy()
+            if self.reads_queries and queries.texts is not None
+            else known
+        )
+
     @torch.no_grad()
     def read(self, queries: Queries) -> Tensor:
         """The state after each query's history."""
@@ -100,11 +109,12 @@ class NeuralModel(Model[SettingsT], Generic[SettingsT, NetworkT]):
         return torch.cat([self.network.last_states(histories.take(rows)).float() for rows in parts])
 
     def _fit(self, data: TrainingData) -> FitRecord:
-        batches = Batches(data.histories, self.settings, self.device, self.target_shift)
+        batches = Batches(data.histories, self.settings, self.device, self.target_shift, data.texts)
         with seeded(derive_seed("weights", self.settings.seed), self.device):
             self._structure, self.network = self._prepare(data)
             if isinstance(data.start, NeuralModel):
-                self._continue_from(data.start.network.state_dict())
+                rows = indices_in(data.start.catalogue.ids, data.catalogue.ids)
+                carry_over(self.network, data.start.network.state_dict(), rows, data.label)
             self.network.counts.copy_(tensor(np.bincount(data.histories.values, minlength=len(data.catalogue))))
             self.network.to(self.device)
             trained, loss, extra_operations = self._objective(data, batches)
@@ -133,14 +143,6 @@ class NeuralModel(Model[SettingsT], Generic[SettingsT, NetworkT]):
             validation_score=score,
             details=self._details(),
         )
-
-    def _continue_from(self, earlier: dict[str, Tensor]) -> None:
-        """Take over the weights that are trained. Frozen ones come from this stage's base."""
-        for name, weight in self.network.named_parameters():
-            if weight.requires_grad and name in earlier:
-                if weight.shape != earlier[name].shape:
-                    raise InputError(f"{self.kind}: the model to start from has another shape, in {name}.")
-                weight.data.copy_(earlier[name])
 
     def _objective(self, data: TrainingData, batches: Batches) -> tuple[nn.Module, Callable[[Batch], Tensor], float]:
         """The module to train, its loss, and the operations per event that the loss adds to the network's own."""

@@ -59,7 +59,11 @@ class ContentModel(AttentionModel[ContentSettingsT], Generic[ContentSettingsT]):
         return catalogue.with_vectors(text_vectors(catalogue.texts, self.settings.text_encoder, self.device, workspace))
 
     def _prepare(self, data: TrainingData) -> tuple[dict[str, Any], SequentialNetwork]:
-        content = whitened(np.asarray(data.catalogue.vectors), self.settings.content_dim)
+        earlier = data.start.network.content if isinstance(data.start, ContentModel) else None
+        width = self.settings.content_dim if earlier is None else earlier.shape[1]
+        content = whitened(np.asarray(data.catalogue.vectors), width)
+        if earlier is not None:  # a smaller catalogue has fewer directions
+            content = np.pad(content, ((0, 0), (0, width - content.shape[1])))
         return {}, self._blank({}, {"table.content": tensor(content)})
 
     def _table(self, content: Tensor | None) -> ItemTable:

@@ -12,6 +12,8 @@ from recsmith.training.layers import Dropout, frozen, small_weights
 from recsmith.training.packing import Packed
 from recsmith.training.settings import EncoderShape
 
+_LARGEST_DENSE_TABLE = 1 << 15
+
 
 class SequentialSettings(EncoderShape, DenseSettings):
     pass
@@ -27,9 +29,11 @@ class ItemTable(nn.Module):
         if content is not None:
             self.content_map = small_weights(dim, content.shape[1])
         self.id_scale = id_scale
+        self.by_rows = ("ids",) if items > _LARGEST_DENSE_TABLE else ()
+        """Tells the optimiser that an update touches only the batch's rows."""
 
     def forward(self, items: Tensor) -> Tensor:
-        vectors = functional.embedding(items, self.ids)
+        vectors = functional.embedding(items, self.ids, sparse=bool(self.by_rows))
         if self.content is None:
             return vectors
         return vectors * self.id_scale + functional.linear(functional.embedding(items, self.content), self.content_map)

@@ -7,12 +7,19 @@ _SLICE_TITLES = {"item_popularity": "the target's training events", "history_len
 
 
 def comparison_grids(comparison: Row) -> list[Grid]:
-    slices = [_slice_grid(comparison, name) for name in comparison["slices"]]
-    differences = [_difference_grid(comparison)] if comparison["differences"] else []
-    return [_mean_grid(comparison), *differences, cost_grid(comparison["models"], comparison["protocol"]), *slices]
+    cost = cost_grid(comparison["models"], comparison["protocol"])
+    return [mean_grid(comparison), *difference_grids(comparison), cost, *slice_grids(comparison)]
 
 
-def _mean_grid(comparison: Row) -> Grid:
+def difference_grids(comparison: Row) -> list[Grid]:
+    return [_difference_grid(comparison)] if comparison["differences"] else []
+
+
+def slice_grids(comparison: Row) -> list[Grid]:
+    return [_slice_grid(comparison, name) for name in comparison["slices"]]
+
+
+def mean_grid(comparison: Row) -> Grid:
     protocol, metric = comparison["protocol"], comparison["metric"]
     rows = [
         [

@@ -1,32 +1,46 @@
-"""`report.html`: one file that needs no network."""
+"""A report as one HTML file that needs no network and runs no script."""
 
 import base64
-import json
+from collections.abc import Sequence
+from dataclasses import dataclass
 from importlib.resources import files
 
-import jinja2
-
-from recsmith.evaluation.protocols import PROTOCOLS
-from recsmith.report.plots import accuracy_against_latency
-from recsmith.report.results import by_protocol, headline_grid, new_item_grids, protocol_grid
-from recsmith.report.wording import Row, cost_grid, data_grid, source
+from recsmith.core.version import VERSION
+from recsmith.report.grid import Grid
+from recsmith.report.plots import Chart
 
 
-def render_report(document: Row) -> str:
-    groups = by_protocol(document)
-    first, rows = next(iter(groups.items()))
-    metric = PROTOCOLS[first].selects_on
-    points = {row["model"]: (row["latency_seconds"], row["metrics"][metric]) for row in rows}
-    plot = accuracy_against_latency(points, f"{metric} under {first}")
+@dataclass(frozen=True)
+class Code:
+    caption: str
+    text: str
+    folded: bool = False
+
+
+@dataclass(frozen=True)
+class Section:
+    heading: str
+    parts: Sequence[Grid | Chart | Code | str]
+
+
+@dataclass(frozen=True)
+class Page:
+    title: str
+    subject: str
+    findings: Sequence[str]
+    caveats: Sequence[str]
+    sections: Sequence[Section]
+
+
+def as_html(page: Page) -> str:
+    import jinja2
+
     text = files("recsmith.report").joinpath("report.html").read_text(encoding="utf-8")
-    return jinja2.Template(text, autoescape=True, undefined=jinja2.StrictUndefined).render(
-        source=source(document["data"]),
-        headline=headline_grid(document),
-        protocols=[protocol_grid(rows) for rows in groups.values()] + new_item_grids(document),
-        cost=cost_grid(rows, first),
-        plot=base64.b64encode(plot.encode()).decode(),
-        metric=metric,
-        data=data_grid(document["data"]),
-        environment=document["environment"],
-        settings={row["model"]: json.dumps(row["config"], indent=1, ensure_ascii=False) for row in document["results"]},
+    template = jinja2.Template(text, autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True)
+    return template.render(
+        page=page,
+        sections=[section for section in page.sections if section.parts],
+        version=VERSION,
+        kind=lambda part: type(part).__name__,
+        encoded=lambda svg: base64.b64encode(svg.encode(errors="replace")).decode(),
     )

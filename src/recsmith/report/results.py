@@ -48,6 +48,9 @@ def headline_grid(document: Row) -> Grid:
             f"A user's targets are all their items in the test window: {window['test_targets']:,} in all. "
             f"{window['test_users_without_history']:,} users with no earlier event are left out."
         )
+    if data.get("searches"):
+        readers = [name for name, row in models.items() if row.get("reads_query")]
+        notes.append(f"Search task. Reading the query: {', '.join(readers) or 'none'}. Others see the history alone.")
     notes += [f"Left out {name}: {reason}." for name, reason in document["skipped"].items()]
     return Grid(
         f"Test results on {source(data)}: {users} users, seed {document['identity']['seed']}", header, rows, notes
@@ -71,6 +74,18 @@ def new_item_grids(document: Row) -> list[Grid]:
     users = next(iter(rows.values()))["queries"]
     note = f"Over the {users:,} users with a target that training never saw, with 95% intervals."
     return [Grid("New items alone", ["model", *(f"{name}\n{metric}" for name, metric in columns)], cells, [note])]
+
+
+def warm_start_grids(document: Row) -> list[Grid]:
+    def cells(row: Row) -> list[str]:
+        warm, cold = row["warm"], row["cold"]
+        reached = [f"{each['epoch']:.1f} ({duration(each['seconds'])})" if each else "never" for each in (warm, cold)]
+        return [row["model"], f"{row['level']:.4f}", *reached, f"{cold['epoch'] / warm['epoch']:.1f}x" if warm else ""]
+
+    header = ["model", "validation\nlevel", "epochs,\nwarm", "epochs,\ncold", "sooner"]
+    note = "The level is 99% of the cold model's best. It is seen at validations only, so the ratio is rough."
+    rows = list(map(cells, document.get("warm_start", [])))
+    return [Grid("Warm start", header, rows, [note])] if rows else []
 
 
 def protocol_grid(rows: Sequence[Row]) -> Grid:

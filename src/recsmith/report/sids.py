@@ -28,8 +28,11 @@ def embedding_grids(result: Row) -> Iterator[Grid]:
 
 
 def inspection_grids(figures: Row) -> Iterator[Grid]:
-    yield _collisions(figures)
-    yield _levels(figures)
+    yield from (collision_grid(figures), level_grid(figures), *hitrate_grids(figures), *group_grids(figures))
+    yield _verdict(figures["verdict"])
+
+
+def hitrate_grids(figures: Row) -> Iterator[Grid]:
     if hitrate := figures["hitrate"]:
         rows = [
             [k, figure(chance)]
@@ -41,11 +44,13 @@ def inspection_grids(figures: Row) -> Iterator[Grid]:
         ]
         note = f"Over {'a sample of ' if hitrate['sampled'] else ''}{hitrate['queries']:,} items, with 95% intervals."
         yield Grid("Embedding hitrate", ["K", "chance", "input vectors", "quantized"], rows, [note])
+
+
+def group_grids(figures: Row) -> Iterator[Grid]:
     if groups := figures["largest_groups"]:
         rows = [row for group in groups for row in _examples(group)]
         title = "Largest groups" + (", before the suffix" if figures["before_suffix"] else "")
         yield Grid(title, ["SID", "shared by", "for example", ""], rows, text_columns=4)
-    yield _verdict(figures["verdict"])
 
 
 def _examples(group: Row) -> list[list[str]]:
@@ -56,7 +61,7 @@ def _examples(group: Row) -> list[list[str]]:
     return [[*(["", ""] if place else start), item, (title or "")[:70]] for place, (item, title) in enumerate(named)]
 
 
-def _collisions(figures: Row) -> Grid:
+def collision_grid(figures: Row) -> Grid:
     views = {"whole SID": figures}
     if figures["before_suffix"]:
         views["before the suffix"] = figures["before_suffix"]
@@ -77,7 +82,7 @@ def _collisions(figures: Row) -> Grid:
         )
     if figures["overflow"]:
         notes.append(f"{figures['collisions']} took {figures['moved_by_policy']:,} items off their nearest code.")
-    if figures["items_without_sid"]:
+    if figures.get("items_without_sid"):
         notes.append(f"{figures['items_without_sid']:,} more items have no SID.")
     recipe = f" ({figures['quantizer']}, {figures['collisions']})" if figures["quantizer"] else ""
     return Grid(
@@ -85,7 +90,7 @@ def _collisions(figures: Row) -> Grid:
     )
 
 
-def _levels(figures: Row) -> Grid:
+def level_grid(figures: Row, title: str = "Levels") -> Grid:
     header, rows = ["level", "codes", "used", "entropy\n(bits)", "Gini", "largest\ncode"], []
     agreement = figures["prefix_agreement"] or []
     for number, level in enumerate(figures["by_level"], 1):
@@ -95,7 +100,7 @@ def _levels(figures: Row) -> Grid:
     for row, shared in zip(rows, agreement, strict=False):
         row += [f"{shared['related']:.2%}", f"{shared['lift']:,.1f}x" if shared["lift"] is not None else ""]
     header += ["related items\nshare the prefix", "against\nrandom pairs"] if agreement else []
-    return Grid("Levels", header, [row + [""] * (len(header) - len(row)) for row in rows])
+    return Grid(title, header, [row + [""] * (len(header) - len(row)) for row in rows])
 
 
 def _verdict(verdict: Row) -> Grid:

@@ -27,18 +27,38 @@ def count(number: float) -> str:
 
 def source(data: Row) -> str:
     name = f"{data['source']} (generated data)" if data["generated"] else data["source"]
+    if "given" in data:
+        return f"{name}, with its own split"
     split = data.get("cut", {}).get("name")
     return name if split is None else f"{name}, {'split by time' if split == 'time' else f'stage {split}'}"
 
 
 def data_grid(data: Row) -> Grid:
     facts = {key: data[key] for key in ("users", "items", "interactions", "test_users", "repeated_test_targets")}
-    facts |= data.get("window", {})
+    facts |= (
+        data.get("window", {})
+        | data.get("given", {})
+        | ({"searches": data["searches"]} if data.get("searches") else {})
+    )
     facts |= {f"rows dropped: {reason}": number for reason, number in data["dropped"].items()} or {"rows dropped": 0}
     rows = [[name.replace("_", " "), f"{number:,}"] for name, number in (facts | data["content"]).items()]
     if data["tied_test_target_share"] is not None:
         rows.append(["test targets decided by a tie in time", f"{data['tied_test_target_share']:.1%}"])
     return Grid(f"Data: {source(data)}", ["", "count"], rows)
+
+
+def audit_grids(data: Row) -> list[Grid]:
+    if not (audit := data.get("audit")):
+        return [data_grid(data)]
+    columns = audit["history_length"], audit["item_events"]
+    rows = [
+        [name.replace("_", " "), *(f"{each[name]:,.1f}".removesuffix(".0") for each in columns)] for name in columns[0]
+    ]
+    notes = [
+        f"The most popular 1% of the items have {audit['share_of_top_percent']:.0%} of the events. "
+        f"{audit['repeat_share']:.1%} of the events repeat an item of the same user."
+    ]
+    return [data_grid(data), Grid("Events", ["", "of a user", "of an item"], rows, notes)]
 
 
 def cost_grid(models: Sequence[Row], protocol: str) -> Grid:

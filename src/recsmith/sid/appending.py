@@ -28,18 +28,61 @@ class Appended:
     counts: dict[str, int]
 
 
-def append(bundle: SidBundle, vectors: ItemVectors | None, retire: pl.Series, relations: Relations | None) -> Appended:
+@dataclass(frozen=True, eq=False)
+class Changes:
+    """What becomes of some items, before the new ones are encoded."""
+
+    before: SemanticIds
+    staying: SemanticIds
+    retired: SemanticIds
+    given: ItemVectors
+    """Less those of the items to retire."""
+    new: ItemVectors
+    new_rows: Ints
+    """Among all the vectors that came."""
+    counts: dict[str, int]
+
+
+def changes_to(
+    old: SemanticIds, gone: SemanticIds, *, vectors: ItemVectors, retire: pl.Series, retire_missing: bool
+) -> Changes:
     """An item that is both given and retired is retired."""
+    kept = ~_within(vectors.ids, retire)
+    given = _rows(vectors, kept)
+    leaving, returning = _within(old.ids, retire), _within(gone.ids, given.ids)
+    if retire_missing:
+        leaving |= ~_within(old.ids, vectors.ids)
+    staying = _joined(old.take(np.flatnonzero(~leaving)), gone.take(np.flatnonzero(returning)))
+    retired = _joined(old.take(np.flatnonzero(leaving)), gone.take(np.flatnonzero(~returning)))
+    new = kept & ~_within(vectors.ids, staying.ids)
+    counts = {
+        "added": int(new.sum()),
+        "returned": int(returning.sum()),
+        "retired": int(leaving.sum()),
+        "already_there": int(_within(given.ids, old.ids).sum()),
+        "unknown_retirements": int((~_within(retire, pl.concat([old.ids, gone.ids, vectors.ids]))).sum()),
+    }
+    return Changes(old, staying, retired, given, _rows(vectors, new), np.flatnonzero(new), counts)
+
+
+def _rows(vectors: ItemVectors, kept: np.ndarray) -> ItemVectors:
+    return vectors if kept.all() else vectors.take(np.flatnonzero(kept))
+
+
+def check_some_stay(items: int) -> None:
+    if not items:
+        raise InputError("That would retire every item of the table.")
+
+
+def append(
+    bundle: SidBundle, vectors: ItemVectors | None, retire: pl.Series, retire_missing: bool, relations: Relations | None
+) -> Appended:
     old, policy = bundle.table, bundle.policy
     vectors = bundle.sample.take(slice(0)) if vectors is None else vectors
-    quantizer = _checked_quantizer(bundle, vectors)
-    given = vectors.take(np.flatnonzero(~_within(vectors.ids, retire)))
-    leaving, returning = _within(old.ids, retire), _within(bundle.retired.ids, given.ids)
-    staying = _joined(old.take(np.flatnonzero(~leaving)), bundle.retired.take(np.flatnonzero(returning)))
-    retired = _joined(old.take(np.flatnonzero(leaving)), bundle.retired.take(np.flatnonzero(~returning)))
-    new = Encoded.by(given.take(np.flatnonzero(~_within(given.ids, staying.ids))), quantizer)
-    if not len(staying) + len(new.table):
-        raise InputError("That would retire every item of the table.")
+    quantizer = checked_quantizer(bundle, vectors)
+    changes = changes_to(old, bundle.retired, vectors=vectors, retire=retire, retire_missing=retire_missing)
+    staying, retired, new = changes.staying, changes.retired, Encoded.by(changes.new, quantizer)
+    check_some_stay(len(staying) + len(new.table))
 
     pairs, behaviour = None, new.table.lineage.behaviour
     if len(new.table):
@@ -57,16 +100,10 @@ def append(bundle: SidBundle, vectors: ItemVectors | None, retire: pl.Series, re
 
     moved = int((placed.without_suffix().codes[:, -1] != new.table.codes[:, -1]).sum())
     record = replace(bundle.record, moved=bundle.record.moved + moved, appended=bundle.record.appended + len(placed))
-    counts = {
-        "added": len(placed),
-        "returned": int(returning.sum()),
-        "retired": int(leaving.sum()),
-        "already_there": int(_within(given.ids, old.ids).sum()),
-        "changed_vectors": _changed(bundle.sample, given),
-        "unknown_retirements": int((~_within(retire, pl.concat([old.ids, bundle.retired.ids, vectors.ids]))).sum()),
-    }
+    counts = changes.counts | {"changed_vectors": changed_vectors(bundle.sample, changes.given)}
     retired = replace(retired, levels=table.levels, lineage=table.lineage)
-    return Appended(SidBundle(table, retired, _sample(bundle, given, table), quantizer, record), new, counts)
+    sample = sample_after(bundle.sample, changes, table.ids[: record.sample_size])
+    return Appended(SidBundle(table, retired, sample, quantizer, record), new, counts)
 
 
 def _within(ids: pl.Series, others: pl.Series) -> np.ndarray:
@@ -79,7 +116,7 @@ def _joined(first: SemanticIds, second: SemanticIds) -> SemanticIds:
     return table.take(indices_in(ids, in_hash_order(ids)))
 
 
-def _checked_quantizer(bundle: SidBundle, vectors: ItemVectors) -> Quantizer:
+def checked_quantizer(bundle: SidBundle, vectors: ItemVectors) -> Quantizer:
     quantizer, sample = bundle.quantizer, bundle.sample
     if quantizer is None:
         raise InputError(
@@ -102,7 +139,7 @@ def _checked_quantizer(bundle: SidBundle, vectors: ItemVectors) -> Quantizer:
     return quantizer
 
 
-def _changed(sample: ItemVectors, given: ItemVectors) -> int:
+def changed_vectors(sample: ItemVectors, given: ItemVectors) -> int:
     """How many of the sampled items came with another vector than before."""
     rows = indices_in(sample.ids, given.ids)
     before, now = sample.values[rows[rows != NO_ITEM]], given.values[rows != NO_ITEM]
@@ -111,10 +148,10 @@ def _changed(sample: ItemVectors, given: ItemVectors) -> int:
     return int((gaps > 0.02 * np.linalg.norm(before[differing], axis=1)).sum())  # less is an encoder's rounding
 
 
-def _sample(bundle: SidBundle, given: ItemVectors, table: SemanticIds) -> ItemVectors:
-    """The table's first items, for as long as their vectors are known. Those that they were encoded from are kept."""
-    old, ids = bundle.sample, table.ids[: bundle.record.sample_size]
-    fresh = given.take(np.flatnonzero(_within(given.ids, ids) & ~_within(given.ids, bundle.table.ids)))
+def sample_after(old: ItemVectors, changes: Changes, ids: pl.Series) -> ItemVectors:
+    """The vectors of a table's first `ids`, for as long as they are known. Those that were encoded are kept."""
+    given = changes.given
+    fresh = _rows(given, _within(given.ids, ids) & ~_within(given.ids, pl.concat([changes.before.ids, old.ids])))
     rows: Ints = indices_in(pl.concat([old.ids, fresh.ids]), ids)
     rows = rows[: np.argmax(np.append(rows, NO_ITEM) == NO_ITEM)]
     return replace(old, ids=ids[: len(rows)], values=np.vstack([old.values, fresh.values])[rows])

@@ -1,5 +1,6 @@
 """A SID table with all that it takes to add to it: the quantizer, the policy and the vectors it was fitted on."""
 
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -11,14 +12,15 @@ from recsmith.core.errors import InputError
 from recsmith.core.item_vectors import ItemVectors
 from recsmith.core.quantizer import Quantizer
 from recsmith.core.semantic_ids import SemanticIds, spell_levels
-from recsmith.data.sid_tables import BUNDLE_RETIRED, BUNDLE_TABLE, write_semantic_ids
+from recsmith.data.sid_tables import BUNDLE_RETIRED, BUNDLE_TABLE
 from recsmith.data.vectors import write_vectors
 from recsmith.sid.policy import Policy
 from recsmith.sid.quantizers.base import BuiltInQuantizer
 from recsmith.sid.quantizers.registry import quantizer_type
+from recsmith.storage.atomic import write_batches
 from recsmith.storage.folders import SID_BUNDLE, write_arrays
 from recsmith.storage.manifest import reading_stored
-from recsmith.storage.stamps import Stamp, read_stamp
+from recsmith.storage.stamps import Stamp, read_stamp, write_stamped
 
 _SAMPLE, _WEIGHTS = "sample.parquet", "quantizer.safetensors"
 _USERS_OWN = "custom"
@@ -67,31 +69,49 @@ class SidBundle:
         return self.quantizer.kind if isinstance(self.quantizer, BuiltInQuantizer) else _USERS_OWN
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
+        self.save_in_parts(Path(folder), overwrite, self.table.fingerprint, [self.table], [self.retired])
+
+    def save_in_parts(
+        self, folder: Path, overwrite: bool, mark: str, table: Iterable[SemanticIds], retired: Iterable[SemanticIds]
+    ) -> None:
+        """With these tables in place of its own, which may hold only the first rows. `mark` is the fingerprint."""
         built_in = self.quantizer if isinstance(self.quantizer, BuiltInQuantizer) else None
         settings = built_in.settings.model_dump(mode="json") if built_in else {}
         manifest = {
             "quantizer": {"kind": self.kind, "levels": self.levels, "settings": settings},
-            "table": self.table.fingerprint,
+            "table": mark,
             "record": asdict(self.record),
         }
-        with SID_BUNDLE.writing(Path(folder), manifest, overwrite) as draft:
-            write_semantic_ids(draft / BUNDLE_TABLE, self.table)
-            self.retired.to_frame().write_parquet(draft / BUNDLE_RETIRED)
+        stamp = Stamp(self.table.lineage, self.table.levels, self.table.has_suffix)
+        with SID_BUNDLE.writing(folder, manifest, overwrite) as draft:
+            write_stamped(draft / BUNDLE_TABLE, (part.to_frame() for part in table), stamp)
+            write_batches(draft / BUNDLE_RETIRED, (part.to_frame() for part in retired))
             write_vectors(draft / _SAMPLE, self.sample)
             write_arrays(draft / _WEIGHTS, built_in.arrays if built_in else {})
 
     @classmethod
     def load(cls, folder: str | Path, quantizer: Quantizer | None = None) -> "SidBundle":
         """To append to a bundle that your own quantizer built, pass that quantizer, as it was fitted."""
-        path = Path(folder).expanduser()
+        return cls._load(Path(folder).expanduser(), quantizer, whole=True)
+
+    @classmethod
+    def first_rows(cls, path: Path) -> "SidBundle":
+        """With the rows of its sample alone, and no retired ones: for a table that does not fit in memory."""
+        return cls._load(path, None, whole=False)
+
+    @classmethod
+    def _load(cls, path: Path, quantizer: Quantizer | None, whole: bool) -> "SidBundle":
         manifest = SID_BUNDLE.read(path)
         with reading_stored(path):
             stamp, record, stored = read_stamp([path / BUNDLE_TABLE]), manifest["record"], manifest["quantizer"]
-            rows, gone, sample = (
-                pl.read_parquet(path / name, glob=False) for name in (BUNDLE_TABLE, BUNDLE_RETIRED, _SAMPLE)
+            sample = pl.read_parquet(path / _SAMPLE, glob=False)
+            rows, gone = (
+                pl.scan_parquet(path / name, glob=False).slice(0, None if whole else size).collect()
+                for name, size in ((BUNDLE_TABLE, len(sample)), (BUNDLE_RETIRED, 0))
             )
             table, retired = _table_of(rows, stamp), _table_of(gone, stamp)
-            if table.fingerprint != manifest["table"] or not sample["item_id"].equals(table.ids[: len(sample)]):
+            changed = whole and table.fingerprint != manifest["table"]
+            if changed or not sample["item_id"].equals(table.ids[: len(sample)]):
                 raise InputError(f"{path}: its table was changed after it was written. Restore it from a copy.")
             if stored["kind"] != _USERS_OWN:
                 if quantizer is not None:

@@ -11,7 +11,7 @@ from recsmith.core.hashing import derive_seed, hash_ids
 from recsmith.core.item_vectors import ItemVectors
 from recsmith.core.pairs import Relations
 from recsmith.sid.appending import Appended
-from recsmith.sid.bundle import SidBundle
+from recsmith.sid.bundle import BuildRecord
 from recsmith.sid.encoded import Encoded
 from recsmith.sid.quantizers.base import BuiltInQuantizer
 
@@ -20,20 +20,22 @@ _HELD_OUT_SHARE = 0.05
 _MOST_HELD_OUT = 2_000
 
 
-def drift(before: SidBundle, new: Encoded) -> dict[str, Any]:
-    """The shift is the share of new items that would have to change their first code to be spread like the old."""
-    old, size = before.table.codes[:, 0], before.levels[0]
-    shares = np.bincount(old, minlength=size) / len(old)
+def drift(record: BuildRecord, old: Ints, new: Ints, mse_new: float) -> dict[str, Any]:
+    """The shift is the share of new items that would have to change their first code to be spread like the old.
+
+    `old` and `new` count the items of each first code.
+    """
+    shares, added = old / old.sum(), int(new.sum())
 
     def shift(counts: Ints) -> float:
-        return float(np.abs(counts / len(new.table) - shares).sum() / 2)
+        return float(np.abs(counts / added - shares).sum() / 2)
 
-    random = np.random.default_rng(derive_seed("drift", before.record.seed))
+    random = np.random.default_rng(derive_seed("drift", record.seed))
     return {
-        "mse_new": float(new.errors.mean()),
-        "mse_at_build": before.record.mse_before_collisions,
-        "first_code_shift": shift(np.bincount(new.table.codes[:, 0], minlength=size)),
-        "first_code_shift_by_chance": max(shift(random.multinomial(len(new.table), shares)) for _ in range(_DRAWS)),
+        "mse_new": mse_new,
+        "mse_at_build": record.mse_before_collisions,
+        "first_code_shift": shift(new),
+        "first_code_shift_by_chance": max(shift(random.multinomial(added, shares)) for _ in range(_DRAWS)),
     }
 
 

@@ -77,13 +77,15 @@ class Encoded:
         return Preferences(self.errors, self._alternatives, pairs)
 
     def _alternatives(self, rows: Ints, count: int) -> Ints:
-        found = np.asarray(self.quantizer.alternatives(self.vectors.values[rows], count))
-        fits = found.shape == (len(rows), count) and found.min() >= 0 and found.max() < self.table.levels[-1]
-        if not fits or found.dtype.kind not in "iu" or (np.diff(np.sort(found, axis=1)) == 0).any():
-            raise InputError(
-                f"{type(self.quantizer).__name__}.alternatives must give {count} distinct last codes a row."
-            )
-        return found
+        return checked_alternatives(self.quantizer, self.vectors.values[rows], count)
+
+
+def checked_alternatives(quantizer: Quantizer, values: Floats, count: int) -> Ints:
+    found = np.asarray(quantizer.alternatives(values, count))
+    fits = found.shape == (len(values), count) and found.min() >= 0 and found.max() < quantizer.levels[-1]
+    if not fits or found.dtype.kind not in "iu" or (np.diff(np.sort(found, axis=1)) == 0).any():
+        raise InputError(f"{type(quantizer).__name__}.alternatives must give {count} distinct last codes a row.")
+    return found
 
 
 def _for(quantizer: Quantizer, values: Floats) -> Floats:

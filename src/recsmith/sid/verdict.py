@@ -141,8 +141,12 @@ def _gaps(figures: Figures) -> Iterator[Finding]:
         what = f"The levels were taken from the largest codes: {spell_levels(figures['levels'])}."
         yield Finding("levels guessed", "note", what, "Give the real ones with --levels: unused codes may be hidden.")
     if figures["items_with_vector"] not in (None, figures["items"]):
-        what = f"Error and hitrate are among the {figures['items_with_vector']:,} items whose vectors are at hand."
-        yield Finding("some vectors only", "note", what, "Fewer items give a higher hitrate. Give all: --embeddings.")
+        among = f"the {figures['items_with_vector']:,} items whose vectors are at hand"
+        if figures["hitrate"] and figures["hitrate"]["among"] < figures["items"]:
+            advice = "Fewer items give a higher hitrate. Give all: --embeddings."
+            yield Finding("some vectors only", "note", f"Error and hitrate are among {among}.", advice)
+        else:
+            yield Finding("some vectors only", "note", f"Figures of the vectors are among {among}.", "")
     if figures["prefix_agreement"] is None:
         what = "Whether related items get related SIDs was not measured."
         yield Finding("meaning not measured", "note", what, "Give --log or --pairs, and the vectors.")

@@ -1,15 +1,19 @@
 """Writes that either happen whole or not at all."""
 
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import chain, islice
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from typing import Any
 
 import polars as pl
 
 from recsmith.core.errors import InputError
+from recsmith.core.progress import log
+from recsmith.storage.spreadsheets import looks_like_formulas, write_workbook
 
 
 def remove(path: Path) -> None:
@@ -70,28 +74,51 @@ def write_text(path: Path, text: str) -> None:
 
 
 def write_table(path: Path, table: pl.DataFrame) -> None:
-    """As Parquet, JSON Lines or TSV if the name says so, and otherwise as CSV."""
-    if path.suffix.lower() != ".parquet":
-        write_batches(path, [table])
-        return
-    with replacing(path) as draft:
-        table.write_parquet(draft)
+    """As Parquet, JSON Lines, xlsx or TSV if the name says so, and otherwise as CSV."""
+    write_batches(path, [table])
 
 
 def write_batches(path: Path, batches: Iterable[pl.DataFrame]) -> None:
     """As `write_table`, holding one batch at a time. There must be at least one."""
     suffix = path.suffix.lower()
-    with replacing(path) as draft, draft.open("wb") as file:
-        if suffix == ".parquet":  # polars cannot append to a Parquet file, but it can stream many into one
-            with TemporaryDirectory(prefix=f".{path.name}.", dir=path.parent) as folder:
-                parts: list[Path] = []
-                for batch in batches:
-                    parts.append(Path(folder, str(len(parts))))
-                    batch.write_parquet(parts[-1], compression="lz4")
-                pl.scan_parquet(parts, glob=False, hive_partitioning=False).sink_parquet(file)
-            return
+    if suffix == ".parquet":
+        write_parquet(path, batches)
+        return
+    if suffix == ".xlsx":
+        with replacing(path) as draft:
+            write_workbook(draft, batches)
+        return
+    risky, separator = False, "\t" if suffix == ".tsv" else ","
+    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         for number, batch in enumerate(batches):
             if suffix == ".jsonl":
-                batch.write_ndjson(file)
+                file.write(batch.write_ndjson())
             else:
-                batch.write_csv(file, include_header=not number, separator="\t" if suffix == ".tsv" else ",")
+                risky |= looks_like_formulas(batch)
+                file.write(batch.write_csv(include_header=not number, separator=separator))
+    if risky:
+        log.warning("A spreadsheet would take some ids in %s for formulas. To open it in one, write .xlsx.", path)
+
+
+def write_parquet(path: Path, batches: Iterable[pl.DataFrame], **options: Any) -> None:
+    """polars cannot append to a Parquet file, but it can stream many into one."""
+    batches, folder = iter(batches), path.parent / f".{path.name}.parts"
+    first = list(islice(batches, 2))
+    with replacing(path) as draft:
+        remove(folder)
+        try:
+            if len(first) == 1:
+                first[0].write_parquet(draft, **options)
+                return
+            folder.mkdir()
+            parts: list[Path] = []
+            for batch in chain(first, batches):
+                parts.append(folder / str(len(parts)))
+                batch.write_parquet(parts[-1], compression="lz4")
+            pl.scan_parquet(parts, glob=False, hive_partitioning=False).sink_parquet(draft, **options)
+        except (pl.exceptions.PolarsError, OSError) as error:  # polars gives a failed write as an error of its own
+            if code := re.search(r"os error (\d+)", str(error)):
+                raise OSError(int(code[1]), os.strerror(int(code[1])), str(path)) from None
+            raise
+        finally:
+            remove(folder)

@@ -16,6 +16,12 @@ from recsmith.storage.manifest import read_manifest, reading_stored, write_manif
 RESULTS = "results.json"
 REPORT = "report.html"
 WORK = "work"
+_RANK_COLUMNS = "query_id", "item_id", "better", "tied", "history_length", "item_popularity"
+_ROW_KEYS = """
+    model protocol split candidates metrics intervals queries sampled counts beam_width selected_by validation_score
+    train_seconds base base_train_seconds inference_seconds latency_seconds parameters trained_parameters
+    peak_memory_bytes seed config training details
+"""
 _CONTENTS = ("models", "ranks", WORK, REPORT, RESULTS)
 
 
@@ -53,7 +59,8 @@ class RunFolder:
         document = read_manifest(self.path / RESULTS, "run")
         with reading_stored(self.path / RESULTS):
             for row in document["results"]:
-                _ = row["model"], row["protocol"], row["metrics"], row["fingerprints"]["model"], document["identity"]
+                _ = [row[key] for key in _ROW_KEYS.split()], row["fingerprints"]["model"], row["fingerprints"]["recipe"]
+            _ = document["identity"]["split"], document["data"]["source"]
         return document
 
     def write(self, document: Mapping[str, Any]) -> None:
@@ -64,7 +71,7 @@ class RunFolder:
 
     def read_ranks(self, name: str, protocol: str) -> pl.DataFrame:
         with reading_stored(self._ranks(name, protocol)):
-            return pl.read_parquet(self._ranks(name, protocol), glob=False)
+            return pl.read_parquet(self._ranks(name, protocol), glob=False).select(_RANK_COLUMNS)
 
     def write_ranks(self, name: str, protocol: str, ranks: pl.DataFrame) -> None:
         write_table(self._ranks(name, protocol), ranks)

@@ -1,14 +1,14 @@
 """What a Parquet file of vectors or SIDs says about itself in its metadata, so that it travels with the rows."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 import polars as pl
 
 from recsmith.core.lineage import Lineage
-from recsmith.storage.atomic import replacing
+from recsmith.storage.atomic import write_parquet
 from recsmith.storage.manifest import check_format, reading_stored, stamped
 
 _KEY = "recsmith"
@@ -21,9 +21,8 @@ class Stamp:
     has_suffix: bool = False
 
 
-def write_stamped(path: Path, table: pl.DataFrame, stamp: Stamp) -> None:
-    with replacing(path) as draft:
-        table.write_parquet(draft, compression="lz4", metadata={_KEY: json.dumps(stamped("table", asdict(stamp)))})
+def write_stamped(path: Path, batches: Iterable[pl.DataFrame], stamp: Stamp) -> None:
+    write_parquet(path, batches, compression="lz4", metadata={_KEY: json.dumps(stamped("table", asdict(stamp)))})
 
 
 def read_stamp(files: Sequence[Path]) -> Stamp:

@@ -4,12 +4,14 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 import torch
 from torch import Tensor
 
 from recsmith.core.arrays import Ints, Ragged, offsets_of, spans
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import derive_seed
+from recsmith.core.team import team
 from recsmith.training.hardware import tensor
 from recsmith.training.packing import Packed, pack
 from recsmith.training.settings import TrainingSettings
@@ -34,17 +36,27 @@ class Batch:
     targets: Targets
     events: Tensor
     """The place of each input event among all training events: the same in every epoch."""
+    texts: list[str | None] | None = None
+    """In the search task, the query that led to each event's first target."""
 
 
 class Batches:
     """Every event but a user's last is an input, trained to predict the events after it.
 
     Long histories are cut into windows of `max_length`, counted from the end. With `shift` 0, every event is an
-    input and its own target, for a model that hides some of them itself.
+    input and its own target, for a model that hides some of them itself. Several processes share a batch's events.
     """
 
-    def __init__(self, histories: Ragged, settings: TrainingSettings, device: torch.device, shift: int = 1) -> None:
+    def __init__(
+        self,
+        histories: Ragged,
+        settings: TrainingSettings,
+        device: torch.device,
+        shift: int = 1,
+        texts: pl.Series | None = None,
+    ) -> None:
         self._histories, self._settings, self._device, self._shift = histories, settings, device, shift
+        self._texts = texts
         inputs = np.maximum(histories.lengths - shift, 0)
         self.events, self.places = int(inputs.sum()), len(histories.values)
         if histories.lengths.max() < 2:
@@ -59,7 +71,7 @@ class Batches:
         self._starts = histories.offsets[user] + ends - self._lengths
         self._limits = histories.offsets[user + 1]
         size = min(settings.batch_events, max(self.events // _FEWEST_BATCHES, _SMALLEST_BATCH))
-        self.per_epoch = math.ceil(self.events / max(size, 2 * settings.max_length))
+        self.per_epoch = math.ceil(self.events / max(size / team().size, 2 * settings.max_length))
         self._epoch = -1
         self._plan: list[Ints] = []
 
@@ -79,10 +91,12 @@ class Batches:
         events, ahead = spans(starts, lengths), np.arange(self._settings.lookahead)
         following = events[:, None] + self._shift + ahead
         exists = following < np.repeat(self._limits[windows], lengths)[:, None]
+        texts = None if self._texts is None else self._texts[following[:, 0]]
+        if texts is not None:  # a query is for its own event alone
+            exists[texts.is_not_null().to_numpy(), 1:] = False
         items = self._histories.values[np.where(exists, following, following[:, :1])]
         weights = (exists * self._settings.lookahead_decay**ahead).astype(np.float32)
         weights /= weights.sum(axis=1, keepdims=True)
         targets = Targets(tensor(items, self._device), tensor(weights, self._device))
-        return Batch(
-            number, pack(self._histories.cut(starts, lengths), self._device), targets, tensor(events, self._device)
-        )
+        inputs = pack(self._histories.cut(starts, lengths), self._device)
+        return Batch(number, inputs, targets, tensor(events, self._device), None if texts is None else texts.to_list())

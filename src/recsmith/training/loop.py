@@ -12,13 +12,17 @@ from torch import Tensor, nn
 from recsmith.core.errors import RecsmithError
 from recsmith.core.hashing import derive_seed
 from recsmith.core.progress import duration, log, progress
+from recsmith.core.team import team
 from recsmith.training.checkpoint import restore_checkpoint, save_checkpoint
 from recsmith.training.hardware import Hardware, seeded
 from recsmith.training.optimiser import Optimiser
 from recsmith.training.schedule import plan
 from recsmith.training.settings import LoopSettings
+from recsmith.training.together import add_up_gradients, copy_from_leader
 
 _SECONDS_BETWEEN_CHECKPOINTS = 60
+_SAVES_IN_A_PAUSE = 30
+"""A large model is saved less often."""
 _STEPS_BEFORE_AN_ESTIMATE = 4
 _SMALLEST_GAIN = 1.002
 """A smaller gain still gives the best weights, but does not renew the patience."""
@@ -71,8 +75,10 @@ class TrainingLog:
 
 class Trainer:
     def __init__(self, task: Task[Any], settings: LoopSettings, hardware: Hardware, checkpoint: Path | None) -> None:
-        self._task, self._settings, self._hardware, self._checkpoint = task, settings, hardware, checkpoint
-        self._steps_per_epoch = task.batches.per_epoch / settings.accumulation
+        self._task, self._settings, self._hardware = task, settings, hardware
+        self._checkpoint = checkpoint if team().leads else None
+        self._team = team()
+        self._steps_per_epoch = task.batches.per_epoch / settings.accumulation / self._team.size
         self._optimiser = Optimiser(task.network, settings, self._steps_per_epoch)
         rate = hardware.nominal_rate or math.inf
         step_seconds = task.step_operations * settings.accumulation / rate
@@ -85,8 +91,11 @@ class Trainer:
         if self._checkpoint and (saved := restore_checkpoint(self._checkpoint, self._optimiser.tensors())):
             self._log = TrainingLog(**saved | {"earlier_seconds": saved["seconds"]})
             log.info("%s: resuming from update %d.", self._task.label, self._log.steps)
+        copy_from_leader(self._optimiser.tensors().values())
+        self._log = self._team.share(self._log)
         state, first_step = self._log, self._log.steps
         saved_at, origin = state.seconds, time.perf_counter() - state.seconds
+        pause: float = _SECONDS_BETWEEN_CHECKPOINTS
         self._task.network.train()
         with progress(f"Training {self._task.label}", self._schedule.last_step, state.steps) as advance:
             while state.stopped_by is None:
@@ -96,27 +105,29 @@ class Trainer:
                 if state.steps == first_step + _STEPS_BEFORE_AN_ESTIMATE:
                     self._announce(time.perf_counter() - started)
                 state.seconds = time.perf_counter() - origin
-                state.stopped_by = self._limit_reached()
+                state.stopped_by = self._team.share(self._limit_reached())  # clocks differ
                 ends_round = state.steps % self._schedule.round_steps == 0 or state.stopped_by is not None
                 if ends_round:
                     self._validate()
                     state.seconds = time.perf_counter() - origin
-                if self._checkpoint and (ends_round or state.seconds - saved_at > _SECONDS_BETWEEN_CHECKPOINTS):
+                if self._checkpoint and (ends_round or state.seconds - saved_at > pause):
                     save_checkpoint(self._checkpoint, self._optimiser.tensors(), asdict(state))
-                    saved_at = state.seconds
+                    saved_at = time.perf_counter() - origin
+                    pause = max(_SECONDS_BETWEEN_CHECKPOINTS, _SAVES_IN_A_PAUSE * (saved_at - state.seconds))
         self._optimiser.load_best()
         self._task.network.eval()
         return state
 
     def _update(self) -> None:
-        state, accumulation = self._log, self._settings.accumulation
-        total = 0.0
-        for number in range(state.steps * accumulation, (state.steps + 1) * accumulation):
+        """Each process takes its own batches, and all apply the same mean gradient."""
+        state, batches, total = self._log, self._settings.accumulation * self._team.size, 0.0
+        for number in range(state.steps * batches + self._team.rank, (state.steps + 1) * batches, self._team.size):
             with seeded(derive_seed("step", self._settings.seed, number), self._hardware.device):
                 with self._hardware.autocast():
-                    loss = self._task.loss(self._task.batches[number]) / accumulation
+                    loss = self._task.loss(self._task.batches[number]) / batches
                 loss.backward()
             total += loss.item()
+        total = add_up_gradients(self._task.network, total)
         if not math.isfinite(total):
             raise RecsmithError(
                 f"{self._task.label}: the loss became {total} at update {state.steps + 1}. "
@@ -136,7 +147,7 @@ class Trainer:
         state, started = self._log, time.perf_counter()
         with self._optimiser.averaged(), self._hardware.autocast():
             self._task.network.eval()
-            score = self._task.validate()
+            score = self._team.share(self._task.validate())
         self._task.network.train()
         self._validation_seconds = time.perf_counter() - started
 

@@ -27,7 +27,13 @@ class Candidates:
 
     @classmethod
     def draw(
-        cls, inputs: Packed, targets: Targets, pairs: tuple[Tensor, Tensor], counts: Tensor, negatives: int
+        cls,
+        inputs: Packed,
+        targets: Targets,
+        pairs: tuple[Tensor, Tensor],
+        counts: Tensor,
+        negatives: int,
+        events_in_all: Tensor,
     ) -> "Candidates":
         """The batch's own items and `negatives` uniform draws, shared by all of its events.
 
@@ -42,7 +48,7 @@ class Candidates:
             own = torch.cat([events, targets.items.flatten()])
             items = torch.cat([own, torch.randint(total, (negatives,), device=device)]).unique()
             own_events = len(events) + len(inputs.ends)
-            expected_draws = negatives / total + counts[items] * (own_events / counts.sum())
+            expected_draws = negatives / total + counts[items] * (own_events / events_in_all)
             offsets = -torch.log(-torch.expm1(-expected_draws))
         row, event = pairs
         return cls(items, offsets, (row * len(items) + torch.searchsorted(items, events)[event]).unique())

@@ -9,9 +9,13 @@ from pathlib import Path
 from recsmith.core.errors import InputError, listed
 
 
+class MissingColumn(InputError):
+    """A file lacks a column of the layout that was tried."""
+
+
 def plain(name: str) -> str:
-    """A column's name without case, spacing or punctuation."""
-    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
+    """A column's name without case, spacing or punctuation, and without the type that RecBole adds to it."""
+    return re.sub(r":(token|float)(_seq)?\s*$|[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
 @dataclass(frozen=True)
@@ -86,4 +90,4 @@ def missing_column(path: Path, names: Sequence[str], column: Column, advice: str
     wanted = f"{column.role} column" + (f" named {column.given!r}" if column.given else "")
     usual = re.sub("id$", "_id", column.patterns[0].partition("|")[0])
     fix = f"Name it with {column.flag}." if column.flag else f"Call it {usual!r}."
-    return InputError(f"{path}: found no {wanted} among {listed(name for name in names if name)}. {fix}{advice}")
+    return MissingColumn(f"{path}: found no {wanted} among {listed(name for name in names if name)}. {fix}{advice}")

@@ -1,40 +1,74 @@
 """JSON Lines, a JSON array of records, or one JSON object of lists. Nested values stay JSON text."""
 
+import ast
 import json
-from collections.abc import Iterable, Iterator
+import re
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any
 
 import polars as pl
 
 from recsmith.core.errors import InputError
+from recsmith.core.limits import LONGEST_DOCUMENT
+from recsmith.data.tables.nesting import TOO_DEEP, first_too_deep
 from recsmith.data.tables.request import Request
 from recsmith.data.tables.table import ROW, Table
+from recsmith.data.tables.text_files import next_block, rest_of_line
 
-BLOCK_CHARACTERS = 1 << 24
 _RECORDS_TO_INSPECT = 5_000
 
 
-def read_json(path: Path, start: str, rest: IO[str], request: Request) -> Table:
-    """`start` holds the first whole lines of the file, and `rest` follows it."""
+def read_json(path: Path, start: str, rest: IO[str], request: Request) -> Iterator[Table]:
+    """`start` holds the first characters of the file, and `rest` follows it."""
+    start += rest_of_line(path, rest) if "\n" in start else _rest_of_document(path, rest.readline)
+    _refuse_nesting(path, start.split("\n", 1)[:1], 1)
+    literals = re.match(r"\s*\{\s*u?'", start) is not None
     if _is_lines(start, request):
-        blocks: Iterable[str] = _blocks(start, rest)
+        blocks: Iterable[str] = _blocks(path, start, rest)
     else:
-        start = "\n".join(map(json.dumps, _records_of_document(path, start + rest.read(), request)))
-        blocks = [start]
-    sample = enumerate(start.split("\n", _RECORDS_TO_INSPECT)[:_RECORDS_TO_INSPECT], 1)
-    keys = list({key: None for row, line in sample if line.strip() for key in _record(path, row, line)})
-    headings = {role: keys[place] for role, place in request.choose(path, keys).items()}
+        document = start + _rest_of_document(path, rest.read)
+        _refuse_nesting(path, [document], 1)
+        blocks = ["\n".join(map(json.dumps, _records_of_document(path, document, request)))]
 
-    frames, first_row = [], 1
+    headings, first_row = None, 1
     for block in blocks:
-        numbered = [(row, line) for row, line in enumerate(block.split("\n"), first_row) if line.strip()]
-        first_row += block.count("\n")
+        lines = block.split("\n")
+        _refuse_nesting(path, lines, first_row)
+        numbered = [(row, line) for row, line in enumerate(lines, first_row) if line.strip()]
+        first_row += len(lines) - 1
+        if literals:
+            numbered = [(row, _from_literal(path, row, line)) for row, line in numbered]
+        if headings is None:
+            keys = list({key: None for each in numbered[:_RECORDS_TO_INSPECT] for key in _record(path, *each)})
+            headings = {role: keys[place] for role, place in request.choose(path, keys).items()}
         if numbered:
             cells = _cells(path, numbered, list(headings.values()))
             rows = pl.Series(ROW, [row for row, _ in numbered], dtype=pl.UInt32)
-            frames.append(pl.DataFrame([rows, *(cells[key].alias(role) for role, key in headings.items())]))
-    return Table(pl.concat(frames), (path,), headings)
+            frame = pl.DataFrame([rows, *(cells[key].alias(role) for role, key in headings.items())])
+            yield Table(frame, (path,), headings)
+
+
+def _rest_of_document(path: Path, read: Callable[[int], str]) -> str:
+    if len(text := read(LONGEST_DOCUMENT)) == LONGEST_DOCUMENT:
+        raise InputError(f"{path} is one JSON value of over {LONGEST_DOCUMENT:,} characters. Write it as JSON Lines.")
+    return text
+
+
+def _refuse_nesting(path: Path, lines: list[str], first_row: int) -> None:
+    if (index := first_too_deep(pl.Series(lines, dtype=pl.String))) is not None:
+        raise InputError(f"{path}, row {first_row + index}: the JSON {TOO_DEEP}")
+
+
+def _from_literal(path: Path, row: int, line: str) -> str:
+    """Amazon's 2014 files hold Python literals. They are parsed as data, and nothing in them is run."""
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # about the escapes of old strings
+            return json.dumps(ast.literal_eval(line.strip()))
+    except (ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+        raise InputError(f"{path}, row {row}: this is not a plain Python literal. Repair or remove it.") from None
 
 
 def _is_lines(start: str, request: Request) -> bool:
@@ -49,10 +83,10 @@ def _is_lines(start: str, request: Request) -> bool:
         return True
 
 
-def _blocks(start: str, rest: IO[str]) -> Iterator[str]:
+def _blocks(path: Path, start: str, rest: IO[str]) -> Iterator[str]:
     while start:
         yield start
-        start = rest.read(BLOCK_CHARACTERS) + rest.readline()
+        start = next_block(path, rest)
 
 
 def _parsed(path: Path, text: str, first_row: int) -> Any:
@@ -62,7 +96,7 @@ def _parsed(path: Path, text: str, first_row: int) -> Any:
         place = f"row {first_row + error.lineno - 1}, character {error.colno}"
         raise InputError(f"{path}, {place}: this is not valid JSON ({error.msg}). Repair or remove it.") from None
     except (ValueError, RecursionError):
-        raise InputError(f"{path}, row {first_row}: the JSON is nested too deeply or has an endless number.") from None
+        raise InputError(f"{path}, row {first_row}: the JSON has an endless number. Repair or remove it.") from None
 
 
 def _record(path: Path, row: int, line: str) -> dict[str, Any]:

@@ -1,81 +1,141 @@
-"""`read_table`: the way in for every table."""
+"""The way in for every table: whole with `read_table`, or a batch at a time with `piece_batches`."""
 
+import io
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import IO
 
 import polars as pl
 
+from recsmith.core.arrays import chunks
 from recsmith.core.errors import InputError, listed
+from recsmith.data.tables import text_files
 from recsmith.data.tables.delimited import read_delimited
-from recsmith.data.tables.json_files import BLOCK_CHARACTERS, read_json
+from recsmith.data.tables.json_files import read_json
 from recsmith.data.tables.request import Request
+from recsmith.data.tables.sources import Frame, Source, files_of
 from recsmith.data.tables.table import ROW, SHARD, Table
-from recsmith.data.tables.text_files import parse_text
-
-_SHARD_NAME = re.compile(r"[^._].*\.(csv|tsv|jsonl?|ndjson|parquet|pq)(\.(gz|bz2|xz|zst))?", re.IGNORECASE)
+from recsmith.data.tables.workbooks import sheet_text
 
 
-def read_table(source: str | Path, request: Request) -> Table:
-    """Read a file, or a folder of shards in the order of their names. The format is told from the content."""
-    path = Path(source).expanduser()
-    if not path.exists():
-        raise InputError(f"{path} does not exist. Check the path.")
-    table = _read_shards(path, request) if path.is_dir() else _read_file(path, request)
+@dataclass(frozen=True)
+class Piece:
+    """A part of a table that can be read by itself: a file, or some rows of a Parquet file."""
+
+    path: Path
+    rows: tuple[int, int] | None = None
+
+
+def read_table(source: Source, request: Request) -> Table:
+    """Read a frame, a file, or a folder of shards in the order of their names. The format is told from the content."""
+    if isinstance(source, Frame):
+        table = _selected(Path(source.name), source.rows.lazy(), request)
+    else:
+        table = _joined(source, [each for piece in pieces_of(source) for each in read_piece(piece, request)])
     if not len(table):
-        raise InputError(f"{path} has a header but no rows.")
+        raise no_rows(source)
     return table
 
 
-def _read_file(path: Path, request: Request) -> Table:
-    def parse(text: IO[str]) -> Table:
-        start = text.read(BLOCK_CHARACTERS) + text.readline()
-        if not start.strip():
-            raise InputError(f"{path} is empty.")
-        if re.match(r"\s*(\{|\[\s*[\[\]{])", start):
-            return read_json(path, start, text, request)
-        return read_delimited(path, start + text.read(), request)
+def piece_batches(piece: Piece, request: Request, rows: int) -> Iterator[Table]:
+    """In batches of at most so many rows, none of them empty."""
+    for table in read_piece(piece, request):
+        yield from (replace(table, frame=table.frame[part]) for part in chunks(len(table), rows))
 
-    if not path.is_file():
-        raise InputError(f"{path} is a pipe or a device, which can be read only once. Save it to a file first.")
+
+def first_batch(source: str | Path, request: Request, rows: int = 1024) -> Table:
+    for path in files_of(Path(source).expanduser()):
+        for table in piece_batches(Piece(path, (0, rows)), request, rows):
+            return table
+    raise no_rows(source)
+
+
+def no_rows(source: Source) -> InputError:
+    return InputError(f"{source} has a header but no rows.")
+
+
+def pieces_of(source: str | Path, rows: int | None = None) -> list[Piece]:
+    """With `rows`, Parquet files are cut into pieces of at most so many, named so that any process can find them."""
+    pieces = []
+    for path in files_of(Path(source).expanduser()):
+        path, total = (path, None) if rows is None else (path.absolute(), parquet_rows(path))
+        cut = [Piece(path, (part.start, part.stop)) for part in chunks(total or 0, rows or 1)]
+        pieces += cut or [Piece(path)]
+    return pieces
+
+
+def parquet_rows(path: Path) -> int | None:
+    """None for a file of another format."""
+    with _readable(path):
+        return pl.scan_parquet(path, glob=False).select(pl.len()).collect().item() if _magic(path) == b"PAR1" else None
+
+
+def read_piece(piece: Piece, request: Request) -> Iterator[Table]:
+    """Text comes in blocks of bounded size."""
+    path = piece.path
+    with _readable(path):
+        if (magic := _magic(path)) == b"PAR1":
+            start, stop = piece.rows or (0, None)
+            yield _selected(path, pl.scan_parquet(path, glob=False).slice(start, stop and stop - start), request, start)
+        elif magic == b"PK\x03\x04":
+            yield from read_delimited(path, "", io.StringIO(sheet_text(path, request)), request)
+        else:
+            with text_files.opened_text(path) as text:
+                first = text.read(text_files.BLOCK_CHARACTERS)
+                if not first.strip():
+                    raise InputError(f"{path} is empty.")
+                parse = read_json if re.match(r"\s*(\{|\[\s*[\[\]{])", first) else read_delimited
+                yield from parse(path, first, text, request)
+
+
+def _magic(path: Path) -> bytes:
+    with path.open("rb") as file:
+        return file.read(4)
+
+
+@contextmanager
+def _readable(path: Path) -> Iterator[None]:
     try:
-        with path.open("rb") as file:
-            is_parquet = file.read(4) == b"PAR1"
-        return _read_parquet(path, request) if is_parquet else parse_text(path, parse)
+        yield
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror or error}.") from None
-
-
-def _read_parquet(path: Path, request: Request) -> Table:
-    try:
-        scan = pl.scan_parquet(path, glob=False)
-        names = scan.collect_schema().names()
-        places = request.choose(path, names)
-        frame = scan.select(pl.nth(place).alias(role) for role, place in places.items()).collect()
-    except pl.exceptions.PolarsError as error:
+    except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise InputError(f"{path}: the Parquet file is damaged or cut short ({error}). Write it again.") from None
-    return Table(frame.with_row_index(ROW, 1), (path,), {role: names[place] for role, place in places.items()})
 
 
-def _read_shards(folder: Path, request: Request) -> Table:
-    def by_number(path: Path) -> list[str]:  # part-2 comes before part-10
-        return [piece.zfill(20) if piece.isdecimal() else piece for piece in re.split(r"(\d+)", str(path))]
+def _selected(path: Path, scan: pl.LazyFrame, request: Request, skipped: int = 0) -> Table:
+    names = scan.collect_schema().names()
+    places = request.choose(path, names)
+    frame = scan.select(pl.nth(place).alias(role) for role, place in places.items()).collect()
+    headings = {role: names[place] for role, place in places.items()}
+    return Table(frame.with_row_index(ROW, skipped + 1), (path,), headings)
 
-    def is_shard(path: Path) -> bool:
-        hidden = any(part.startswith((".", "_")) for part in path.relative_to(folder).parts)
-        return path.is_file() and not hidden and _SHARD_NAME.fullmatch(path.name) is not None
 
-    files = sorted(filter(is_shard, folder.rglob("*")), key=by_number)
-    if not files:
-        raise InputError(f"{folder} holds no CSV, TSV, JSON Lines or Parquet file.")
-    tables = [_read_file(file, request) for file in files]
-    for file, table in zip(files, tables, strict=True):
-        if differing := set(table.headings) ^ set(tables[0].headings):
-            raise InputError(
-                f"{file} and {files[0]} differ in the columns {listed(sorted(differing))}; shards must not."
-            )
-    frames = [table.frame.with_columns(pl.lit(shard).alias(SHARD)) for shard, table in enumerate(tables)]
+def _check_alike(first: Table, other: Table) -> None:
+    if differing := set(other.headings) ^ set(first.headings):
+        raise InputError(
+            f"{other.files[0]} and {first.files[0]} differ in the columns {listed(sorted(differing))}; shards must not."
+        )
+
+
+def _as_json(frame: pl.DataFrame, names: set[str]) -> pl.DataFrame:
+    """Parquet's lists as text, where other shards are text."""
+    nested = (name for name, kind in frame.schema.items() if name in names and kind.is_nested())
+    texts = {name: pl.struct(v=pl.col(name)).struct.json_encode().str.extract(r'(?s)^\{"v":(.*)\}$') for name in nested}
+    return frame.with_columns(**{name: text.replace("null", None) for name, text in texts.items()})
+
+
+def _joined(source: str | Path, tables: list[Table]) -> Table:
+    files = {file: shard for shard, file in enumerate(dict.fromkeys(table.files[0] for table in tables))}
+    for table in tables:
+        _check_alike(tables[0], table)
+    if len(files) == 1:
+        return replace(tables[0], frame=pl.concat([table.frame for table in tables]))
+    texts = {name for table in tables for name, kind in table.frame.schema.items() if kind == pl.String}
+    frames = [_as_json(table.frame, texts).with_columns(pl.lit(files[table.files[0]]).alias(SHARD)) for table in tables]
     try:
         return Table(pl.concat(frames, how="diagonal_relaxed"), tuple(files), tables[0].headings)
     except pl.exceptions.PolarsError as error:
-        raise InputError(f"{folder}: the shards store a column in types that do not agree ({error}).") from None
+        raise InputError(f"{source}: the shards store a column in types that do not agree ({error}).") from None

@@ -7,6 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from recsmith.core.errors import InputError
+from recsmith.data.tables.nesting import TOO_DEEP, first_too_deep
 
 ROW = "#row"
 """The row's number in its file, as an editor or a spreadsheet shows it."""
@@ -37,6 +38,10 @@ class Table:
     def extras(self) -> list[str]:
         return [name for name in self.frame.columns if name.startswith(EXTRA)]
 
+    def named(self) -> pl.DataFrame:
+        """The columns under their names in the file, those that were asked for first."""
+        return self.frame.select(pl.col(role).alias(name) for role, name in self.headings.items())
+
     def where(self, keep: pl.Series) -> "Table":
         return replace(self, frame=self.frame.filter(keep))
 
@@ -66,6 +71,8 @@ class Table:
         cells = self.frame[role]
         if cells.dtype.is_nested() or cells.dtype == pl.Object:
             raise self.fault(0, role, "is a list or a record, where a single value belongs.")
+        if cells.dtype.is_integer():
+            return cells.cast(pl.String)
         return cells.cast(pl.String).str.strip_chars().replace("", None)
 
     def values(self, role: str) -> pl.Series:
@@ -86,6 +93,9 @@ class Table:
             ids = cells.cast(pl.Int64).cast(pl.String)
         else:
             ids = self.texts(role)
+            if cells.dtype == pl.String and ids.str.contains("E+", literal=True).any():
+                rounded = ids.str.contains(r"^\d([.,]\d+)?E\+\d\d$")
+                self.refuse(rounded, role, "was rounded by a spreadsheet, which merges ids. Export it as text.")
         if complete:
             self.refuse(ids.is_null(), role, "stands where an id belongs. Fill it in or remove the row.")
         return ids
@@ -118,6 +128,8 @@ class Table:
         cells = self.texts(role)
         problem = "is not a list. Write it as a JSON array, like [1, 2, 3]."
         self.refuse(~cells.str.starts_with("["), role, problem)
+        if (index := first_too_deep(cells)) is not None:
+            raise self.fault(index, role, TOO_DEEP)
         return self._converted(role, cells, lambda part: part.str.json_decode(wanted))
 
     def _converted(self, role: str, cells: pl.Series, convert: Callable[[pl.Series], pl.Series]) -> pl.Series:

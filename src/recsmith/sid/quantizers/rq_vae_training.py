@@ -13,6 +13,7 @@ from recsmith.core.arrays import Floats, chunks
 from recsmith.core.axes import principal_axes
 from recsmith.core.hashing import derive_seed
 from recsmith.core.pairs import Pairs
+from recsmith.core.team import team
 from recsmith.sid.quantizers.rq_kmeans import RQKMeans
 from recsmith.sid.quantizers.rq_vae_settings import RQVAESettings
 from recsmith.training.hardware import Hardware, device_named, seeded, tensor
@@ -20,6 +21,7 @@ from recsmith.training.layers import LinearPlusMLP
 from recsmith.training.loop import Task, Trainer
 from recsmith.training.rows import RowBatches, info_nce, pair_table
 from recsmith.training.settings import LoopSettings
+from recsmith.training.together import added_up, copy_from_leader
 
 _SINKHORN_ROUNDS = 3
 _ROWS_TO_VALIDATE = 8_192
@@ -77,18 +79,20 @@ class Autoencoder(nn.Module):
     @torch.no_grad()
     def _revive(self, batch: Quantized) -> None:
         """A code that a whole spell of updates has not chosen starts again on one of this batch's residuals."""
-        self._rows_seen += len(batch.points)
+        sizes = team().gather(len(batch.points))
+        self._rows_seen += sum(sizes)
         for uses, codes in zip(self._uses, batch.codes, strict=True):
             uses += torch.bincount(codes, minlength=len(uses))
         # A spell must also be long enough that a healthy code would be chosen in it.
-        spell = max(self.settings.revive_every * len(batch.points), 8 * max(map(len, self._uses)))
+        spell = max(self.settings.revive_every * sum(sizes), 8 * max(map(len, self._uses)))
         if not self.settings.revive_every or self._rows_seen < spell:
             return
         self._rows_seen = 0
         for codebook, uses, residuals in zip(self.codebook, self._uses, batch.residuals, strict=True):
-            dead = (uses == 0).nonzero()[: len(residuals), 0]
+            dead = (added_up(uses) == 0).nonzero()[: len(residuals), 0]
             codebook[dead] = residuals[torch.randperm(len(residuals))[: len(dead)]]
             uses.zero_()
+        copy_from_leader(self.codebook)
 
     def contrast(self, vectors: Tensor, pairs: Tensor) -> Tensor:
         left, right = self.quantize(vectors[pairs[:, :2].T.flatten()]).points.chunk(2)
@@ -99,6 +103,7 @@ def train_rq_vae(
     vectors: Floats, levels: Sequence[int], seed: int, settings: RQVAESettings, pairs: Pairs | None
 ) -> dict[str, Floats]:
     """The trained weights by name, with the `mean` and `scale` that give the inputs unit variance."""
+    team().call_helpers(train_rq_vae, vectors, levels, seed, settings, pairs)
     device, size = device_named(settings.device), settings.batch_items
     mean, squares, axes = principal_axes(vectors)
     scale = math.sqrt(max(squares.sum(), 0) / vectors.size) or 1.0
@@ -133,7 +138,7 @@ def train_rq_vae(
         learning_rate=settings.learning_rate,
         weight_decay=0,
         averaging_epochs=0,  # an average would drag a revived code back
-        max_epochs=min(settings.max_epochs, math.ceil(settings.max_updates / batches.per_epoch)),
+        max_epochs=min(settings.max_epochs, math.ceil(settings.max_updates * team().size / batches.per_epoch)),
         patience=settings.patience,
         validation_steps=_UPDATES_IN_A_ROUND,
     )

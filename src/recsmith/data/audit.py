@@ -1,0 +1,67 @@
+"""What a log is like, and whatever in it could make the figures mislead."""
+
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from recsmith.core.arrays import Ints
+from recsmith.core.dataset import Dataset
+
+_QUANTILES = {"least": 0, "quarter": 0.25, "median": 0.5, "three_quarters": 0.75, "99%": 0.99, "most": 1}
+_NOTABLE_SHARE = 0.05
+_FEWEST_GUESSES, _TIMES_CHANCE = 5, 10
+
+
+def audited(dataset: Dataset, stage: str | None = None) -> dict[str, Any]:
+    """The dataset's summary, with an `audit`."""
+    summary, histories, items = dataset.summary(stage), dataset.histories, len(dataset.catalogue)
+    counts, pairs = (
+        np.sort(np.bincount(histories.values, minlength=items)),
+        np.sort(histories.rows * items + histories.values),
+    )
+    audit = {
+        "history_length": _quantiles(histories.lengths),
+        "item_events": _quantiles(counts),
+        "share_of_top_percent": float(counts[-max(items // 100, 1) :].sum() / counts.sum()),
+        "repeat_share": float((pairs[1:] == pairs[:-1]).sum() / len(pairs)),
+        "next_id": _next_id(dataset),
+    }
+    return summary | {"audit": audit | {"warnings": _warnings(summary, audit)}}
+
+
+def _quantiles(values: Ints) -> dict[str, float]:
+    found = np.quantile(values, list(_QUANTILES.values()), method="lower").tolist()
+    return dict(zip(_QUANTILES, found, strict=True)) | {"mean": float(values.mean())}
+
+
+def _next_id(dataset: Dataset) -> dict[str, Any]:
+    """How often a user's last item has the id that follows the one before, as ids numbered by first appearance do."""
+    ids = dataset.catalogue.ids.to_frame("id")
+    order = ids.select(pl.arg_sort_by(pl.col("id").str.len_bytes(), "id")).to_series().to_numpy()
+    ends, places = dataset.histories.offsets[1:][dataset.histories.lengths > 1], np.argsort(order)
+    before, last = (places[dataset.histories.values[ends - back]] for back in (2, 1))
+    # Ids that merely keep like items together are as often just below as just above.
+    hits, mirrored = int((last == before + 1).sum()), int((last == before - 1).sum())
+    chance = max(len(ends) / len(places), mirrored / 3)
+    return {"hit_rate": hits / max(len(ends), 1), "leaks": hits >= max(_FEWEST_GUESSES, _TIMES_CHANCE * chance)}
+
+
+def _warnings(summary: dict[str, Any], audit: dict[str, Any]) -> list[str]:
+    found, tested, content = [], summary["test_users"], summary["content"]
+    if audit["next_id"]["leaks"]:
+        found.append(
+            f'The order of the item ids leaks the answer: "the last id plus one" is the last item of '
+            f"{audit['next_id']['hit_rate']:.1%} of the users. recsmith never uses that order, but another tool's "
+            "tie-breaks or SID suffixes may."
+        )
+    if (tied := summary["tied_test_target_share"] or 0) > _NOTABLE_SHARE:
+        found.append(f"For {tied:.0%} of the users the last two events have one time, so row order decided the target.")
+    if (repeated := summary["repeated_test_targets"]) > _NOTABLE_SHARE * max(tested, 1):
+        found.append(f"{repeated:,} test targets repeat the history, which `full` counts as misses. See --keep-seen.")
+    for key, fault in (("items_without_text", "have no text"), ("items_with_repeated_text", "share their text")):
+        if content.get(key, 0) > _NOTABLE_SHARE * summary["items"]:
+            found.append(f"{content[key]:,} of {summary['items']:,} items {fault}, so content cannot tell them apart.")
+    if tested < 200:
+        found.append(f"Only {tested:,} users can be tested, so intervals will be wide.")
+    return found
