@@ -1,5 +1,6 @@
 """`generator` with default settings on Amazon Beauty: three seeds beside `sasrec`, and then on LETTER's table."""
 
+import shutil
 import statistics
 import sys
 
@@ -10,6 +11,7 @@ import recsmith
 
 FOLDER, DATA = RUNS / "generator-accuracy", log_and_items("amazon14-beauty")
 split, verdicts = recsmith.load(DATA[0]).leave_one_out(), Verdicts()
+shutil.rmtree(FOLDER, ignore_errors=True)
 
 
 def figures(model: str, name: str, *flags: object) -> dict[str, float]:

@@ -111,6 +111,32 @@ def test_recommend_speaks_raw_ids(cli, finished, shop):
     cli("recommend", finished[0], "--history", "item-1").refuses("models/sasrec")
 
 
+def test_a_user_with_too_few_negatives_is_noted(cli, write, tmp_path):
+    log = write("user,item\n" + "".join(f"u,{item}\n" for item in "abcd"))
+    printed = cli("run", log, "--models", "popularity", "--out", tmp_path / "run").out
+    for shown in ((tmp_path / "run/report.html").read_text(encoding="utf-8"), printed):
+        assert "1 users have fewer such items" in shown
+
+
+@pytest.mark.parametrize(
+    ("file", "before", "after", "words"),
+    [
+        ("results.json", b'"format_version": 1', b'"format_version": 99', "Upgrade recsmith"),
+        ("results.json", b'"intervals"', b'"x"', "damaged"),
+        ("results.json", b'"results": [', b'"results": 3, "x": [', "damaged"),
+        ("results.json", b"}", b"", "damaged"),
+        ("ranks/popularity.slmrec.parquet", b"PAR1", b"", "damaged"),
+        ("ranks/popularity.slmrec.parquet", b"better", b"bitter", "damaged"),
+    ],
+)
+def test_a_damaged_or_newer_run_folder_is_named(cli, write, tmp_path, file, before, after, words):
+    command = "run", write("user,item\nu,a\nu,b\nu,c\n"), "--models", "popularity", "--out", tmp_path / "run"
+    assert cli(*command).status == 0
+    (tmp_path / "run" / file).write_bytes((tmp_path / "run" / file).read_bytes().replace(before, after))
+    for outcome in (cli(*command), cli("compare", tmp_path / "run")):
+        outcome.refuses(file, words)
+
+
 def test_the_demo_needs_no_network_and_says_that_it_is_generated(cli, tmp_path, monkeypatch):
     def refuse(*_):
         pytest.fail("the demo used the network")

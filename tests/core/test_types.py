@@ -5,6 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import recsmith
+from recsmith.core import arrays, hashing
 from recsmith.core.arrays import NO_ITEM, Ragged
 from recsmith.core.hashing import fingerprint, hash_ids, mix
 from recsmith.core.ranking import top_k
@@ -84,3 +85,22 @@ def test_top_k_equals_a_sort(scores, k, data):
 @pytest.mark.parametrize("name", recsmith.__all__)
 def test_every_public_name_resolves(name):
     assert getattr(recsmith, name).__name__ == name
+
+
+@given(st.lists(st.integers(-(2**63), 2**63 - 1) | st.integers(0, 3)))
+def test_the_fast_orders_equal_numpys(numbers):
+    for values in (np.array(numbers, np.int64), np.array(numbers, np.int64) % 5):
+        assert arrays.stable_order(values).tolist() == np.argsort(values, kind="stable").tolist()
+        assert arrays.sorted_set(values).tolist() == np.unique(values).tolist()
+
+
+@given(st.lists(st.text("abc", max_size=3)), st.booleans())
+def test_numbering_ids_is_exact_even_if_hashes_collide(texts, colliding):
+    ids = pl.Series(texts, dtype=pl.String)
+    with pytest.MonkeyPatch.context() as patch:
+        if colliding:
+            patch.setattr(pl.Series, "hash", lambda series: series.str.len_bytes())
+            patch.setattr(hashing, "hash_ids", lambda series: series.str.len_bytes().to_numpy())
+        distinct, places = hashing.numbered(ids)
+        expected = sorted(set(texts), key=lambda text: (hashing.hash_ids(pl.Series([text]))[0], text))
+    assert (distinct.to_list(), distinct.gather(places).to_list()) == (expected, texts)

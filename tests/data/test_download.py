@@ -47,7 +47,8 @@ def server(monkeypatch, tmp_path):
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as httpd:
         threading.Thread(target=httpd.serve_forever, args=(0.01,), daemon=True).start()
-        monkeypatch.setenv("RECSMITH_AMAZON18_URL", f"http://127.0.0.1:{httpd.server_port}")
+        for year in (18, 23):
+            monkeypatch.setenv(f"RECSMITH_AMAZON{year}_URL", f"http://127.0.0.1:{httpd.server_port}")
         monkeypatch.setenv("RECSMITH_CACHE", str(tmp_path))
         yield state
         httpd.shutdown()
@@ -55,6 +56,14 @@ def server(monkeypatch, tmp_path):
 
 def interactions():
     return len(load("amazon18:Gift_Cards").histories.values)
+
+
+def test_the_2023_release(server):
+    ratings = b"user_id,parent_asin,rating,timestamp\nA,B1,5.0,1547589356557\n"
+    server.files["/benchmark/5core/rating_only/Baby_Products.csv.gz"] = gzip.compress(ratings)
+    metadata = b'{"title": "A rattle", "parent_asin": "B1", "details": {"a": [1]}}\n'
+    server.files["/raw/meta_categories/meta_Baby_Products.jsonl.gz"] = gzip.compress(metadata)
+    assert load("amazon23:baby products").catalogue.titles.to_list() == ["A rattle"]
 
 
 def test_it_downloads_once(server):

@@ -76,6 +76,12 @@ def test_given_negatives_are_the_only_rivals(write):
         recsmith.load(log, given_negatives=write("1 4 5\n", "sample.txt")).leave_one_out()
 
 
+def test_a_history_column_counts_only_if_it_names_items(write):
+    for history, items in (("x a", ["x", "a", "b"]), ("loyal customer", ["a", "b"])):
+        data = recsmith.load(write(f"user_id,parent_asin,history\nu,a,{history.split()[0]}\nu,b,{history}\n"))
+        assert histories_of(data) == {"u": items}
+
+
 def test_forge_sequences_are_newest_first(write):
     data = recsmith.load(write("user_history,target_item\nc;b;a,d\n"))
     assert list(histories_of(data).values()) == [["a", "b", "c", "d"]]

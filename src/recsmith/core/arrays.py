@@ -44,6 +44,20 @@ def chunks(total: int, size: int) -> Iterator[slice]:
         yield slice(start, min(start + size, total))
 
 
+def sorted_set(values: Ints) -> Ints:
+    """`np.unique`, whose own hash table is many times slower than a sort."""
+    ordered = np.sort(values)
+    return ordered[np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)]]
+
+
+def stable_order(keys: Ints) -> Ints:
+    """A stable `argsort`. Where a key and its place fit one number, a plain sort gives it many times faster."""
+    bits = len(keys).bit_length()
+    if not len(keys) or (int(keys.max()) - int(keys.min())).bit_length() + bits > 63:
+        return np.argsort(keys, kind="stable")
+    return np.sort((keys - keys.min()).astype(np.int64) << bits | np.arange(len(keys))) & ((1 << bits) - 1)
+
+
 def row_groups(rows: Ints) -> Ints:
     """A number for each row of whole numbers from 0: equal rows share one, and they count up in sorted order."""
     keys, span = np.zeros(len(rows), dtype=np.int64), 1

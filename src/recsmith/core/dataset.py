@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from recsmith.core.arrays import Ints, Ragged, read_only, spans
+from recsmith.core.arrays import Ints, Ragged, read_only, sorted_set, spans
 from recsmith.core.catalogue import Catalogue
 from recsmith.core.errors import InputError, listed
 from recsmith.core.hashing import fingerprint
@@ -125,7 +125,7 @@ class Dataset:
             texts = self.texts[first]
             same = self.texts[events].eq_missing(texts[query]).to_numpy()
             events, query = events[same], query[same]
-        query, targets = np.divmod(np.unique(query * items + self.histories.values[events]), items)
+        query, targets = np.divmod(sorted_set(query * items + self.histories.values[events]), items)
         queries, answers = Queries(whole.head(earlier[rows]), texts), Ragged.from_rows(query, targets, len(rows))
         negatives = None if self.negatives is None else self.negatives.take(rows)
         if negatives is not None and not negatives.lengths.all():

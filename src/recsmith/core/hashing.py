@@ -63,8 +63,28 @@ def hash_vectors(vectors: Floats, seed: int = 0) -> Hashes:
 
 def in_hash_order(ids: pl.Series) -> pl.Series:
     """The distinct ids, in an order that owes nothing to their spelling or to the order of rows."""
-    distinct = ids.unique().sort()
-    return distinct.gather(np.argsort(hash_ids(distinct), kind="stable"))
+    distinct = ids.unique()
+    return distinct.gather(hash_order(distinct, hash_ids(distinct)))
+
+
+def hash_order(ids: pl.Series, hashes: Hashes) -> Ints:
+    """By hash and, should two be equal, by id."""
+    order = np.argsort(hashes)
+    if (np.diff(hashes[order]) != 0).all():
+        return order
+    return pl.DataFrame({"hash": hashes, "id": ids}).select(pl.arg_sort_by("hash", "id")).to_series().to_numpy()
+
+
+def numbered(ids: pl.Series) -> tuple[pl.Series, Ints]:
+    """The distinct ids in hash order, and each row's place among them."""
+    _, groups = np.unique(ids.hash().to_numpy(), return_inverse=True)  # faster than grouping the texts themselves
+    members = np.empty(int(groups.max(initial=-1)) + 1, np.int64)
+    members[groups] = np.arange(len(ids))
+    distinct = ids.gather(members)
+    if not distinct.gather(groups).equals(ids):  # two ids share a hash
+        distinct, groups = ids.unique().sort(), ids.rank("dense").to_numpy() - 1
+    order = hash_order(distinct, hash_ids(distinct))
+    return distinct.gather(order), np.argsort(order)[groups]
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import polars as pl
 from recsmith.core.arrays import NO_ITEM, Floats, Ints
 from recsmith.core.catalogue import indices_in
 from recsmith.core.errors import InputError, listed
-from recsmith.core.hashing import in_hash_order
+from recsmith.core.hashing import hash_ids, hash_order
 from recsmith.core.limits import WIDEST_VECTOR
 from recsmith.core.lineage import Lineage
 
@@ -56,7 +56,7 @@ class ItemVectors:
             (pl.Series(largest > _LARGEST_VALUE), f"these items' vectors hold values beyond {_LARGEST_VALUE:g}"),
         ):
             refuse_items(source, names, faulty, problem)
-        return cls(names, vectors, lineage or Lineage()).take(indices_in(names, in_hash_order(names)))
+        return cls(names, vectors, lineage or Lineage()).take(hash_order(names, hash_ids(names)))
 
     def __len__(self) -> int:
         return len(self.ids)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 import polars as pl
 
-from recsmith.core.arrays import Ragged
+from recsmith.core.arrays import Ragged, sorted_set
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import Hashes, hash_ids, mix
 from recsmith.core.progress import log
@@ -34,8 +34,7 @@ class Behaviour:
 
     @classmethod
     def of_split(cls, source: str, split: "Split", users: pl.Series) -> "Behaviour":
-        hashes = np.sort(_event_hashes(users, split.train, split.catalogue.ids))
-        smallest = hashes[np.diff(hashes, prepend=~hashes[:1]) != 0][:_EVENTS_TO_KEEP]
+        smallest = sorted_set(_event_hashes(users, split.train, split.catalogue.ids))[:_EVENTS_TO_KEEP]
         return cls("log", source, split.fingerprint, base64.b64encode(smallest.astype("<u8").tobytes()).decode())
 
     def held_out_by(self, split: "Split", users: pl.Series) -> int:

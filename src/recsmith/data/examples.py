@@ -41,6 +41,13 @@ def forge_table(source: Source, options: DataOptions, missing: MissingColumn) ->
     raise missing
 
 
+def holds_histories(table: Table) -> bool:
+    """A column that is merely called `history` may be anything, unless it names items of the log."""
+    if plain(table.headings["history"]) != "history":
+        return True
+    return bool(_listed(table, "history").explode().is_in(table.ids("item").implode()).any())
+
+
 def examples_of(table: Table, options: DataOptions) -> pl.DataFrame:
     """`user, history, targets, query, prompted`, with histories oldest first. `user` may be null."""
     if options.min_rating is not None:

@@ -3,11 +3,11 @@
 import numpy as np
 import polars as pl
 
-from recsmith.core.arrays import Bools, Ints, Ragged, offsets_of
+from recsmith.core.arrays import Bools, Ints, Ragged, offsets_of, stable_order
 from recsmith.core.catalogue import Catalogue, indices_in
 from recsmith.core.dataset import Dataset, Provenance
 from recsmith.core.errors import InputError
-from recsmith.core.hashing import in_hash_order
+from recsmith.core.hashing import in_hash_order, numbered
 from recsmith.data.parts import LATER, given_split
 
 
@@ -42,8 +42,10 @@ def build_dataset(
     if allowed is not None:
         keep("no_sid", pl.col("item").is_in(allowed.implode()))
     # Numbers from here on: they sort and compare many times faster than text.
-    names = {role: in_hash_order(events[role]) for role in ("user", "item")}
-    events = events.with_columns(**{role: indices_in(ids, events[role]) for role, ids in names.items()})
+    names = {}
+    for role in ("user", "item"):
+        names[role], places = numbered(events[role])
+        events = events.with_columns(pl.Series(role, places))
     events = events[_order(events)]
     if "time" in events.columns:
         keep("repeated", ~_repeats(events))
@@ -74,8 +76,8 @@ def _order(events: pl.DataFrame) -> Ints:
     keys = events["user"].to_numpy()
     if "part" in events.columns:
         keys = keys * (LATER + 1) + events["part"].to_numpy()
-    order = np.argsort(events["time"].to_numpy(), kind="stable") if "time" in events.columns else np.arange(len(keys))
-    return order[np.sort(keys[order] * len(keys) + np.arange(len(keys))) % max(len(keys), 1)]
+    order = stable_order(events["time"].to_numpy()) if "time" in events.columns else np.arange(len(keys))
+    return order[stable_order(keys[order])]
 
 
 def _repeats(events: pl.DataFrame) -> Bools:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from recsmith.core.arrays import NO_ITEM, Ragged
+from recsmith.core.arrays import NO_ITEM, Ragged, sorted_set
 from recsmith.core.catalogue import indices_in
 from recsmith.core.dataset import Dataset
 from recsmith.core.errors import InputError, listed
@@ -127,7 +127,7 @@ def _with_negatives(dataset: Dataset, source: Source) -> Dataset:
     given, size = read_negatives(source), len(dataset.catalogue)
     users, items = indices_in(dataset.users, given["user"]), indices_in(dataset.catalogue.ids, given["item"])
     known = (users != NO_ITEM) & (items != NO_ITEM)
-    negatives = Ragged.from_rows(*np.divmod(np.unique(users[known] * size + items[known]), size), len(dataset.users))
+    negatives = Ragged.from_rows(*np.divmod(sorted_set(users[known] * size + items[known]), size), len(dataset.users))
     counts = {"negatives_outside_catalogue": int(((users != NO_ITEM) & ~known).sum())}
     provenance = replace(dataset.provenance, content={**dataset.provenance.content, **counts})
     return replace(dataset, negatives=negatives, provenance=provenance)

@@ -8,7 +8,7 @@ import polars as pl
 
 from recsmith.core.errors import InputError
 from recsmith.core.progress import log
-from recsmith.data.examples import HISTORY, examples_of, forge_table, query_column
+from recsmith.data.examples import HISTORY, examples_of, forge_table, holds_histories, query_column
 from recsmith.data.options import DataOptions
 from recsmith.data.parts import PART_NAMES
 from recsmith.data.tables.columns import ITEM, USER, Column, MissingColumn, plain
@@ -104,7 +104,7 @@ def read_events(source: Source, options: DataOptions) -> pl.DataFrame:
         table = read_table(source, request)
     except MissingColumn as missing:
         return examples_of(forge_table(source, options, missing), options)
-    if "history" in table:
+    if "history" in table and holds_histories(table):
         return examples_of(table, options)
     if _holds_lists(table):
         table = table.exploded("item")

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from recsmith.core.arrays import Ints, places_in_groups, row_groups
+from recsmith.core.arrays import Ints, places_in_groups, row_groups, sorted_set
 from recsmith.core.catalogue import indices_in
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import in_hash_order
@@ -168,7 +168,7 @@ def last_level_counts(codes: Ints) -> bool:
         return False
     prefixes, last = row_groups(codes[:, :-1]), codes[:, -1].astype(np.int64)
     start = last - places_in_groups(prefixes, last)
-    return bool(np.isin(start, (0, 1)).all() and len(np.unique(2 * prefixes + start)) == prefixes.max() + 1)
+    return bool(np.isin(start, (0, 1)).all() and len(sorted_set(2 * prefixes + start)) == prefixes.max() + 1)
 
 
 def _rectangle(source: Source, rows: pl.DataFrame) -> Ints:

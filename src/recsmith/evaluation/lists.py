@@ -5,7 +5,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 import polars as pl
 
-from recsmith.core.arrays import Ints
+from recsmith.core.arrays import Ints, sorted_set
 from recsmith.core.catalogue import indices_in
 from recsmith.evaluation.ranks import UNRANKED, Ranks
 from recsmith.evaluation.result import Evaluation
@@ -31,7 +31,7 @@ def evaluate_lists(
     judged = predictions.with_columns(query=np.repeat(numbers, runs["len"].to_numpy()))
     judged = judged if (numbers >= 0).all() else judged.filter(pl.col("query") >= 0)
     counts = {
-        "queries_without_prediction": len(query_ids) - len(np.unique(numbers[numbers >= 0])),
+        "queries_without_prediction": len(query_ids) - len(sorted_set(numbers[numbers >= 0])),
         "queries_without_truth": runs["value"].filter(numbers < 0).n_unique(),
         "repeated_targets": truth.height - targets.height,
     }

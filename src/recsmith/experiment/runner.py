@@ -7,9 +7,6 @@ from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import polars as pl
-
 from recsmith.core.dataset import Dataset
 from recsmith.core.errors import InputError
 from recsmith.core.progress import duration, log
@@ -18,11 +15,11 @@ from recsmith.core.team import team
 from recsmith.data.audit import audited
 from recsmith.evaluation.evaluator import Evaluator
 from recsmith.evaluation.protocols import protocol_named
-from recsmith.evaluation.result import Evaluation
 from recsmith.experiment.comparison import against_the_best
 from recsmith.experiment.config import RunConfig
 from recsmith.experiment.costs import PeakMemory, environment, request_latency
 from recsmith.experiment.plan import Plan, Stage, make_plan
+from recsmith.experiment.records import Recorder
 from recsmith.experiment.registry import load_model
 from recsmith.experiment.repeating import command_for
 from recsmith.experiment.samples import samples
@@ -61,8 +58,8 @@ class Run:
             raise InputError(f"{folder.path} is the run to start from. Choose another --out.")
         self._reported = time.monotonic()
         self._plan: Plan = make_plan(config, split, seed, earlier._plan if earlier else None, self._warm)
-        self._popularity = np.bincount(split.train.values, minlength=len(split.catalogue))
         self._holdout = self._split.test.sample(run.test_users, run.negatives_seed)
+        self._recorder = Recorder(dataset.fingerprint, split, self._holdout)
         self._evaluators = {
             name: Evaluator(
                 self._split.catalogue, self._holdout, protocol_named(name, run.keep_seen), run.negatives_seed
@@ -176,10 +173,10 @@ class Run:
             others = [
                 row for row in self._document["results"] if (row["model"], row["protocol"]) != (stage.name, protocol)
             ]
-            self._document["results"] = [*others, self._row(stage, model, protocol, evaluation) | shared]
+            self._document["results"] = [*others, self._recorder.row(stage, model, evaluator, evaluation) | shared]
             self._document["warm_start"] = convergence(self._document["results"])
             if team().leads:
-                self._folder.write_ranks(stage.name, protocol, self._ranks_table(evaluation))
+                self._folder.write_ranks(stage.name, protocol, self._recorder.ranks(evaluation))
                 self._folder.write(self._document)
             headline = evaluator.protocol.selects_on
             log.info("%s: test %s under %s is %.4f.", stage.name, headline, protocol, evaluation.metrics[headline])
@@ -211,60 +208,6 @@ class Run:
             )
         model.record.peak_memory_bytes = memory.bytes
         team().by_leader(lambda: model.save(self._folder.model(stage.name)))
-
-    def _ranks_table(self, evaluation: Evaluation) -> pl.DataFrame:
-        """With what slices need, so that they can be made without the data."""
-        return evaluation.to_frame().with_columns(
-            history_length=self._holdout.queries.histories.lengths[evaluation.ranks.query],
-            item_popularity=self._popularity[self._holdout.targets.values],
-        )
-
-    def _row(self, stage: Stage, model: Model[ModelSettings], protocol: str, evaluation: Evaluation) -> dict[str, Any]:
-        record, identity = model.record, self._document["identity"]
-        return {
-            "model": stage.name,
-            "kind": model.kind,
-            "protocol": protocol,
-            "split": self._split.name,
-            "candidates": self._evaluators[protocol].candidates,
-            "reads_query": model.reads_queries,
-            "metrics": evaluation.metrics,
-            "intervals": evaluation.intervals,
-            "new_items": self._on_new_items(evaluation),
-            "queries": len(self._holdout),
-            "sampled": len(self._holdout) < len(self._split.test),
-            "counts": evaluation.counts,
-            "beam_width": evaluation.beam_width,
-            "selected_by": record.selected_by,
-            "validation_score": record.validation_score,
-            "validation_users": record.validation_users,
-            "train_seconds": record.train_seconds,
-            "base": stage.base,
-            "warm": stage.warm,
-            "base_train_seconds": record.base_train_seconds,
-            "inference_seconds": evaluation.inference_seconds,
-            "parameters": record.parameters,
-            "trained_parameters": record.trained_parameters,
-            "peak_memory_bytes": record.peak_memory_bytes,
-            "seed": model.settings.seed,
-            "config": model.settings.model_dump(mode="json"),
-            "training": record.training,
-            "details": record.details,
-            "fingerprints": {
-                "data": identity["data"],
-                "split": identity["split"],
-                "model": record.key,
-                "recipe": record.recipe,
-            },
-        }
-
-    def _on_new_items(self, evaluation: Evaluation) -> dict[str, Any] | None:
-        """The figures for the targets that training never saw."""
-        new = self._popularity[self._holdout.targets.values] == 0
-        if not new.any():
-            return None
-        part = evaluation.of_targets(new)
-        return {"queries": len(part.query_ids), "metrics": part.metrics, "intervals": part.intervals}
 
     def _write_report(self) -> None:
         if team().leads:

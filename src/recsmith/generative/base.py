@@ -10,7 +10,7 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from recsmith.core.arrays import NO_ITEM, chunks
+from recsmith.core.arrays import NO_ITEM, chunks, sorted_set
 from recsmith.core.catalogue import Catalogue, indices_in
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import derive_seed, in_hash_order
@@ -161,7 +161,7 @@ class SidModel(NeuralModel[SettingsT, NetworkT], Generic[SettingsT, NetworkT]):
         rows, scores = beam.queries.cpu().numpy()[found.rows], beam.scores.cpu().numpy()[found.rows]
         wanted = keep_seen | ~np.isin(rows * total + found.values, seen.rows * total + seen.values)
         ranking = first_k(rows[wanted], found.values[wanted], scores[wanted], len(queries), k)
-        hidden = 0 if keep_seen else np.bincount(np.unique(seen.rows * total + seen.values) // total)
+        hidden = 0 if keep_seen else np.bincount(sorted_set(seen.rows * total + seen.values) // total)
         if not self._warned and ((ranking.items != NO_ITEM).sum(axis=1) < np.minimum(k, total - hidden)).any():
             self._warned = True
             log.warning("The beam found fewer than %d items for some histories. Widen the first beam_widths.", k)

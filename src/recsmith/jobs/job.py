@@ -2,7 +2,6 @@
 
 import errno
 import json
-import os
 import uuid
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -22,7 +21,7 @@ from recsmith.data.tables.choices import Choices, chosen, reading
 from recsmith.data.tables.sources import files_of
 from recsmith.jobs.scale import scale
 from recsmith.jobs.sizing import NoRoom
-from recsmith.jobs.workers import Runner, run_here, workers
+from recsmith.jobs.workers import Need, Runner, run_here, workers
 from recsmith.storage.atomic import remove
 from recsmith.storage.manifest import reading_stored
 
@@ -124,16 +123,15 @@ class Job:
         remove(gone)
 
     def step(
-        self, name: str, work: Work, tasks: Sequence[Any], shared: Any = None, *, light: bool = False
+        self, name: str, work: Work, tasks: Sequence[Any], shared: Any = None, need: Need = "cores"
     ) -> list[Shard]:
-        """`light` work uses one core, so without Ray two shards run at a time."""
-        return self._step(name, work, tasks, shared, self._run, min(2, os.cpu_count() or 1) if light else 1)
+        return self._step(name, work, tasks, shared, self._run, need)
 
     def once(self, name: str, work: Callable[[Path], Any]) -> Shard:
         """A step of one shard, in this process."""
-        return self._step(name, lambda out, *_: work(out), [None], None, run_here, 1)[0]
+        return self._step(name, lambda out, *_: work(out), [None], None, run_here, "cores")[0]
 
-    def _step(self, name: str, work: Work, tasks: Sequence[Any], shared: Any, run: Runner, threads: int) -> list[Shard]:
+    def _step(self, name: str, work: Work, tasks: Sequence[Any], shared: Any, run: Runner, need: Need) -> list[Shard]:
         place = self.folder / name.lower().replace(" ", "-")
         place.mkdir(exist_ok=True)
         for draft in place.glob(".*"):
@@ -143,6 +141,6 @@ class Job:
         if done := len(tasks) - len(pending):
             log.info("%s: %s of %s shards were finished before.", name, f"{done:,}", f"{len(tasks):,}")
         with progress(name, len(tasks), done) as advance:
-            for _ in run(_finish, pending, (work, shared, chosen()), threads):
+            for _ in run(_finish, pending, (work, shared, chosen()), need):
                 advance(1)
         return list(map(Shard, folders))

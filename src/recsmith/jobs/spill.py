@@ -11,6 +11,7 @@ from safetensors import safe_open
 
 from recsmith.core.arrays import Ints, offsets_of
 from recsmith.core.errors import InputError
+from recsmith.core.hashing import hash_order
 from recsmith.storage.folders import write_arrays
 from recsmith.storage.manifest import reading_stored
 
@@ -45,9 +46,7 @@ class Rows:
 
     def in_hash_order(self) -> "Rows":
         """Where the keys are hashes of the ids."""
-        return self.take(
-            pl.DataFrame({"key": self.keys, "id": self.ids}).select(pl.arg_sort_by("key", "id")).to_series().to_numpy()
-        )
+        return self.take(hash_order(self.ids, self.keys))
 
     def write(self, path: Path) -> None:
         """Rows with equal keys keep their order."""

@@ -10,21 +10,23 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from recsmith.core.errors import InputError, RecsmithError
 
-Runner: TypeAlias = Callable[[Callable[..., object], Sequence[Any], Any, int], Iterator[object]]
-"""Given `function(task, shared)`, the tasks, what they share, and threads to use here: yields as each is done."""
+Need: TypeAlias = Literal["cores", "one core", "a GPU"]
+"""What a shard's work can use."""
+Runner: TypeAlias = Callable[[Callable[..., object], Sequence[Any], Any, Need], Iterator[object]]
+"""Given `function(task, shared)`, the tasks, what they share and their need: yields as each is done."""
 
 _RETRIES = 5
 
 
-def run_here(function: Callable[..., object], tasks: Sequence[Any], shared: Any, threads: int) -> Iterator[object]:
-    if threads == 1:
+def run_here(function: Callable[..., object], tasks: Sequence[Any], shared: Any, need: Need) -> Iterator[object]:
+    if need != "one core":
         yield from (function(task, shared) for task in tasks)
         return
-    pool = ThreadPoolExecutor(threads)
+    pool = ThreadPoolExecutor(2)  # more would multiply the memory
     try:
         yield from pool.map(function, tasks, [shared] * len(tasks))
     finally:
@@ -93,10 +95,11 @@ def _caught(function: Callable[..., object], task: Any, shared: Any) -> object:
         return error
 
 
-def _run_on_ray(function: Callable[..., object], tasks: Sequence[Any], shared: Any, _: int) -> Iterator[object]:
+def _run_on_ray(function: Callable[..., object], tasks: Sequence[Any], shared: Any, need: Need) -> Iterator[object]:
     import ray
 
-    remote: Any = ray.remote(_caught).options(max_retries=_RETRIES, scheduling_strategy="SPREAD")
+    gpus = int(need == "a GPU" and ray.cluster_resources().get("GPU", 0) >= 1)
+    remote: Any = ray.remote(_caught).options(num_gpus=gpus, max_retries=_RETRIES, scheduling_strategy="SPREAD")
     stored = ray.put(shared)
     pending = [remote.remote(function, task, stored) for task in tasks]
     try:

@@ -67,7 +67,9 @@ def _charts(comparison: Row) -> list[Chart]:
     models = sorted(comparison["models"], key=lambda model: -model["mean"])
     metric = f"test {comparison['metric']} under {comparison['protocol']}"
     spans = {model["model"]: (model["mean"], model["interval"][0], model["interval"][1]) for model in models}
-    points = {model["model"]: (model["latency_seconds"], model["mean"]) for model in comparison["models"]}
+    # Those with no learning curve go last, so that the others have the same colours here as there.
+    ordered = sorted(comparison["models"], key=lambda model: not model["trained_parameters"])
+    points = {model["model"]: (model["latency_seconds"], model["mean"]) for model in ordered}
     return [
         Chart("Each model, with its 95% interval.", plots.intervals(spans, metric)),
         Chart("Accuracy against cost. Up and to the left is better.", plots.accuracy_against_latency(points, metric)),
@@ -101,7 +103,7 @@ def _sids(row: Row) -> list[Grid | Chart]:
 def _samples(row: Row) -> Iterator[Grid]:
     def listed(titles: Sequence[str]) -> str:
         return "\n".join(
-            title if len(title) <= _LONGEST_TITLE else f"{title[:_LONGEST_TITLE]}\u2026" for title in titles
+            f"\u2022 {title[:_LONGEST_TITLE]}" + "\u2026" * (len(title) > _LONGEST_TITLE) for title in titles
         )
 
     cells = [

@@ -66,7 +66,7 @@ class Survey:
 
 
 def survey(job: Job, origin: TableFiles, cap: int | None, wanted: pl.Series) -> Survey:
-    shards = job.step("Reading SIDs", _spill, origin.pieces, (origin, wanted), light=True)
+    shards = job.step("Reading SIDs", _spill, origin.pieces, (origin, wanted), "one core")
     depths, first_codes = {depth for shard in shards for depth in shard.summary["depths"]}, Counter[int]()
     if len(depths) != 1:
         problem = (
@@ -82,11 +82,11 @@ def survey(job: Job, origin: TableFiles, cap: int | None, wanted: pl.Series) -> 
         "The first level has collapsed, or --shard-rows is too high.",
     )
     ranges = even_ranges(first_codes.total(), size)
-    repeats = job.step("Checking ids", _repeated_hashes, ranges, files_in(shards, "*.ids"), light=True)
+    repeats = job.step("Checking ids", _repeated_hashes, ranges, files_in(shards, "*.ids"), "one core")
     if suspects := [key for shard in repeats for key in shard.summary][:_MOST_SUSPECTS]:
         _refuse_repeats(origin, suspects)
     shared = files_in(shards, "*.codes"), cap
-    tallies = job.step("Counting SIDs", _tally, list(_code_ranges(first_codes, size)), shared, light=True)
+    tallies = job.step("Counting SIDs", _tally, list(_code_ranges(first_codes, size)), shared, "one core")
     found = pl.concat([pl.read_parquet(file, glob=False) for file in files_in(shards, "*.wanted")])
     uncoded = sum(shard.summary["uncoded"] for shard in shards)
     return Survey(origin, Usage([shard.summary for shard in tallies]), uncoded, found, shards)

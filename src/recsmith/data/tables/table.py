@@ -4,8 +4,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 
+from recsmith.core.arrays import chunks
 from recsmith.core.errors import InputError
 from recsmith.data.tables.nesting import TOO_DEEP, first_too_deep
 
@@ -91,9 +93,11 @@ class Table:
                 inexact, role, "is a floating-point number, which cannot hold an id exactly. Store ids as text."
             )
             ids = cells.cast(pl.Int64).cast(pl.String)
+        elif cells.dtype == pl.String and not _may_need_care(cells):
+            ids = cells
         else:
             ids = self.texts(role)
-            if cells.dtype == pl.String and ids.str.contains("E+", literal=True).any():
+            if cells.dtype == pl.String:
                 rounded = ids.str.contains(r"^\d([.,]\d+)?E\+\d\d$")
                 self.refuse(rounded, role, "was rounded by a spreadsheet, which merges ids. Export it as text.")
         if complete:
@@ -145,6 +149,16 @@ class Table:
             except pl.exceptions.PolarsError:
                 size = half
         raise self.fault(start, role, "is not a JSON list of the kind that this column holds.")
+
+
+def _may_need_care(cells: pl.Series) -> bool:
+    """Whether any is empty, or has a byte that could belong to a space or to a number's exponent."""
+    if (cells.str.len_bytes() == 0).any():
+        return True
+    parts = (
+        np.frombuffer(cells[rows].str.join("").cast(pl.Binary).item(), np.int8) for rows in chunks(len(cells), 1 << 18)
+    )
+    return any(((part <= ord(" ")) | (part == ord("+"))).any() for part in parts)
 
 
 def _as_numbers(cells: pl.Series, decimal: str, thousands: str) -> pl.Series:

@@ -34,6 +34,8 @@ _MARKS = {  # UTF-32's mark begins with UTF-16's, so it is tried first
     codecs.BOM_UTF16_BE: "utf-16",
 }
 _OTHER_SCRIPTS = ["cp1251", "cp1253", "cp1255", "cp1256", "cp874", "cp932", "gb18030", "cp949", "cp950"]
+_EVERYDAY_PART = {"gb18030": "gb2312", "cp949": "euc_kr"}
+"""These pages give almost any bytes a meaning, so they are candidates only for text in their common characters."""
 _DAMAGE = (EOFError, gzip.BadGzipFile, zlib.error, lzma.LZMAError, zstandard.ZstdError)
 
 
@@ -134,7 +136,10 @@ def _guessed_page(sample: bytes) -> str:
     from charset_normalizer import from_bytes
 
     words = b" ".join(re.findall(rb"[\x80-\xff][\x40-\xff]*", sample)[:2000])
-    best = from_bytes(words, cp_isolation=_OTHER_SCRIPTS).best()
+    rare = {page: words.decode(core, "replace").count("\ufffd") for page, core in _EVERYDAY_PART.items()}
+    best = from_bytes(
+        words, cp_isolation=[page for page in _OTHER_SCRIPTS if 20 * rare.get(page, 0) < len(words)]
+    ).best()
     return "cp1252" if best is None else best.encoding
 
 
