@@ -3,7 +3,7 @@
 import json
 import shutil
 import sys
-from itertools import product
+from itertools import permutations, product
 
 from harness import RUNS, Verdicts, log_and_items
 from scipy.stats import spearmanr
@@ -69,8 +69,8 @@ tables, verdicts = {name: study(name) for name in SETS}, Verdicts()
 for metric, (name, rows) in product(METRICS, tables.items()):
     within = [correlation([row for row in rows if row["input"] == kind], metric) for kind in ("text", "text-i2i")]
     print(f"{metric}, {name}: {correlation(rows, metric):+.2f}; within each input {within[0]:+.2f}, {within[1]:+.2f}")
-best = max(METRICS, key=lambda metric: correlation(tables[SETS[0]], metric))
-for name, rows in tables.items():
+for (name, rows), (other, others) in permutations(tables.items()):
+    best = max(METRICS, key=lambda metric, rows=rows: correlation(rows, metric))
     verdicts.at_least(f"configurations on {name}", len(rows), 12)
-    verdicts.at_least(f"Spearman of {best}, chosen on {SETS[0]}, on {name}", correlation(rows, best), 0.8)
+    verdicts.at_least(f"Spearman on {other} of {best}, which is best on {name}", correlation(others, best), 0.8)
 sys.exit(verdicts.missed)

@@ -146,6 +146,13 @@ def test_the_audit_finds_ids_that_leak_and_nothing_in_shuffled_ones(cli, write, 
     assert cli("data", tmp_path / "shop.csv", "--json").json["audit"]["warnings"] == []
 
 
+@pytest.mark.parametrize("other", ["CAF\u00c9", "cafe\u0301", "caf\u00e9."])
+def test_ids_that_look_alike_are_kept_apart_with_a_warning(cli, write, other):
+    outcome = cli("data", write(f"user,item\nu,caf\u00e9\nu,{other}\n"), "--json")
+    assert outcome.json["items"] == 2
+    assert "item ids look alike" in outcome.err
+
+
 def test_markup_is_removed_and_repeated_text_is_counted(write):
     items = write("item,title\na,<style>p {x: y}</style><p>Tea</p>\nb,Tea<script>var a</script>\nc,<br>\n", "items.csv")
     data = recsmith.load(write("user,item\nu,a\nu,b\nu,c\n"), items)

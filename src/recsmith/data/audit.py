@@ -26,6 +26,7 @@ def audited(dataset: Dataset, stage: str | None = None) -> dict[str, Any]:
         "share_of_top_percent": float(counts[-max(items // 100, 1) :].sum() / counts.sum()),
         "repeat_share": float((pairs[1:] == pairs[:-1]).sum() / len(pairs)),
         "next_id": _next_id(dataset),
+        "look_alike_ids": {"user": _look_alikes(dataset.users), "item": _look_alikes(dataset.catalogue.ids)},
     }
     return summary | {"audit": audit | {"warnings": _warnings(summary, audit)}}
 
@@ -47,6 +48,13 @@ def _next_id(dataset: Dataset) -> dict[str, Any]:
     return {"hit_rate": hits / max(len(ends), 1), "leaks": hits >= max(_FEWEST_GUESSES, _TIMES_CHANCE * chance)}
 
 
+def _look_alikes(ids: pl.Series) -> list[str]:
+    """Two ids that differ only in case, spacing, a final full stop or Unicode spelling, if there are any."""
+    folded = ids.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s|\.$", "")
+    alike = folded.filter(folded.is_duplicated())
+    return ids.filter(folded == alike[0]).sort()[:2].to_list() if len(alike) else []
+
+
 def _warnings(summary: dict[str, Any], audit: dict[str, Any]) -> list[str]:
     found, tested, content = [], summary["test_users"], summary["content"]
     if audit["next_id"]["leaks"]:
@@ -62,6 +70,9 @@ def _warnings(summary: dict[str, Any], audit: dict[str, Any]) -> list[str]:
     for key, fault in (("items_without_text", "have no text"), ("items_with_repeated_text", "share their text")):
         if content.get(key, 0) > _NOTABLE_SHARE * summary["items"]:
             found.append(f"{content[key]:,} of {summary['items']:,} items {fault}, so content cannot tell them apart.")
+    for role, pair in audit["look_alike_ids"].items():
+        if pair:
+            found.append(f"Some {role} ids look alike, such as {pair[0]!a} and {pair[1]!a}. They are kept apart.")
     if tested < 200:
         found.append(f"Only {tested:,} users can be tested, so intervals will be wide.")
     return found

@@ -150,7 +150,7 @@ class _Measure:
 
 
 def _measure(name: str | None, cutoffs: Sequence[int], related: Related, train: bool) -> _Measure:
-    k = str(cutoffs[-1])
+    k = str(cutoffs[0])
     measures = {
         "hitrate": _Measure(f"quantized hitrate@{k}", ("quantized_hitrate", k), ("hitrate", "quantized_intervals", k)),
         "prefix-agreement": _Measure("prefix agreement", ("prefix_agreement", 0, "lift")),

@@ -108,7 +108,9 @@ class DenseNetwork(Network):
 
         def gathered(rows: slice, chosen: Tensor) -> Tensor:
             repeats = (chosen[:, :, None] == tensor(recent.take(rows).padded(), device)[:, None]).any(dim=2)
-            products = (torch.bmm(right[chosen], left[rows, :, None])[..., 0] for left, right in terms)
+            products = (
+                torch.bmm(left[rows, None], functional.embedding(chosen, right).mT)[:, 0] for left, right in terms
+            )
             return sum(products, start=repeats * self.repeat_bias)
 
         with torch.autocast(device.type, enabled=False):  # bfloat16 scores would be full of false ties
