@@ -12,6 +12,4 @@ for row in study.output["results"]:
         "{:.0f} ({:.0f} to {:.0f})".format(*(100 * x for x in (row["metrics"][m], *row["intervals"][m])))
         for m in metrics
     ]
-    print(
-        "|", " | ".join([row["split"], str(row["queries"]), row["model"], *cells]), "|", row["metrics"]["Recall@1000"]
-    )
+    print("|", " | ".join([row["split"], str(row["queries"]), row["model"], *cells]), "|")
