@@ -21,5 +21,7 @@ install: $(INSTALLED)
 $(INSTALLED): pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "recsmith needs Python 3.11 or later: try make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[dev]'
+	$(BIN)/python -m pip install --no-compile --constraint constraints.txt --editable '.[dev]'
+	@# pip compiles on one core, which takes most of its time. Some packages ship files that do not compile.
+	@$(BIN)/python -m compileall -qq -j 0 -x '/(tests?|rllib)/' .venv/lib src || true
 	touch $@

@@ -38,9 +38,9 @@ class Cluster:
 def two_nodes() -> Iterator[Cluster]:
     """They are started by another process, since Ray reads its environment when it is imported."""
     with TemporaryDirectory(ignore_cleanup_errors=True) as home:
-        environment = os.environ | private_ray_environment(Path(home))
+        environment = os.environ | private_ray_environment(Path(home)) | {"RAY_TMPDIR": home}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        with psutil.Popen([sys.executable, __file__, home], env=environment, **pipes) as starter:
+        with psutil.Popen([sys.executable, __file__], env=environment, **pipes) as starter:
             address = next(line for line in starter.stdout if line.startswith("127.0.0.1:")).strip()
             yield Cluster(address, environment, [each for each in starter.children() if each.name() == "raylet"])
 
@@ -48,7 +48,7 @@ def two_nodes() -> Iterator[Cluster]:
 if __name__ == "__main__":
     from ray import cluster_utils
 
-    node = {"num_cpus": 1, "object_store_memory": 2**28, "node_ip_address": "127.0.0.1", "temp_dir": sys.argv[1]}
+    node = {"num_cpus": 1, "object_store_memory": 2**28, "node_ip_address": "127.0.0.1"}
     cluster = cluster_utils.Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
     cluster.add_node(**node)
     print(cluster.address, flush=True)

@@ -36,7 +36,7 @@ class GeneratorLMSettings(SidSettings):
     batch_events: int = Field(default=512, ge=1)
     averaging_epochs: float = Field(default=1.0, ge=0)
     validation_users: int = Field(default=1_000, ge=1)
-    time_budget: float | None = Field(default=300.0, gt=0, description="seconds of training")
+    time_budget: float | None = Field(default=900.0, gt=0, description="seconds of training")
 
 
 class GeneratorLM(SidModel[GeneratorLMSettings, TokenNetwork]):

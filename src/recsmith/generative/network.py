@@ -73,7 +73,8 @@ class GeneratorNetwork(SidNetwork):
             for level, table in enumerate(self.code_embeddings)
         ]
         if self.features is not None:
-            parts.insert(0, functional.linear(self.features[packed.items], self.feature_map).float())
+            features = functional.embedding(packed.items, self.features)
+            parts.insert(0, functional.linear(features, self.feature_map).float())
         return self.encoder(self.input_dropout(self.input_norm(sum(parts[1:], start=parts[0]))), packed)
 
     def searching(self, states: Tensor, texts: Sequence[str | None]) -> Tensor:
@@ -151,7 +152,8 @@ class GeneratorNetwork(SidNetwork):
     def _node_vectors(self, depth: int, nodes: Tensor) -> Tensor:
         own = functional.embedding(self.tree[depth].code[nodes], self.code_embeddings[depth])
         if self.features is not None:
-            return own + functional.linear(self._node_features[depth][nodes], self.feature_map).float()
+            features = functional.embedding(nodes, self._node_features[depth])
+            return own + functional.linear(features, self.feature_map).float()
         prefix = own
         for above in reversed(range(depth)):
             nodes = self.tree[above + 1].parent[nodes]

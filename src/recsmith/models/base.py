@@ -95,7 +95,7 @@ class Model(Recommender, Generic[SettingsT]):
     if not TYPE_CHECKING:  # or mypy would accept any attribute
 
         def __getattr__(self, name: str) -> Any:
-            if name in ("catalogue", "record", "network", "_counts"):
+            if name in ("catalogue", "record", "network", "_counts", "_structure"):
                 raise InputError(f"This {self.kind} model is not trained yet. Call fit(split) first.")
             raise AttributeError(name)
 
