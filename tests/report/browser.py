@@ -9,7 +9,7 @@ from contextlib import contextmanager
 import pytest
 
 FLAGS = """
-    --headless --no-sandbox --disable-gpu --disable-quic --no-first-run --no-proxy-server --disable-sync
+    --headless --disable-gpu --disable-quic --no-first-run --no-proxy-server --disable-sync
     --disable-background-networking --disable-component-update --disable-breakpad --remote-debugging-pipe
 """
 
@@ -64,6 +64,7 @@ def chromium(profile):
     # It takes commands on descriptor 3 and answers on 4.
     command = ["sh", "-c", 'exec "$@" 3<&0 4>&1 0</dev/null 1>&2', "sh", program, *FLAGS.split()]
     command += ["--host-resolver-rules=MAP * ~NOTFOUND", f"--user-data-dir={profile}"]
+    command += ["--no-sandbox"] * (os.geteuid() == 0)  # as root it starts no other way
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL, "bufsize": 0}
     with subprocess.Popen(command, **pipes) as process:
         try:

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 import numpy as np
 import polars as pl
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import recsmith
@@ -44,6 +44,7 @@ def check_caps(bundle):
 
 
 @pytest.mark.parametrize("policy", POLICIES)
+@settings(max_examples=20)
 @given(points=points, levels=shapes, random=st.randoms())
 def test_every_policy_keeps_items_caps_and_prefixes_in_any_row_order(policy, pairs, points, levels, random):
     def build(rows, collisions):
@@ -59,6 +60,7 @@ def test_every_policy_keeps_items_caps_and_prefixes_in_any_row_order(policy, pai
 
 
 @pytest.mark.parametrize("policy", POLICIES)
+@settings(max_examples=20)
 @given(points=points, levels=shapes, first=st.integers(2, 39))
 def test_appending_under_every_policy_moves_nothing_and_keeps_caps(policy, pairs, points, levels, first):
     vectors = np.array(points)

@@ -1,6 +1,8 @@
+import math
+
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from recsmith import RecsmithError
@@ -61,9 +63,11 @@ def test_a_loss_that_blows_up_is_an_error(split):
 
 
 @given(st.floats(10, 1e4), st.integers(1, 100_000), st.floats(1e-3, 1), st.floats(0, 4))
+@example(10, 1, 1 / 32, 3)
+@example(21, 1, 1e-3, 4)
 def test_a_plan_fits_its_budget(budget, steps_per_epoch, step_seconds, validation_seconds):
     schedule = plan(TrainingSettings(time_budget=budget), steps_per_epoch, step_seconds, validation_seconds)
-    rounds = schedule.last_step // schedule.round_steps
+    rounds = math.ceil(schedule.last_step / schedule.round_steps)
     assert schedule.last_step * step_seconds + rounds * validation_seconds <= budget * 1.000001
 
 

@@ -28,9 +28,11 @@ def plan(settings: LoopSettings, steps_per_epoch: float, step_seconds: float, va
     if settings.time_budget is not None and step_seconds:
         round_seconds = round_steps * step_seconds + validation_seconds
         rounds = max(_ROUNDS_IN_A_BUDGET, math.ceil(settings.time_budget / round_seconds))
-        if rounds == _ROUNDS_IN_A_BUDGET:  # validating may take half of a tight budget, and no more
-            rounds = max(1, min(rounds, int(settings.time_budget / 2 / max(validation_seconds, 1e-9))))
+        # Validating may take half of a budget, and no more.
+        rounds = max(1, min(rounds, int(settings.time_budget / 2 / max(validation_seconds, 1e-9))))
         affordable = max(1, int((settings.time_budget / rounds - validation_seconds) / step_seconds))
         if rounds * affordable < last_step:
             return Schedule(rounds * affordable, affordable, "time_budget")
+        if last_step * step_seconds + math.ceil(last_step / round_steps) * validation_seconds > settings.time_budget:
+            round_steps = affordable
     return Schedule(last_step, round_steps, "max_epochs")
