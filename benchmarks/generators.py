@@ -92,7 +92,7 @@ for name, ours, peer, target in (("generator", small, tiger, 50), ("generator-lm
 
 split = recsmith.load(log_and_items("amazon18-scientific")[0]).leave_one_out()
 curves, notes = defaultdict(list), []
-for model, widths, users in ((small, (10, 20, 50, 100, 300, 1000), None), (language, (10, 20, 50, 100), 2000)):
+for model, widths, users in ((small, (10, 20, 300, 1000), None), (language, (10, 20, 50, 100), 2000)):
     for width in widths:
         model.settings = model.settings.model_copy(update={"beam_width": width})
         result = recsmith.evaluate(model, split, "full", keep_seen=True, users=users)

@@ -9,15 +9,16 @@ def findings(comparison: Row) -> list[str]:
     best, *others = sorted(
         comparison["models"], key=lambda model: (model["model"] != comparison["baseline"], -model["mean"])
     )
-    name, figures = best["model"], f"{figure(best['mean'], protocol)} {span(best['interval'], protocol)}"
+    name = best["model"]
+    figures = f"{figure(best['mean'], protocol)} {span(best['interval'], protocol)} under the {protocol} protocol"
     if not others:
-        return [f"{name} has a test {metric} of {figures} under {protocol}. Add models to see how good that is."]
+        return [f"{name} has a test {metric} of {figures}. Add models to see how good that is."]
     gaps = {pair["model"]: pair for pair in comparison["differences"]}
     gap, second = gaps[others[0]["model"]], others[0]["model"]
     lead = f"{figure(-gap['mean'], protocol)} {span((-gap['high'], -gap['low']), protocol)}"
     verdict = "is significant" if gap["significant"] else "is not significant: on other users, it could go either way"
     return [
-        f"{name} did best, with a test {metric} of {figures} under {protocol}.",
+        f"{name} did best, with a test {metric} of {figures}.",
         f"Its lead over {second}, {lead}, {verdict}.",
         _cheapest(best, [model for model in others if not gaps[model["model"]]["significant"]], gaps),
     ]

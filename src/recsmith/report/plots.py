@@ -34,6 +34,7 @@ def _axes(svg: io.StringIO, height: float = 3.6) -> Iterator[Any]:
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(color="#e8e8e8")
         axes.set_axisbelow(True)
+        axes.locator_params(axis="x", nbins=5)  # more would run into each other beside long names
         yield axes
         figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
 
@@ -54,7 +55,7 @@ def lines(
             axes.plot(*zip(*points, strict=True), marker=_MARKERS[place // 10 % 5] if len(points) < 12 else None)[0]
             for place, points in enumerate(series.values())
         ]
-        axes.set(xlabel=x, ylabel=y)
+        axes.set(xlabel=x, ylabel=y, ymargin=0.1 if notes else 0.05)
         if log_x:
             axes.set(xscale="log")
             low, high = axes.get_xlim()
