@@ -95,6 +95,11 @@ def test_any_ids_survive_a_csv_writer(write, items, separator, quoting):
     assert histories_of(load(write(text.getvalue()))) == {"u": items}
 
 
+def test_padding_is_dropped_after_a_quoted_value_and_kept_inside_it(write):
+    text = 'user_id,item_id\n"u" , "12"" , black"  \nu,"b" '
+    assert histories_of(load(write(text))) == {"u": ['12" , black', "b"]}
+
+
 @given(st.text('a,"\n ', max_size=20))
 def test_the_quick_csv_path_equals_the_careful_one(tmp_path, body):
     text, shape = "x,y\n" + body, delimited._Shape(",", ["x", "y"], 1)

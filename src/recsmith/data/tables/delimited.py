@@ -22,6 +22,7 @@ from recsmith.data.tables.text_files import next_block, rest_of_line
 _WHITESPACE = " "
 _SEPARATORS = (",", "\t", ";", "|", "::", _WHITESPACE)
 _UNQUOTED = ("::", _WHITESPACE)
+_QUOTED = '"(?:[^"]|"")*"'
 _ROWS_TO_INSPECT = 60
 _CHARACTERS_TO_INSPECT = 1 << 20
 _LINES_IN_A_VALUE = 1_000
@@ -164,8 +165,7 @@ def _cells_quickly(text: str, shape: _Shape) -> pl.DataFrame | None:
 def _has_stray_quote(text: str, separator: str) -> bool:
     """Whether a quote stands anywhere but around a field or doubled inside one."""
     edge = f"[\\n\\x{ord(separator):02x}]"
-    quoted_field = f'({edge})"(?:[^"]|"")*"'
-    rest = pl.Series(["\n" + text]).str.replace_all(quoted_field, "${1}\0")
+    rest = pl.Series(["\n" + text]).str.replace_all(f"({edge}){_QUOTED}", "${1}\0")
     return bool(rest.str.contains(f'"|\0[^\\n\\x{ord(separator):02x}]').item())
 
 
@@ -173,8 +173,8 @@ def _cells_carefully(path: Path, text: str, shape: _Shape, earlier: int = 0) -> 
     width = len(shape.headings)
     rows: list[list[str]] = []
     if shape.separator not in _UNQUOTED:  # spaces after a closing quote are padding, not damage
-        padding = f'" +([\\n\\x{ord(shape.separator):02x}]|$)'
-        text = pl.Series([text]).str.replace_all(padding, '"${1}').item()
+        padded = f"([\\n\\x{ord(shape.separator):02x}] *{_QUOTED}) *"
+        text = pl.Series(["\n" + text]).str.replace_all(padded, "${1}").item()[1:]
     try:
         for row in _rows(text, shape.separator, strict=True):
             if shape.layout is not None and shape.layout.last_is_list:
