@@ -69,6 +69,20 @@ def test_a_killed_run_ends_as_an_unbroken_one(cli, arguments, finished, tmp_path
         assert (tmp_path / weights).read_bytes() == (finished[0] / weights).read_bytes()
 
 
+def test_there_is_a_report_while_the_language_models_train(cli, arguments, copy, monkeypatch):
+    train, reports = Run._train, []
+
+    def reading_first(run, stage):
+        reports.append((copy / "report.html").read_text(encoding="utf-8"))
+        train(run, stage)
+
+    monkeypatch.setattr(Run, "_train", reading_first)
+    outcome = cli(*arguments, "--out", copy, "--models", "sasrec,student", "--protocols", "slmrec")
+    assert "The report so far" in outcome.err
+    assert ["Still to come: student." in report for report in reports] == [True]
+    assert "Still to come" not in (copy / "report.html").read_text(encoding="utf-8")
+
+
 def test_a_different_run_replaces_nothing_unasked(cli, arguments, copy):
     before, again = (copy / "results.json").read_text(), [*arguments, "--out", copy, "--models", "sasrec"]
     cli(*again, "--seed", "1").refuses("seed was 0, now 1", "--overwrite")

@@ -146,7 +146,7 @@ class Run:
             log.warning("Leaving out %s: %s.", name, reason)
         steps = []
         for name, stage in self._plan.stages.items():
-            budget = getattr(stage.model.settings, "time_budget", None)
+            budget = _budget(stage)
             if self._folder.model(name).exists():
                 steps.append(f"{name} (already trained)")
             else:
@@ -156,6 +156,7 @@ class Run:
     def _finish(self, stage: Stage) -> None:
         """Of several processes, the leader alone writes, and says what is left to do."""
         if not team().by_leader(self._folder.model(stage.name).exists):
+            self._report_so_far(stage)
             self._train(stage)
         checkpoint_path(self._workspace, stage.key).unlink(missing_ok=True)
         done = {row["protocol"] for row in self._rows_of(stage) if self._folder.has_ranks(stage.name, row["protocol"])}
@@ -180,8 +181,6 @@ class Run:
                 self._folder.write(self._document)
             headline = evaluator.protocol.selects_on
             log.info("%s: test %s under %s is %.4f.", stage.name, headline, protocol, evaluation.metrics[headline])
-        if time.monotonic() - self._reported > _SECONDS_BETWEEN_REPORTS:
-            self._write_report()
 
     def _load(self, name: str) -> Model[ModelSettings]:
         return load_model(self._folder.model(name), self._settings.device)
@@ -209,12 +208,24 @@ class Run:
         model.record.peak_memory_bytes = memory.bytes
         team().by_leader(lambda: model.save(self._folder.model(stage.name)))
 
+    def _report_so_far(self, coming: Stage) -> None:
+        """Something to read while the slow models train, which are those with a budget."""
+        due = _budget(coming) is not None or time.monotonic() - self._reported > _SECONDS_BETWEEN_REPORTS
+        if due and any(row["protocol"] == self._settings.protocols[0] for row in self._document["results"]):
+            self._write_report()
+            log.info("The report so far: %s", self._folder.path / REPORT)
+
     def _write_report(self) -> None:
         if team().leads:
             comparison = against_the_best([self._folder.path], self._settings.protocols[0])
-            page = run_page(self._document, comparison)
+            waiting = [name for name in self._plan.reported if not self._rows_of(self._plan.stages[name])]
+            page = run_page(self._document, comparison, waiting)
             write_text(self._folder.path / REPORT, as_html(page))
         self._reported = time.monotonic()
+
+
+def _budget(stage: Stage) -> float | None:
+    return getattr(stage.model.settings, "time_budget", None)
 
 
 def _changes(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:

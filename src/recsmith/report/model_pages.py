@@ -26,8 +26,8 @@ _RULES = (
 )
 
 
-def run_page(document: Row, comparison: Row) -> Page:
-    """`comparison` is of the run's own models, against the best."""
+def run_page(document: Row, comparison: Row, waiting: Sequence[str] = ()) -> Page:
+    """`comparison` is of the run's own models, against the best. Those `waiting` have no results yet."""
     groups, data = by_protocol(document), document["data"]
     rows = groups[comparison["protocol"]]
     tables = [protocol_grid(each) for each in groups.values()] + new_item_grids(document)
@@ -47,7 +47,8 @@ def run_page(document: Row, comparison: Row) -> Page:
     ]
     subject = f"{source(data)}: {data['users']:,} users, {data['items']:,} items, {data['interactions']:,} events"
     notes = caveats(comparison) + data.get("audit", {}).get("warnings", [])
-    return Page("Which recommender is best", subject, findings(comparison), notes, sections)
+    unfinished = [f"This run is not finished. Still to come: {', '.join(waiting)}."] if waiting else []
+    return Page("Which recommender is best", subject, findings(comparison) + unfinished, notes, sections)
 
 
 def comparison_page(asked: Row, against_best: Row, command: str) -> Page:
