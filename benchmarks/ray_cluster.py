@@ -11,7 +11,7 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
-from recsmith.jobs.workers import private_ray_environment
+from recsmith.parallel.workers import private_ray_environment
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from recsmith.core.arrays import Ragged
 from recsmith.core.recommender import Recommender
 from recsmith.core.split import Queries
 from recsmith.data.filters import build_dataset
-from recsmith.experiment.registry import KINDS
+from recsmith.models.registry import KINDS
 
 CPU = torch.device("cpu")
 TINY = {

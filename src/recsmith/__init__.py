@@ -20,85 +20,85 @@ if TYPE_CHECKING:
     from recsmith.core.split import Queries as Queries
     from recsmith.core.split import Split as Split
     from recsmith.data.loading import load as load
-    from recsmith.data.tables.choices import reading as reading
-    from recsmith.distill.into_sasrec import SASRecDistilled as SASRecDistilled
-    from recsmith.distill.slmrec import SLMRec as SLMRec
-    from recsmith.distill.teacher import Student as Student
-    from recsmith.distill.teacher import Teacher as Teacher
+    from recsmith.embedding.embed import embed as embed
+    from recsmith.evaluation.comparison import compare as compare
     from recsmith.evaluation.evaluator import evaluate as evaluate
+    from recsmith.evaluation.online import online as online
     from recsmith.evaluation.result import Evaluation as Evaluation
-    from recsmith.experiment.comparison import compare as compare
-    from recsmith.experiment.embedding import embed as embed
-    from recsmith.experiment.online import online as online
-    from recsmith.experiment.registry import load_model as load_model
-    from recsmith.experiment.scoring import score as score
-    from recsmith.experiment.sid_folders import append_sids_into as append_sids_into
-    from recsmith.experiment.sid_folders import build_sids_into as build_sids_into
-    from recsmith.experiment.sids import append_sids as append_sids
-    from recsmith.experiment.sids import build_sids as build_sids
-    from recsmith.experiment.sids import export_sids as export_sids
-    from recsmith.experiment.sids import inspect_sids as inspect_sids
+    from recsmith.evaluation.scoring import score as score
     from recsmith.experiment.sweep import sweep_sids as sweep_sids
-    from recsmith.generative.generator import Generator as Generator
-    from recsmith.generative.generator_lm import GeneratorLM as GeneratorLM
-    from recsmith.jobs.scale import scaling as scaling
-    from recsmith.models.bert4rec import BERT4Rec as BERT4Rec
-    from recsmith.models.caser import Caser as Caser
-    from recsmith.models.gru4rec import GRU4Rec as GRU4Rec
-    from recsmith.models.hgn import HGN as HGN
-    from recsmith.models.hstu import HSTU as HSTU
-    from recsmith.models.item_knn import ItemKNN as ItemKNN
-    from recsmith.models.popularity import Popularity as Popularity
-    from recsmith.models.sasrec import SASRec as SASRec
-    from recsmith.models.sasrec import SASRecContent as SASRecContent
+    from recsmith.io.tables.options import reading as reading
+    from recsmith.models.generative.generator import Generator as Generator
+    from recsmith.models.generative.generator_lm import GeneratorLM as GeneratorLM
+    from recsmith.models.language.into_sasrec import SASRecDistilled as SASRecDistilled
+    from recsmith.models.language.slmrec import SLMRec as SLMRec
+    from recsmith.models.language.teacher import Student as Student
+    from recsmith.models.language.teacher import Teacher as Teacher
+    from recsmith.models.registry import load_model as load_model
+    from recsmith.models.rules.item_knn import ItemKNN as ItemKNN
+    from recsmith.models.rules.popularity import Popularity as Popularity
+    from recsmith.models.sequential.bert4rec import BERT4Rec as BERT4Rec
+    from recsmith.models.sequential.caser import Caser as Caser
+    from recsmith.models.sequential.gru4rec import GRU4Rec as GRU4Rec
+    from recsmith.models.sequential.hgn import HGN as HGN
+    from recsmith.models.sequential.hstu import HSTU as HSTU
+    from recsmith.models.sequential.sasrec import SASRec as SASRec
+    from recsmith.models.sequential.sasrec import SASRecContent as SASRecContent
+    from recsmith.parallel.distributed import together as together
+    from recsmith.parallel.scale import scaling as scaling
     from recsmith.sid.bundle import SidBundle as SidBundle
-    from recsmith.training.together import together as together
+    from recsmith.sid.commands import append_sids as append_sids
+    from recsmith.sid.commands import build_sids as build_sids
+    from recsmith.sid.commands import export_sids as export_sids
+    from recsmith.sid.commands import inspect_sids as inspect_sids
+    from recsmith.sid.sid_folders import append_sids_into as append_sids_into
+    from recsmith.sid.sid_folders import build_sids_into as build_sids_into
 
 __version__ = VERSION
 
 _HOMES = {
-    "BERT4Rec": "models.bert4rec",
-    "Caser": "models.caser",
+    "BERT4Rec": "models.sequential.bert4rec",
+    "Caser": "models.sequential.caser",
     "Catalogue": "core.catalogue",
     "Dataset": "core.dataset",
     "Evaluation": "evaluation.result",
-    "GRU4Rec": "models.gru4rec",
-    "Generator": "generative.generator",
-    "GeneratorLM": "generative.generator_lm",
-    "HGN": "models.hgn",
-    "HSTU": "models.hstu",
+    "GRU4Rec": "models.sequential.gru4rec",
+    "Generator": "models.generative.generator",
+    "GeneratorLM": "models.generative.generator_lm",
+    "HGN": "models.sequential.hgn",
+    "HSTU": "models.sequential.hstu",
     "InputError": "core.errors",
-    "ItemKNN": "models.item_knn",
-    "Popularity": "models.popularity",
+    "ItemKNN": "models.rules.item_knn",
+    "Popularity": "models.rules.popularity",
     "Quantizer": "core.quantizer",
     "Queries": "core.split",
     "Recommender": "core.recommender",
     "RecsmithError": "core.errors",
-    "SASRec": "models.sasrec",
-    "SASRecContent": "models.sasrec",
-    "SASRecDistilled": "distill.into_sasrec",
-    "SLMRec": "distill.slmrec",
+    "SASRec": "models.sequential.sasrec",
+    "SASRecContent": "models.sequential.sasrec",
+    "SASRecDistilled": "models.language.into_sasrec",
+    "SLMRec": "models.language.slmrec",
     "SemanticIds": "core.semantic_ids",
     "SidBundle": "sid.bundle",
     "Split": "core.split",
-    "Student": "distill.teacher",
-    "Teacher": "distill.teacher",
-    "append_sids": "experiment.sids",
-    "build_sids": "experiment.sids",
-    "compare": "experiment.comparison",
-    "embed": "experiment.embedding",
+    "Student": "models.language.teacher",
+    "Teacher": "models.language.teacher",
+    "append_sids": "sid.commands",
+    "build_sids": "sid.commands",
+    "compare": "evaluation.comparison",
+    "embed": "embedding.embed",
     "evaluate": "evaluation.evaluator",
-    "export_sids": "experiment.sids",
-    "inspect_sids": "experiment.sids",
+    "export_sids": "sid.commands",
+    "inspect_sids": "sid.commands",
     "load": "data.loading",
-    "load_model": "experiment.registry",
-    "online": "experiment.online",
-    "reading": "data.tables.choices",
-    "scaling": "jobs.scale",
-    "together": "training.together",
-    "build_sids_into": "experiment.sid_folders",
-    "append_sids_into": "experiment.sid_folders",
-    "score": "experiment.scoring",
+    "load_model": "models.registry",
+    "online": "evaluation.online",
+    "reading": "io.tables.options",
+    "scaling": "parallel.scale",
+    "together": "parallel.distributed",
+    "build_sids_into": "sid.sid_folders",
+    "append_sids_into": "sid.sid_folders",
+    "score": "evaluation.scoring",
     "sweep_sids": "experiment.sweep",
 }
 __all__ = list(_HOMES)

@@ -7,8 +7,8 @@ import time
 import polars as pl
 import pytest
 
-from recsmith.experiment.registry import DEFAULT_MODELS
 from recsmith.experiment.runner import Run
+from recsmith.models.registry import DEFAULT_MODELS
 from tests.helpers import tiny_flags, write_shop
 
 RECSMITH = [sys.executable, "-m", "recsmith"]

@@ -12,10 +12,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import recsmith
-from recsmith.data.tables import text_files
-from recsmith.data.tables.columns import ITEM, Column
-from recsmith.data.tables.reader import read_table
-from recsmith.data.tables.request import Request
+from recsmith.io.tables import text_files
+from recsmith.io.tables.columns import ITEM, Column
+from recsmith.io.tables.reader import read_table
+from recsmith.io.tables.request import Request
 from tests.helpers import clustered, histories_of, sids_of
 
 LOG = [["user_id", "item_id", "timestamp"], ["u", 7, datetime(2024, 3, 2, 9)], ["u", "x", datetime(2024, 2, 3, 9)]]

@@ -9,8 +9,8 @@ import recsmith
 from recsmith import InputError
 from recsmith.data.vectors import read_vectors
 from recsmith.embedding import images
+from recsmith.nn.vector_cache import cached_vectors
 from recsmith.training import loop
-from recsmith.training.vector_cache import cached_vectors
 from tests.helpers import clustered, dataset_of, histories_of, write_vectors
 
 QUICK = {"dim": 8, "hidden_dim": 16, "max_epochs": 30, "learning_rate": 0.02, "precision": "fp32"}

@@ -4,8 +4,8 @@ import pytest
 from scipy.stats import chisquare
 
 import recsmith
-from recsmith.evaluation import online
-from recsmith.experiment.online import compare_arms
+from recsmith.evaluation import bootstrap as online
+from recsmith.evaluation.online import compare_arms
 
 LOG = """user_id,arm,channel,clicked,orders
 a,control,cf,1,0

@@ -3,7 +3,7 @@ import pytest
 import torch
 
 import recsmith
-from recsmith.training.carrying import carry_over
+from recsmith.training.warm_start import carry_over
 from tests.helpers import sids_of, tiny, tiny_flags, write_shop
 
 

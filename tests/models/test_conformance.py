@@ -8,7 +8,7 @@ import torch
 
 import recsmith
 from recsmith.core.arrays import NO_ITEM, Ragged
-from recsmith.experiment.registry import KINDS
+from recsmith.models.registry import KINDS
 from tests.helpers import Zoo, dataset_of, queries_of, random_log, tiny
 
 pytestmark = pytest.mark.parametrize("kind", KINDS)

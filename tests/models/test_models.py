@@ -8,8 +8,8 @@ import torch
 
 import recsmith
 from recsmith.core.arrays import Ragged
-from recsmith.training import content
-from recsmith.training.packing import pack
+from recsmith.nn import text_encoder as content
+from recsmith.nn.packing import pack
 from tests.helpers import CPU, dataset_of, histories_of, queries_of, tiny
 
 

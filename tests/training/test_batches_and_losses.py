@@ -5,11 +5,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recsmith.core.arrays import Ragged
+from recsmith.nn.layers import Dropout
+from recsmith.nn.packing import pack
+from recsmith.nn.text_encoder import whitened
 from recsmith.training.batches import Batches
-from recsmith.training.content import whitened
-from recsmith.training.layers import Dropout
 from recsmith.training.losses import Candidates, Logits, Teaching, item_cross_entropy
-from recsmith.training.packing import pack
 from recsmith.training.settings import TrainingSettings, TransformerShape
 from tests.helpers import CPU
 

@@ -6,9 +6,9 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from recsmith import RecsmithError
+from recsmith.nn.hardware import Hardware, device_named
 from recsmith.training import loop
 from recsmith.training.batches import Batches
-from recsmith.training.hardware import Hardware, device_named
 from recsmith.training.loop import Task, Trainer
 from recsmith.training.schedule import plan
 from recsmith.training.settings import TrainingSettings

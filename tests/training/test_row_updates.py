@@ -2,8 +2,8 @@ import pytest
 import torch
 
 import recsmith
-from recsmith.models import sequential
-from recsmith.models.sequential import ItemTable
+from recsmith.models.sequential import base as sequential
+from recsmith.models.sequential.base import ItemTable
 from recsmith.training.optimiser import Optimiser
 from recsmith.training.settings import LoopSettings
 from tests.helpers import tiny

@@ -14,7 +14,7 @@ from tests.helpers import clustered, tiny_flags, write_shop, write_vectors
 
 SPARSE = """
 from recsmith.cli.main import main
-from recsmith.models import sequential
+from recsmith.models.sequential import base as sequential
 
 sequential._LARGEST_DENSE_TABLE = 0
 main()

@@ -24,12 +24,12 @@ def compare(
     as_json: flags.Json = False,
 ) -> None:
     """Say which differences between models are real, with spread over seeds, costs and slices."""
-    from recsmith.experiment import comparison
+    from recsmith.evaluation import comparison
+    from recsmith.io.atomic import refuse_to_overwrite, write_text
     from recsmith.report.comparison import comparison_grids
     from recsmith.report.grid import as_latex, as_markdown, print_grid
     from recsmith.report.model_pages import comparison_page
     from recsmith.report.plots import accuracy_against_latency
-    from recsmith.storage.atomic import refuse_to_overwrite, write_text
 
     write_report = report_writer(report, overwrite)
     result = comparison.compare(runs, protocol, metric, baseline=baseline, all_pairs=all_pairs)

@@ -30,8 +30,8 @@ def data(
     from recsmith.data.audit import audited
     from recsmith.data.loading import load_with
     from recsmith.experiment.config import build_config
+    from recsmith.io.atomic import refuse_to_overwrite, write_table
     from recsmith.report.wording import audit_grids
-    from recsmith.storage.atomic import refuse_to_overwrite, write_table
 
     options = build_config(flags=flags.given(context.params, "log", "export", "overwrite", "as_json")).data
     if export:

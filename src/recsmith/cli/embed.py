@@ -35,8 +35,8 @@ def embed(
     as_json: flags.Json = False,
 ) -> None:
     """Fuse what is known about each item into one vector. The same command resumes a job that was stopped."""
+    from recsmith.embedding import embed as embedding
     from recsmith.embedding.settings import EmbedSettings
-    from recsmith.experiment import embedding
     from recsmith.experiment.config import plain_settings
     from recsmith.report.sids import embedding_grids
 

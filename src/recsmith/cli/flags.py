@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from recsmith.core.errors import InputError
-from recsmith.data.tables.choices import reading
-from recsmith.jobs.scale import scaling
+from recsmith.io.tables.options import reading
+from recsmith.parallel.scale import scaling
 
 if TYPE_CHECKING:
     from recsmith.core.dataset import Dataset

@@ -24,7 +24,7 @@ def online(
     as_json: flags.Json = False,
 ) -> None:
     """Compare the arms of an A/B test by PVR, click-through and transactions."""
-    from recsmith.experiment.online import online as compare_arms
+    from recsmith.evaluation.online import online as compare_arms
     from recsmith.report.online import online_grids
 
     result = compare_arms(

@@ -37,7 +37,7 @@ def show(result: dict[str, Any], grids: Callable[[dict[str, Any]], Iterable["Gri
 
 def report_writer(path: Path | None, overwrite: bool) -> Callable[[Callable[[str], "Page"]], None]:
     """Refuses a taken name now. The function that it gives takes a maker of the page, given the command line."""
-    from recsmith.storage.atomic import refuse_to_overwrite, write_text
+    from recsmith.io.atomic import refuse_to_overwrite, write_text
 
     def write(page_for: Callable[[str], "Page"]) -> None:
         from recsmith.report.html import as_html

@@ -39,8 +39,8 @@ def recommend(
     if out and not histories:
         raise InputError("--out goes with --histories.")
 
-    from recsmith.experiment.serving import model_to_serve, recommend_for_log
-    from recsmith.storage.atomic import refuse_to_overwrite
+    from recsmith.io.atomic import refuse_to_overwrite
+    from recsmith.serving.recommend import model_to_serve, recommend_for_log
 
     if out:
         refuse_to_overwrite(out, overwrite)
@@ -52,7 +52,7 @@ def recommend(
 
 
 def _for_many(batches: "Iterable[pl.DataFrame]", out: Path | None, as_json: bool) -> None:
-    from recsmith.storage.atomic import write_batches
+    from recsmith.io.atomic import write_batches
 
     if out:
         queries: list[int] = []

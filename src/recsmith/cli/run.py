@@ -64,11 +64,11 @@ def demo(out: _Out = None, overwrite: flags.Overwrite = False, as_json: flags.Js
 
 
 def _show(studies: list[list[dict[str, Any]]], as_json: bool) -> None:
-    from recsmith.experiment.comparison import compare
+    from recsmith.evaluation.comparison import compare
+    from recsmith.evaluation.run_folder import REPORT
     from recsmith.report.comparison import comparison_grids
     from recsmith.report.grid import print_grid
     from recsmith.report.results import headline_grid, new_item_grids, warm_start_grids
-    from recsmith.storage.run_folder import REPORT
 
     documents = [document for study in studies for document in study]
     if as_json:

@@ -23,7 +23,7 @@ def score(
     as_json: flags.Json = False,
 ) -> None:
     """Judge another tool's predictions."""
-    from recsmith.experiment import scoring
+    from recsmith.evaluation import scoring
     from recsmith.report.grid import Grid, print_grid
     from recsmith.report.wording import figure, span
 

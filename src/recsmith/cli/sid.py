@@ -39,10 +39,10 @@ def build(
 ) -> None:
     """Give every item a Semantic ID, and judge the result."""
     from recsmith.experiment.config import plain_settings
-    from recsmith.experiment.sid_folders import build_sids_into
     from recsmith.report.sid_pages import inspection_page
     from recsmith.report.sids import inspection_grids
     from recsmith.sid.quantizers.registry import quantizer_type
+    from recsmith.sid.sid_folders import build_sids_into
 
     write_report, kind = report_writer(report, overwrite), quantizer_type(quantizer)
     chosen = kind(levels, seed, **kind.settings_type.checked(plain_settings(assignments or ()), quantizer).model_dump())
@@ -81,9 +81,9 @@ def inspect(
     as_json: flags.Json = False,
 ) -> None:
     """Judge a SID table without training a generator."""
-    from recsmith.experiment.sids import inspect_sids
     from recsmith.report.sid_pages import inspection_page
     from recsmith.report.sids import inspection_grids
+    from recsmith.sid.commands import inspect_sids
 
     write_report = report_writer(report, overwrite)
     cutoffs, dataset = flags.cutoffs(k), flags.dataset(context.params)
@@ -115,10 +115,10 @@ def sweep(
 ) -> None:
     """Rank every combination of inputs, quantizers, shapes and policies, against random codes."""
     from recsmith.experiment.config import settings_by_name
-    from recsmith.experiment.sids import DEFAULT_LEVELS
     from recsmith.experiment.sweep import sweep_sids
     from recsmith.report.sid_pages import sweep_page
     from recsmith.report.sids import sweep_grids
+    from recsmith.sid.commands import DEFAULT_LEVELS
 
     write_report = report_writer(report, overwrite)
     result = sweep_sids(
@@ -156,8 +156,8 @@ def append(
     as_json: flags.Json = False,
 ) -> None:
     """Give new items SIDs and retire old ones. No published SID moves."""
-    from recsmith.experiment.sid_folders import append_sids_into
     from recsmith.report.sids import append_grids
+    from recsmith.sid.sid_folders import append_sids_into
 
     if vectors is None and retire is None:
         raise InputError("Give the vectors of new items, or --retire FILE, or both.")
@@ -186,7 +186,7 @@ def export(
     as_json: flags.Json = False,
 ) -> None:
     """Write a SID table in our layout, FORGE's or LETTER's, in either direction."""
-    from recsmith.experiment.sids import export_sids
+    from recsmith.sid.commands import export_sids
 
     result = export_sids(table, out, layout=layout, direction=direction, levels=levels, overwrite=overwrite)
     if as_json:

@@ -7,8 +7,8 @@ from contextlib import redirect_stdout
 
 from recsmith.core.errors import InputError
 from recsmith.core.progress import console
-from recsmith.core.team import team
-from recsmith.training.together import together
+from recsmith.parallel.distributed import together
+from recsmith.parallel.process_group import team
 
 _RUN_BY_ALL = ("run", "demo")
 

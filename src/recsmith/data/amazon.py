@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from recsmith.core.errors import unknown_name
-from recsmith.data.download import cache_folder, download_gzip
-from recsmith.data.tables.columns import plain
+from recsmith.io.download import cache_folder, download_gzip
+from recsmith.io.tables.columns import plain
 
 _ADDRESS = "https://mcauleylab.ucsd.edu/public_datasets/data/"
 _IN_BOTH = """

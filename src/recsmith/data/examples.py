@@ -11,11 +11,11 @@ from recsmith.core.semantic_ids import parse_levels
 from recsmith.data.options import DataOptions
 from recsmith.data.parts import CONTEXT, TRAIN
 from recsmith.data.sid_tables import FORGE_LEVELS
-from recsmith.data.tables.columns import USER, Column, MissingColumn, plain
-from recsmith.data.tables.reader import read_table
-from recsmith.data.tables.request import Request
-from recsmith.data.tables.sources import Source
-from recsmith.data.tables.table import Table
+from recsmith.io.tables.columns import USER, Column, MissingColumn, plain
+from recsmith.io.tables.reader import read_table
+from recsmith.io.tables.request import Request
+from recsmith.io.tables.sources import Source
+from recsmith.io.tables.table import Table
 
 HISTORY = Column("history", ("userhistory", "itemidlist|history"))
 _TARGET = Column("item", ("targetitem",))

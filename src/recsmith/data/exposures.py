@@ -5,11 +5,11 @@ from collections.abc import Mapping
 import polars as pl
 
 from recsmith.core.progress import log
-from recsmith.data.tables.columns import USER, Column
-from recsmith.data.tables.reader import read_table
-from recsmith.data.tables.request import Request
-from recsmith.data.tables.sources import Source
-from recsmith.data.tables.table import Table
+from recsmith.io.tables.columns import USER, Column
+from recsmith.io.tables.reader import read_table
+from recsmith.io.tables.request import Request
+from recsmith.io.tables.sources import Source
+from recsmith.io.tables.table import Table
 
 _COLUMNS = (
     USER,

@@ -16,12 +16,12 @@ from recsmith.core.errors import InputError
 from recsmith.core.hashing import in_hash_order
 from recsmith.core.progress import log
 from recsmith.data.items import item_key, with_item_text
-from recsmith.data.tables.columns import Column, plain
-from recsmith.data.tables.reader import read_table
-from recsmith.data.tables.request import Request
-from recsmith.data.tables.sources import Source
-from recsmith.data.tables.table import EXTRA, SHARD, Table
 from recsmith.data.vectors import EMBEDDING
+from recsmith.io.tables.columns import Column, plain
+from recsmith.io.tables.reader import read_table
+from recsmith.io.tables.request import Request
+from recsmith.io.tables.sources import Source
+from recsmith.io.tables.table import EXTRA, SHARD, Table
 
 IMAGE = Column("image", ("image", "(item|product|main)?(image|img|photo|picture)s?(path|file|filename|url)?"), False)
 _LABELS = "(item|product|main|sub)?(category|categories|genres?|brand|store|seller|shop|manufacturer)(id|name)?"

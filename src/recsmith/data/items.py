@@ -14,11 +14,11 @@ from recsmith.core.arrays import NO_ITEM
 from recsmith.core.catalogue import Catalogue, indices_in
 from recsmith.core.errors import InputError
 from recsmith.core.progress import log
-from recsmith.data.tables.columns import ITEM_KEY, Column, plain
-from recsmith.data.tables.reader import pieces_of, read_piece, read_table
-from recsmith.data.tables.request import Request
-from recsmith.data.tables.sources import Frame, Source
-from recsmith.data.tables.table import EXTRA, Table
+from recsmith.io.tables.columns import ITEM_KEY, Column, plain
+from recsmith.io.tables.reader import pieces_of, read_piece, read_table
+from recsmith.io.tables.request import Request
+from recsmith.io.tables.sources import Frame, Source
+from recsmith.io.tables.table import EXTRA, Table
 
 # In the order that they are joined: an encoder reads only the start of a long text.
 _TEXT_NAMES = tuple(

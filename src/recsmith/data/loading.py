@@ -24,8 +24,8 @@ from recsmith.data.options import DataOptions
 from recsmith.data.parts import TEST, TRAIN, VALIDATION, sibling_parts
 from recsmith.data.prompts import with_items_for_sids
 from recsmith.data.sid_tables import FORGE_LEVELS, read_for_history
-from recsmith.data.tables.sources import Source, TableLike, is_frame, path_of, source_of
 from recsmith.data.vectors import joined_vectors
+from recsmith.io.tables.sources import Source, TableLike, is_frame, path_of, source_of
 
 _TABLES = ("items", "sids", "validation", "test", "given_negatives")
 

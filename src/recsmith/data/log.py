@@ -11,12 +11,12 @@ from recsmith.core.progress import log
 from recsmith.data.examples import HISTORY, examples_of, forge_table, holds_histories, query_column
 from recsmith.data.options import DataOptions
 from recsmith.data.parts import PART_NAMES
-from recsmith.data.tables.columns import ITEM, USER, Column, MissingColumn, plain
-from recsmith.data.tables.reader import read_table
-from recsmith.data.tables.request import Layout, Request
-from recsmith.data.tables.sources import Source
-from recsmith.data.tables.table import EXTRA, Table
 from recsmith.data.times import read_times
+from recsmith.io.tables.columns import ITEM, USER, Column, MissingColumn, plain
+from recsmith.io.tables.reader import read_table
+from recsmith.io.tables.request import Layout, Request
+from recsmith.io.tables.sources import Source
+from recsmith.io.tables.table import EXTRA, Table
 
 _EVENT = "(order|purchase|event|invoice|review|transaction|click|view|visit|interaction|rating|action)?"
 _TIME = Column(

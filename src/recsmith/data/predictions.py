@@ -8,11 +8,11 @@ from typing import Literal, TypeAlias
 import polars as pl
 
 from recsmith.core.errors import InputError
-from recsmith.data.tables.columns import ITEM, Column, MissingColumn
-from recsmith.data.tables.reader import first_batch, read_table
-from recsmith.data.tables.request import Layout, Request
-from recsmith.data.tables.sources import Source
-from recsmith.data.tables.table import Table
+from recsmith.io.tables.columns import ITEM, Column, MissingColumn
+from recsmith.io.tables.reader import first_batch, read_table
+from recsmith.io.tables.request import Layout, Request
+from recsmith.io.tables.sources import Source
+from recsmith.io.tables.table import Table
 
 Entries: TypeAlias = Literal["items", "sids", "forge-sids"]
 

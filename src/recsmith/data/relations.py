@@ -11,10 +11,10 @@ from recsmith.core.hashing import fingerprint, in_hash_order
 from recsmith.core.lineage import Behaviour
 from recsmith.core.pairs import Pairs, Relations
 from recsmith.core.progress import log
-from recsmith.data.tables.columns import ITEM_KEY, Column
-from recsmith.data.tables.reader import read_table
-from recsmith.data.tables.request import Request
-from recsmith.data.tables.sources import Source
+from recsmith.io.tables.columns import ITEM_KEY, Column
+from recsmith.io.tables.reader import read_table
+from recsmith.io.tables.request import Request
+from recsmith.io.tables.sources import Source
 
 _RELATED = Column("related", ("relatedid", "related(item)?(id)?|(target|neighbou?r|other)(item)?(id)?"))
 _WINDOW = 3

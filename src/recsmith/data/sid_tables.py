@@ -16,14 +16,14 @@ from recsmith.core.item_vectors import refuse_items
 from recsmith.core.limits import MOST_LEVELS
 from recsmith.core.progress import log
 from recsmith.core.semantic_ids import SemanticIds, parse_levels, spell_levels
-from recsmith.data.tables.columns import ITEM_KEY, Column, plain
-from recsmith.data.tables.reader import read_table
-from recsmith.data.tables.request import Request
-from recsmith.data.tables.sources import Source, path_of
-from recsmith.data.tables.table import Table
-from recsmith.storage.folders import SID_BUNDLE
-from recsmith.storage.manifest import reading_stored
-from recsmith.storage.stamps import Stamp, read_stamp, write_stamped
+from recsmith.io.folders import SID_BUNDLE
+from recsmith.io.manifest import reading_stored
+from recsmith.io.parquet_metadata import Stamp, read_stamp, write_stamped
+from recsmith.io.tables.columns import ITEM_KEY, Column, plain
+from recsmith.io.tables.reader import read_table
+from recsmith.io.tables.request import Request
+from recsmith.io.tables.sources import Source, path_of
+from recsmith.io.tables.table import Table
 
 BUNDLE_TABLE, BUNDLE_RETIRED = "sids.parquet", "retired.parquet"
 FORGE_LEVELS = "3x8192"

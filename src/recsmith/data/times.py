@@ -7,7 +7,7 @@ from typing import Literal, TypeAlias
 import polars as pl
 
 from recsmith.core.progress import log
-from recsmith.data.tables.table import Table
+from recsmith.io.tables.table import Table
 
 DateOrder: TypeAlias = Literal["day-first", "month-first"]
 

@@ -12,12 +12,12 @@ from recsmith.core.catalogue import indices_in
 from recsmith.core.errors import InputError, listed
 from recsmith.core.item_vectors import ItemVectors, refuse_items
 from recsmith.core.lineage import Lineage
-from recsmith.data.tables.columns import ITEM_KEY, Column
-from recsmith.data.tables.reader import read_table
-from recsmith.data.tables.request import Request
-from recsmith.data.tables.sources import Source, path_of
-from recsmith.data.tables.table import Table
-from recsmith.storage.stamps import Stamp, read_stamp, write_stamped
+from recsmith.io.parquet_metadata import Stamp, read_stamp, write_stamped
+from recsmith.io.tables.columns import ITEM_KEY, Column
+from recsmith.io.tables.reader import read_table
+from recsmith.io.tables.request import Request
+from recsmith.io.tables.sources import Source, path_of
+from recsmith.io.tables.table import Table
 
 EMBEDDING = Column("embedding", ("embedding", "embeddings|embeds?|emb|vectors?|features?"))
 VECTORS = Request([ITEM_KEY, EMBEDDING], mapping=("item_id", "embedding"))

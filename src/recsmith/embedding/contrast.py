@@ -15,9 +15,9 @@ from recsmith.core.pairs import Pairs, Relations
 from recsmith.core.progress import log
 from recsmith.embedding.fusion import Fusion, fused
 from recsmith.evaluation.neighbours import embedding_hitrate
+from recsmith.nn.hardware import Hardware, device_named, tensor
+from recsmith.nn.layers import Dropout
 from recsmith.training.checkpoint import checkpoint_path
-from recsmith.training.hardware import Hardware, device_named, tensor
-from recsmith.training.layers import Dropout
 from recsmith.training.loop import Task, Trainer
 from recsmith.training.rows import RowBatches, info_nce, pair_table
 

@@ -20,10 +20,10 @@ from recsmith.embedding.modalities import Block
 from recsmith.embedding.settings import EmbedSettings
 from recsmith.embedding.side import Fields
 from recsmith.evaluation.neighbours import unit_length
-from recsmith.storage.folders import FUSION, write_arrays
-from recsmith.storage.manifest import reading_stored
-from recsmith.training.hardware import seeded, tensor
-from recsmith.training.layers import LinearPlusMLP
+from recsmith.io.folders import FUSION, write_arrays
+from recsmith.io.manifest import reading_stored
+from recsmith.nn.hardware import seeded, tensor
+from recsmith.nn.layers import LinearPlusMLP
 
 _WEIGHTS = "weights.safetensors"
 _ROWS_AT_ONCE = 1 << 13

@@ -15,9 +15,9 @@ from torch import Tensor
 from recsmith.core.arrays import Bools, Floats, Ints, chunks
 from recsmith.core.catalogue import indices_in
 from recsmith.core.errors import InputError
-from recsmith.training.hardware import Hardware
-from recsmith.training.pretrained import loading_pretrained
-from recsmith.training.vector_cache import cache_of, cached_vectors, content_key
+from recsmith.nn.hardware import Hardware
+from recsmith.nn.pretrained import loading_pretrained
+from recsmith.nn.vector_cache import cache_of, cached_vectors, content_key
 
 _IMAGES_IN_A_SHARD = 128
 _IMAGES_AT_ONCE = 16

@@ -11,13 +11,13 @@ from recsmith.core.errors import InputError, listed
 from recsmith.core.lineage import Lineage
 from recsmith.core.progress import log
 from recsmith.data.item_fields import ItemFields
-from recsmith.data.tables.sources import Source
 from recsmith.data.vectors import read_vectors, vectors_of
 from recsmith.embedding.images import image_vectors
 from recsmith.embedding.settings import EmbedSettings, Kind
 from recsmith.embedding.side import Fields, side_vectors
-from recsmith.training.content import text_vectors
-from recsmith.training.hardware import device_named
+from recsmith.io.tables.sources import Source
+from recsmith.nn.hardware import device_named
+from recsmith.nn.text_encoder import text_vectors
 
 _WHAT_IT_NEEDS = {
     "text": "a column of text (--text-columns)",

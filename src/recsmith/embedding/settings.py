@@ -4,7 +4,7 @@ from typing import Literal, TypeAlias
 
 from pydantic import Field
 
-from recsmith.training.content import TEXT_ENCODER
+from recsmith.nn.text_encoder import TEXT_ENCODER
 from recsmith.training.settings import LoopSettings
 
 Kind: TypeAlias = Literal["text", "image", "side", "vectors"]

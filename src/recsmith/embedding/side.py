@@ -9,8 +9,8 @@ from recsmith.core.arrays import Bools, Floats
 from recsmith.core.hashing import hash_ids
 from recsmith.core.progress import log
 from recsmith.data.item_fields import holds_numbers, side_labels, side_numbers
-from recsmith.data.tables.columns import plain
-from recsmith.data.tables.table import Table
+from recsmith.io.tables.columns import plain
+from recsmith.io.tables.table import Table
 
 Fields = Mapping[str, list[float] | None]
 """By plain name: the quantiles of an amount, or None for labels."""

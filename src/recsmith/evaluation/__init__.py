@@ -1,1 +1,1 @@
-"""Candidates, ranks, metrics and their uncertainty."""
+"""Protocols, ranks, metrics and their uncertainty; and the jobs `score`, `compare` and `online`."""

@@ -14,11 +14,11 @@ from recsmith.core.progress import duration, log, progress
 from recsmith.core.ranking import CHUNK_CELLS
 from recsmith.core.recommender import Recommender
 from recsmith.core.split import Holdout, Split
-from recsmith.core.team import team
 from recsmith.evaluation.negatives import draw_negatives
 from recsmith.evaluation.protocols import Protocol, protocol_named
 from recsmith.evaluation.ranks import UNRANKED, Ranks, count_ranks
 from recsmith.evaluation.result import Evaluation
+from recsmith.parallel.process_group import team
 
 _KEPT_NEGATIVES = 1 << 25
 """Negatives are drawn once and kept if they number no more than this; otherwise each chunk draws its own again."""

@@ -1,1 +1,1 @@
-"""A whole run: its settings, its models and its folder."""
+"""Runs, and sweeps that train."""

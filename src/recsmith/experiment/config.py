@@ -12,8 +12,8 @@ from recsmith.core.errors import InputError
 from recsmith.core.settings import Settings
 from recsmith.data import amazon
 from recsmith.data.options import DataOptions
-from recsmith.data.tables.text_files import opened_text
 from recsmith.evaluation.protocols import PROTOCOLS, protocol_named
+from recsmith.io.tables.text_files import opened_text
 
 UNSET = "none"
 """TOML has no null."""

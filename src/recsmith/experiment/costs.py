@@ -13,8 +13,8 @@ import torch
 
 from recsmith.core.recommender import Recommender
 from recsmith.core.split import Queries
-from recsmith.core.team import team
 from recsmith.core.version import VERSION
+from recsmith.parallel.process_group import team
 
 _LIBRARIES = ("torch", "numpy", "scipy", "polars", "transformers", "peft", "sentence-transformers")
 _REQUESTS = 40

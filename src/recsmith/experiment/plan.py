@@ -9,9 +9,9 @@ from recsmith.core.split import Split
 from recsmith.data.options import DataOptions
 from recsmith.evaluation.protocols import protocol_named
 from recsmith.experiment.config import UNSET, RunConfig, RunSettings
-from recsmith.experiment.registry import DEFAULT_MODELS, KINDS, model_type
-from recsmith.experiment.warming import COLD, WarmStart
+from recsmith.experiment.warm_start import COLD, WarmStart
 from recsmith.models.base import Model
+from recsmith.models.registry import DEFAULT_MODELS, KINDS, model_type
 from recsmith.training.settings import ModelSettings
 
 _NO_CONTENT = "it needs item text (--items) or vectors (--embeddings)"

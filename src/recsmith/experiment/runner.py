@@ -11,26 +11,26 @@ from recsmith.core.dataset import Dataset
 from recsmith.core.errors import InputError
 from recsmith.core.progress import duration, log
 from recsmith.core.split import Split
-from recsmith.core.team import team
 from recsmith.data.audit import audited
+from recsmith.evaluation.comparison import against_the_best
 from recsmith.evaluation.evaluator import Evaluator
 from recsmith.evaluation.protocols import protocol_named
-from recsmith.experiment.comparison import against_the_best
+from recsmith.evaluation.run_folder import REPORT, RunFolder
+from recsmith.experiment.command_line import command_for
 from recsmith.experiment.config import RunConfig
 from recsmith.experiment.costs import PeakMemory, environment, request_latency
 from recsmith.experiment.plan import Plan, Stage, make_plan
 from recsmith.experiment.records import Recorder
-from recsmith.experiment.registry import load_model
-from recsmith.experiment.repeating import command_for
 from recsmith.experiment.samples import samples
-from recsmith.experiment.warming import WarmStart, convergence
+from recsmith.experiment.warm_start import WarmStart, convergence
+from recsmith.io.atomic import write_text
+from recsmith.io.folders import MODEL
+from recsmith.io.manifest import reading_stored, stamped
 from recsmith.models.base import Model
+from recsmith.models.registry import load_model
+from recsmith.parallel.process_group import team
 from recsmith.report.html import as_html
 from recsmith.report.model_pages import run_page
-from recsmith.storage.atomic import write_text
-from recsmith.storage.folders import MODEL
-from recsmith.storage.manifest import reading_stored, stamped
-from recsmith.storage.run_folder import REPORT, RunFolder
 from recsmith.training.checkpoint import checkpoint_path
 from recsmith.training.settings import ModelSettings
 

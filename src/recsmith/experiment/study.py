@@ -11,11 +11,11 @@ from recsmith.core.hashing import fingerprint
 from recsmith.core.split import Split, present
 from recsmith.data.generated import generated_shop
 from recsmith.data.loading import load_with
+from recsmith.evaluation.run_folder import WORK, RunFolder
 from recsmith.experiment.config import RunConfig
 from recsmith.experiment.plan import check_names
 from recsmith.experiment.runner import Run
-from recsmith.storage.run_folder import WORK, RunFolder
-from recsmith.training.backbone import RANDOM_BACKBONE
+from recsmith.nn.backbone import RANDOM_BACKBONE
 
 _RUNS = Path("runs")
 _DEMO = RunConfig(

@@ -14,19 +14,19 @@ from recsmith.core.item_vectors import ItemVectors
 from recsmith.core.progress import log as notes
 from recsmith.core.semantic_ids import parse_levels, spell_levels
 from recsmith.data.loading import as_sources
-from recsmith.data.tables.sources import TableLike
+from recsmith.data.related import Log, Related
 from recsmith.data.vectors import read_vectors
 from recsmith.evaluation.metrics import check_cutoffs
-from recsmith.experiment.relations import Log, Related
-from recsmith.experiment.sids import DEFAULT_CUTOFFS, DEFAULT_LEVELS
+from recsmith.io.folders import SID_BUNDLE
+from recsmith.io.tables.sources import TableLike
 from recsmith.sid.building import bundled, check_policy
 from recsmith.sid.bundle import SidBundle
+from recsmith.sid.commands import DEFAULT_CUTOFFS, DEFAULT_LEVELS
 from recsmith.sid.encoded import Encoded, sample_size
 from recsmith.sid.inspection import Evidence, inspect
 from recsmith.sid.policy import Policy
 from recsmith.sid.quantizers.random_codes import RandomCodes
 from recsmith.sid.quantizers.registry import QUANTIZERS, quantizer_type
-from recsmith.storage.folders import SID_BUNDLE
 
 _TRAINED = ("sasrec", "generator")
 

@@ -7,8 +7,8 @@ from recsmith.core.dataset import Dataset
 from recsmith.core.errors import InputError
 from recsmith.core.semantic_ids import SemanticIds
 from recsmith.evaluation.evaluator import evaluate
-from recsmith.generative.generator import Generator
-from recsmith.models.sasrec import SASRec
+from recsmith.models.generative.generator import Generator
+from recsmith.models.sequential.sasrec import SASRec
 
 _PROTOCOL = "forge"
 

@@ -1,1 +1,1 @@
-"""Baseline recommenders."""
+"""The built-in models, and what they share."""

@@ -20,13 +20,13 @@ from recsmith.core.hashing import fingerprint
 from recsmith.core.lineage import Behaviour
 from recsmith.core.recommender import Recommender
 from recsmith.core.split import Queries, Split, present
-from recsmith.core.team import team
 from recsmith.evaluation.evaluator import Evaluator
 from recsmith.evaluation.protocols import Protocol, protocol_named
-from recsmith.storage.folders import MODEL
-from recsmith.storage.manifest import reading_stored
+from recsmith.io.folders import MODEL
+from recsmith.io.manifest import reading_stored
+from recsmith.nn.hardware import device_named
+from recsmith.parallel.process_group import team
 from recsmith.training.checkpoint import checkpoint_path
-from recsmith.training.hardware import device_named
 from recsmith.training.settings import ModelSettings
 
 _ITEMS, _WEIGHTS = "items.parquet", "weights.safetensors"

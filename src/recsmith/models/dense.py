@@ -15,11 +15,11 @@ from recsmith.core.settings import Settings
 from recsmith.core.split import Queries
 from recsmith.models.base import TrainingData
 from recsmith.models.neural import Network, NeuralModel
+from recsmith.nn.hardware import tensor
+from recsmith.nn.layers import Dropout
+from recsmith.nn.packing import Packed
 from recsmith.training.batches import Batch, Targets
-from recsmith.training.hardware import tensor
-from recsmith.training.layers import Dropout
 from recsmith.training.losses import Candidates, Logits, item_cross_entropy
-from recsmith.training.packing import Packed
 from recsmith.training.settings import TrainingSettings
 
 _BIAS_SCALE = 20.0

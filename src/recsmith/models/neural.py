@@ -13,12 +13,12 @@ from recsmith.core.catalogue import indices_in
 from recsmith.core.hashing import derive_seed
 from recsmith.core.split import Queries
 from recsmith.models.base import FitRecord, Model, TrainingData
+from recsmith.nn.hardware import Hardware, seeded, tensor
+from recsmith.nn.packing import Packed, pack
 from recsmith.training.batches import Batch, Batches
-from recsmith.training.carrying import carry_over
-from recsmith.training.hardware import Hardware, seeded, tensor
 from recsmith.training.loop import Task, Trainer
-from recsmith.training.packing import Packed, pack
 from recsmith.training.settings import TrainingSettings
+from recsmith.training.warm_start import carry_over
 
 _EVENTS_AT_ONCE = 2048
 

@@ -14,13 +14,13 @@ from recsmith.core.quantizer import Quantizer
 from recsmith.core.semantic_ids import SemanticIds, spell_levels
 from recsmith.data.sid_tables import BUNDLE_RETIRED, BUNDLE_TABLE
 from recsmith.data.vectors import write_vectors
+from recsmith.io.atomic import write_batches
+from recsmith.io.folders import SID_BUNDLE, write_arrays
+from recsmith.io.manifest import reading_stored
+from recsmith.io.parquet_metadata import Stamp, read_stamp, write_stamped
 from recsmith.sid.policy import Policy
 from recsmith.sid.quantizers.base import BuiltInQuantizer
 from recsmith.sid.quantizers.registry import quantizer_type
-from recsmith.storage.atomic import write_batches
-from recsmith.storage.folders import SID_BUNDLE, write_arrays
-from recsmith.storage.manifest import reading_stored
-from recsmith.storage.stamps import Stamp, read_stamp, write_stamped
 
 _SAMPLE, _WEIGHTS = "sample.parquet", "quantizer.safetensors"
 _USERS_OWN = "custom"

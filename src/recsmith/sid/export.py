@@ -10,7 +10,7 @@ import polars as pl
 from recsmith.core.errors import InputError, listed, unknown_name
 from recsmith.core.semantic_ids import SemanticIds
 from recsmith.data.sid_tables import level_starts, write_semantic_ids
-from recsmith.storage.atomic import write_table, write_text
+from recsmith.io.atomic import write_table, write_text
 
 Layout: TypeAlias = Literal["recsmith", "forge", "letter"]
 Direction: TypeAlias = Literal["item-to-sid", "sid-to-items"]

@@ -11,11 +11,11 @@ import polars as pl
 from recsmith.core.arrays import Floats, Ints
 from recsmith.core.catalogue import indices_in
 from recsmith.core.pairs import Pairs
-from recsmith.data.tables.reader import Piece
+from recsmith.data.vector_files import VectorFiles
 from recsmith.evaluation.neighbours import Hitrate, Probe, unit_length
-from recsmith.jobs.job import Job
+from recsmith.io.tables.reader import Piece
+from recsmith.parallel.job import Job
 from recsmith.sid.inspection import Decoder
-from recsmith.sid.spilled import VectorFiles
 from recsmith.sid.surveying import TableFiles
 
 

@@ -7,53 +7,21 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from recsmith.core.errors import InputError
 from recsmith.core.hashing import hash_ids
 from recsmith.core.item_vectors import ItemVectors, refuse_items
-from recsmith.core.lineage import Lineage
 from recsmith.data.sid_tables import SIDS, code_matrix
-from recsmith.data.tables.reader import Piece, first_batch, no_rows, piece_batches, pieces_of
-from recsmith.data.tables.sources import files_of
-from recsmith.data.vectors import VECTORS, ids_and_values
-from recsmith.jobs.job import Job, files_in
-from recsmith.jobs.scale import scale
-from recsmith.jobs.spill import PLACE, KeyRange, Rows, even_ranges, read_rows
-from recsmith.storage.stamps import read_stamp
+from recsmith.data.vector_files import VectorFiles
+from recsmith.io.tables.reader import Piece, no_rows, piece_batches, pieces_of
+from recsmith.parallel.job import Job, files_in
+from recsmith.parallel.scale import scale
+from recsmith.parallel.spill import PLACE, KeyRange, Rows, even_ranges, read_rows
 
-_VALUES_IN_A_SHARD = 1 << 24
 _CODED_ROWS = 1 << 20
 
 
 def coded_rows() -> int:
     """In a shard that holds no vectors."""
     return scale().shard_rows or _CODED_ROWS
-
-
-@dataclass(frozen=True)
-class VectorFiles:
-    """What is known of a table of vectors from its first rows."""
-
-    source: str | Path
-    width: int
-    lineage: Lineage
-    shard_rows: int
-
-    @classmethod
-    def at(cls, source: str | Path) -> "VectorFiles":
-        width = ids_and_values(first_batch(source, VECTORS), source)[1].shape[1]
-        rows = scale().shard_rows or min(_CODED_ROWS, max(1, _VALUES_IN_A_SHARD // width))
-        return cls(source, width, read_stamp(files_of(Path(source).expanduser())).lineage, rows)
-
-    @property
-    def pieces(self) -> list[Piece]:
-        return pieces_of(self.source, self.shard_rows)
-
-    def batches(self, piece: Piece) -> Iterator[ItemVectors]:
-        for table in piece_batches(piece, VECTORS, self.shard_rows):
-            vectors = ItemVectors.checked(*ids_and_values(table, piece.path), piece.path, self.lineage)
-            if vectors.width != self.width:
-                raise InputError(f"{piece.path}: its vectors have {vectors.width} values, and others {self.width}.")
-            yield vectors
 
 
 @dataclass(frozen=True)

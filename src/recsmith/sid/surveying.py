@@ -13,10 +13,10 @@ from recsmith.core.arrays import Ints
 from recsmith.core.errors import InputError
 from recsmith.core.item_vectors import refuse_items
 from recsmith.data.sid_tables import SIDS, code_matrix
-from recsmith.data.tables.reader import Piece, piece_batches, pieces_of
-from recsmith.jobs.job import Job, Shard, files_in
-from recsmith.jobs.sizing import require_memory
-from recsmith.jobs.spill import KeyRange, Rows, even_ranges, read_rows
+from recsmith.io.tables.reader import Piece, piece_batches, pieces_of
+from recsmith.parallel.job import Job, Shard, files_in
+from recsmith.parallel.sizing import require_memory
+from recsmith.parallel.spill import KeyRange, Rows, even_ranges, read_rows
 from recsmith.sid.inspection import EXAMPLES
 from recsmith.sid.spilled import coded_rows
 from recsmith.sid.usage import Tally, Usage, tally

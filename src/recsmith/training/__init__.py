@@ -1,1 +1,1 @@
-"""The one training loop, and what networks share."""
+"""The one training loop, with its optimiser, batches, losses, checkpoints and warm start."""

@@ -11,9 +11,9 @@ from torch import Tensor
 from recsmith.core.arrays import Ints, Ragged, offsets_of, spans
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import derive_seed
-from recsmith.core.team import team
-from recsmith.training.hardware import tensor
-from recsmith.training.packing import Packed, pack
+from recsmith.nn.hardware import tensor
+from recsmith.nn.packing import Packed, pack
+from recsmith.parallel.process_group import team
 from recsmith.training.settings import TrainingSettings
 
 _FEWEST_BATCHES = 16

@@ -9,8 +9,8 @@ from safetensors import safe_open
 from safetensors.torch import save_file
 from torch import Tensor
 
-from recsmith.storage.atomic import replacing
-from recsmith.storage.manifest import reading_stored
+from recsmith.io.atomic import replacing
+from recsmith.io.manifest import reading_stored
 
 
 def checkpoint_path(workspace: Path, key: str) -> Path:

@@ -12,13 +12,13 @@ from torch import Tensor, nn
 from recsmith.core.errors import RecsmithError
 from recsmith.core.hashing import derive_seed
 from recsmith.core.progress import duration, log, progress
-from recsmith.core.team import team
+from recsmith.nn.hardware import Hardware, seeded
+from recsmith.parallel.distributed import add_up_gradients, copy_from_leader
+from recsmith.parallel.process_group import team
 from recsmith.training.checkpoint import restore_checkpoint, save_checkpoint
-from recsmith.training.hardware import Hardware, seeded
 from recsmith.training.optimiser import Optimiser
 from recsmith.training.schedule import plan
 from recsmith.training.settings import LoopSettings
-from recsmith.training.together import add_up_gradients, copy_from_leader
 
 _SECONDS_BETWEEN_CHECKPOINTS = 60
 _SAVES_IN_A_PAUSE = 30

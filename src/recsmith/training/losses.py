@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from recsmith.core.arrays import chunks
+from recsmith.nn.packing import Packed
 from recsmith.training.batches import Targets
-from recsmith.training.packing import Packed
 
 _LOGITS_IN_CACHE = 1 << 20
 _LOGITS_ON_A_GPU = 1 << 27

@@ -9,8 +9,8 @@ from torch.nn import functional
 
 from recsmith.core.hashing import derive_seed
 from recsmith.core.pairs import Pairs
-from recsmith.core.team import team
-from recsmith.training.hardware import tensor
+from recsmith.nn.hardware import tensor
+from recsmith.parallel.process_group import team
 
 
 class RowBatches:

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 
 from recsmith.core.arrays import Ragged
 from recsmith.core.settings import Settings
-from recsmith.training.hardware import Precision
+from recsmith.nn.hardware import Precision
 
 
 def _richness(histories: Ragged) -> float:

@@ -13,15 +13,15 @@ from recsmith.core.arrays import Floats, chunks
 from recsmith.core.axes import principal_axes
 from recsmith.core.hashing import derive_seed
 from recsmith.core.pairs import Pairs
-from recsmith.core.team import team
+from recsmith.nn.hardware import Hardware, device_named, seeded, tensor
+from recsmith.nn.layers import LinearPlusMLP
+from recsmith.parallel.distributed import added_up, copy_from_leader
+from recsmith.parallel.process_group import team
 from recsmith.sid.quantizers.rq_kmeans import RQKMeans
 from recsmith.sid.quantizers.rq_vae_settings import RQVAESettings
-from recsmith.training.hardware import Hardware, device_named, seeded, tensor
-from recsmith.training.layers import LinearPlusMLP
 from recsmith.training.loop import Task, Trainer
 from recsmith.training.rows import RowBatches, info_nce, pair_table
 from recsmith.training.settings import LoopSettings
-from recsmith.training.together import added_up, copy_from_leader
 
 _SINKHORN_ROUNDS = 3
 _ROWS_TO_VALIDATE = 8_192

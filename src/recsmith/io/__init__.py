@@ -1,0 +1,1 @@
+"""Files: the one table reader, atomic writes, versioned manifests and downloads."""

@@ -1,0 +1,1 @@
+"""Rules of thumb: models that count, and need no torch."""

@@ -1,0 +1,1 @@
+"""Neural models made of an item table and an encoder of histories."""

@@ -1,0 +1,93 @@
+"""Several processes under `torchrun`, through accelerate: gloo between CPUs, and NCCL between GPUs."""
+
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from datetime import timedelta
+
+import torch
+from torch import Tensor, nn
+
+from recsmith.parallel.process_group import Team, Value, as_team, team
+
+_LONGEST_WAIT = timedelta(days=1)
+"""The leader may be encoding text or fitting codebooks. If it dies, torchrun stops the others."""
+
+
+class _Processes(Team):
+    def __init__(self) -> None:
+        from accelerate import PartialState
+
+        self.state = PartialState(cpu=not torch.cuda.is_available(), timeout=_LONGEST_WAIT)
+        self.rank, self.size = self.state.process_index, self.state.num_processes
+
+    def gather(self, value: Value) -> list[Value]:
+        from accelerate.utils import gather_object
+
+        return gather_object([value])
+
+    def share(self, value: Value) -> Value:
+        from accelerate.utils import broadcast_object_list
+
+        return broadcast_object_list([value])[0]
+
+
+@contextmanager
+def together() -> Iterator[bool]:
+    """Under `torchrun`, the processes share each `fit` and `evaluate` in the block. Yields whether this one leads."""
+    if int(os.environ.get("WORLD_SIZE", "1")) == 1 or team().size > 1:
+        yield team().leads
+        return
+    members = _Processes()
+    with as_team(members):
+        yield members.leads
+        members.gather(None)
+    members.state.destroy_process_group()
+
+
+def added_up(values: Tensor) -> Tensor:
+    """Over the processes."""
+    if team().size == 1:
+        return values
+    from accelerate.utils import reduce
+
+    return reduce(values, "sum")
+
+
+def copy_from_leader(tensors: Iterable[Tensor]) -> None:
+    if team().size > 1:
+        from accelerate.utils import broadcast
+
+        for each in tensors:
+            broadcast(each.data)
+
+
+def add_up_gradients(network: nn.Module, loss: float) -> float:
+    """Returns the sum of the losses. A weight that no process used keeps having no gradient."""
+    if team().size == 1:
+        return loss
+    weights = [weight for weight in network.parameters() if weight.requires_grad]
+    reports = team().gather((loss, [None if each.grad is None else each.grad.is_sparse for each in weights]))
+    dense = []
+    for weight, *kinds in zip(weights, *(kinds for _, kinds in reports), strict=True):
+        if True in kinds:
+            weight.grad = _all_rows(weight)
+        elif False in kinds:
+            dense.append(weight)
+    slopes = [torch.zeros_like(each) if each.grad is None else each.grad for each in dense]
+    totals = added_up(torch.cat([each.flatten().float() for each in slopes])).split([each.numel() for each in slopes])
+    for weight, total in zip(dense, totals, strict=True):
+        weight.grad = total.view_as(weight).to(weight.dtype)
+    return sum(each for each, _ in reports)
+
+
+def _all_rows(weight: Tensor) -> Tensor:
+    """Every process's sparse gradient, so that only the rows of the batches travel."""
+    from accelerate.utils import gather, pad_across_processes
+
+    own = weight[:0].to_sparse(1) if weight.grad is None else weight.grad.coalesce()
+    rows, values = (
+        gather(pad_across_processes(own.indices()[0], pad_index=-1)),
+        gather(pad_across_processes(own.values())),
+    )
+    return torch.sparse_coo_tensor(rows[rows >= 0][None], values[rows >= 0], weight.shape, check_invariants=False)

@@ -1,0 +1,202 @@
+import bz2
+import csv
+import gzip
+import io
+import json
+import lzma
+
+import polars as pl
+import pytest
+import zstandard
+from hypothesis import given
+from hypothesis import strategies as st
+
+from recsmith import InputError, load
+from recsmith.io.tables import delimited, text_files
+from recsmith.io.tables.columns import ITEM, Column
+from recsmith.io.tables.reader import read_table
+from recsmith.io.tables.request import Request
+from tests.helpers import histories_of
+
+CLEAN = "user_id,item_id,timestamp\nu,thé,3\nu,007,1\nv,NA,5\nu,7,2\n"
+HISTORIES = {"u": ["007", "7", "thé"], "v": ["NA"]}
+RECORDS = [row | {"timestamp": int(row["timestamp"])} for row in csv.DictReader(io.StringIO(CLEAN))]
+LINES = "".join(json.dumps(record) + "\n" for record in RECORDS)
+
+SAME_LOG = {
+    "clean": CLEAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "semicolons": CLEAN.replace(",", ";"),
+    "pipes": CLEAN.replace(",", "|"),
+    "spaces": CLEAN.replace(",", " "),
+    "padded": CLEAN.replace(",", " , "),
+    "crlf": CLEAN.replace("\n", "\r\n"),
+    "cr": CLEAN.replace("\n", "\r"),
+    "no last line end": CLEAN.strip(),
+    "bom": CLEAN.encode("utf-8-sig"),
+    "utf-16": CLEAN.encode("utf-16"),
+    "utf-16 unmarked": CLEAN.encode("utf-16-le"),
+    "windows-1252": CLEAN.encode("cp1252"),
+    "title": "Orders by user and item\n\n" + CLEAN,
+    "padded title": "Orders,,\n,,\n" + CLEAN,
+    "empty rows": CLEAN.replace("\n", "\n\n,,\n"),
+    "header again": CLEAN.replace("v,", "user_id,item_id,timestamp\nv,"),
+    "other names": CLEAN.replace("user_id,item_id,timestamp", "Customer ID,productId,Created At"),
+    "quoted": "\n".join(", ".join(f'"{cell}"' for cell in line.split(",")) for line in CLEAN.splitlines()),
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "bzip2": bz2.compress(CLEAN.encode()),
+    "xz": lzma.compress(CLEAN.encode()),
+    "zstd": zstandard.compress(CLEAN.encode()),
+    "json lines": LINES,
+    "json lines, gzip": gzip.compress(LINES.encode()),
+    "json array": json.dumps(RECORDS, indent=1),
+    "json object": json.dumps(HISTORIES),
+}
+
+
+@pytest.mark.parametrize("name", SAME_LOG)
+def test_one_log_saved_many_ways(write, name):
+    assert histories_of(load(write(SAME_LOG[name]))) == HISTORIES
+
+
+def test_parquet_and_shards(write, tmp_path):
+    pl.DataFrame(RECORDS).write_parquet(tmp_path / "log[1].parquet")
+    assert histories_of(load(tmp_path / "log[1].parquet")) == HISTORIES
+    write("user,item\nu,c\n", "shards/part-10.csv")
+    write("user,item\nu,a\nu,b\n", "shards/part-2.csv")
+    write("", "shards/_SUCCESS")
+    assert histories_of(load(tmp_path / "shards")) == {"u": ["a", "b", "c"]}
+    write("user,item,timestamp\nu,d,1\n", "shards/part-11.csv")
+    with pytest.raises(InputError, match="differ in the columns 'time'"):
+        load(tmp_path / "shards")
+
+
+def test_numeric_ids_equal_their_text(write, tmp_path):
+    lines = '{"user_id": 1, "item_id": 9007199254740993}\n{"user_id": "1", "item_id": 9007199254740992}\n'
+    assert histories_of(load(write(lines))) == {"1": ["9007199254740993", "9007199254740992"]}
+    pl.DataFrame({"user_id": [1, 1], "item_id": [7.0, None]}).write_parquet(tmp_path / "floats.parquet")
+    assert histories_of(load(tmp_path / "floats.parquet")) == {"1": ["7"]}
+    pl.DataFrame({"user_id": [1], "item_id": [2.0**53]}).write_parquet(tmp_path / "floats.parquet")
+    with pytest.raises(InputError, match="cannot hold an id exactly"):
+        load(tmp_path / "floats.parquet")
+
+
+ids = st.text('ab7 ,;"\t\n|é\\[{', min_size=1, max_size=5).filter(lambda text: text == text.strip())
+
+
+@given(
+    st.lists(ids, min_size=1, max_size=8), st.sampled_from(",;\t|"), st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL])
+)
+def test_any_ids_survive_a_csv_writer(write, items, separator, quoting):
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=separator, quoting=quoting)
+    writer.writerows([("user_id", "item_id"), *(("u", item) for item in items)])
+    assert histories_of(load(write(text.getvalue()))) == {"u": items}
+
+
+def test_padding_is_dropped_after_a_quoted_value_and_kept_inside_it(write):
+    text = 'user_id,item_id\n"u" , "12"" , black"  \nu,"b" '
+    assert histories_of(load(write(text))) == {"u": ['12" , black', "b"]}
+
+
+@given(st.text('a,"\n ', max_size=20))
+def test_the_quick_csv_path_equals_the_careful_one(tmp_path, body):
+    text, shape = "x,y\n" + body, delimited._Shape(",", ["x", "y"], 1)
+
+    def tidy(cells):
+        rows = [tuple((cell or "").strip() for cell in row) for row in cells.rows()]
+        return [row for row in rows if any(row)]
+
+    quick = delimited._cells_quickly(text, shape)
+    assert quick is None or tidy(quick) == tidy(delimited._cells_carefully(tmp_path, text, shape))
+
+
+def test_an_inch_mark_is_no_quote(write):
+    log = load(write('user_id,item_id\nu,5" nail\nu,6" nail\n'))
+    assert histories_of(log) == {"u": ['5" nail', '6" nail']}
+
+
+def test_json_lines_are_read_across_blocks(write, monkeypatch):
+    monkeypatch.setattr(text_files, "BLOCK_CHARACTERS", 70)
+    assert histories_of(load(write(LINES))) == HISTORIES
+    with pytest.raises(InputError, match="row 5"):
+        load(write(LINES + '{"user_id": \n'))
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [
+        ("", "is empty"),
+        ("user_id,item_id\n", "no rows"),
+        ("user_id,colour\nu,red\n", "no item column among 'user_id', 'colour'.*--item-column"),
+        ("1,2,3\n4,5,6\n", "--format"),
+        ("customer,visitor,item\na,b,c\n", "'customer', 'visitor' could each be.*--user-column"),
+        ("user_id,item_id\nu,a\nu,b,c\n", "row 3: it has 3 fields"),
+        ('user_id,item_id\nu,"a\nu,b\n', "row 2: a double quote is not closed"),
+        ("user_id,item_id,watch_time\nu,a,3\n", "--time-column"),
+        (gzip.compress(CLEAN.encode())[:-12], "cut short"),
+        (zstandard.compress(CLEAN.encode())[:-5], "cut short"),
+        (CLEAN.encode() + b"u,\xe9,9\n", "encoding is mixed"),
+        (b"PAR1 and no more", "Parquet file is damaged"),
+        (b"PK\x03\x04", "workbook"),
+        (bytes(range(256)), "not a text"),
+        ("[" * 100_000, "nested more than 32 deep"),
+    ],
+    ids=lambda value: value if isinstance(value, str) and len(value) < 30 else "",
+)
+def test_bad_files_are_refused_with_the_cause(write, content, words):
+    with pytest.raises(InputError, match=words):
+        load(write(content))
+
+
+def test_columns_by_flag_and_by_number(write):
+    assert histories_of(load(write("who,what\nu,a\n"), user_column="who", item_column="What")) == {"u": ["a"]}
+    headerless = write("b,u,2\na,u,1\n")
+    assert histories_of(load(headerless, user_column="2", item_column="1", time_column="3")) == {"u": ["a", "b"]}
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "options"),
+    [
+        ("ratings.dat", "1::8::5::20\n1::9::3::10\n", {}),
+        ("u.data", "1\t8\t5\t20\n1\t9\t3\t10\n", {}),
+        ("pairs.txt", "1 9\n1 8\n", {}),
+        ("lines.txt", "1 9 8\n", {"format": "sequences"}),
+        ("ratings.csv", "8,1,5,20\n9,1,3,10\n", {"format": "amazon-ratings"}),
+    ],
+)
+def test_layouts_with_no_header(write, name, content, options):
+    assert histories_of(load(write(content, name), **options)) == {"1": ["9", "8"]}
+
+
+def numbers_of(write, cells):
+    path = write("item_id;value\n" + "".join(f"a;{cell}\n" for cell in cells))
+    return read_table(path, Request([ITEM, Column("value", ("value",))])).numbers("value").to_list()
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["1234.5", "-0.25", ""],
+        ["1234,5", "\u22120,25", "NA"],
+        ["1,234.5", "-0.25", "NULL"],
+        ["1.234,5", "-0,25", "n/a"],
+        ["1\u00a0234,5", "-2,5e-1", "\\N"],
+    ],
+)
+def test_numbers_in_other_conventions(write, cells):
+    assert numbers_of(write, cells) == [1234.5, -0.25, None]
+
+
+@pytest.mark.parametrize(
+    ("cells", "words"), [(["1,234", "5"], "thousands separator"), (["1,5", "2.5"], "plain number")]
+)
+def test_doubtful_numbers_are_refused(write, cells, words):
+    with pytest.raises(InputError, match=words):
+        numbers_of(write, cells)
+
+
+@pytest.mark.parametrize("time", ["5", "5.5", "2024-01-01"])
+def test_a_time_marked_as_missing_is_a_counted_drop(write, time):
+    assert load(write(f"user,item,time\nu,a,NA\nu,b,{time}\n")).provenance.dropped == {"no_time": 1}

@@ -1,0 +1,166 @@
+import copy
+
+import numpy as np
+import polars as pl
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+import recsmith
+from recsmith.models.generative import base, network
+from recsmith.models.generative.beam import beam_search
+from recsmith.models.generative.history_bias import Reading
+from recsmith.models.generative.products import paired_products
+from recsmith.models.generative.tree import TreeLevel
+from recsmith.nn.packing import pack
+from recsmith.sid.prefix_index import PrefixIndex
+from tests.helpers import CPU, Scorer, queries_of, tiny
+
+
+@given(
+    st.lists(st.tuples(*[st.integers(0, 3)] * 3), min_size=1, max_size=30),
+    st.lists(st.tuples(*[st.integers(1, 12)] * 3), min_size=1, max_size=3),
+)
+def test_the_beam_equals_a_plain_one(sids, widths):
+    codes = np.array(sids)
+    index, gains = PrefixIndex.of(codes), -np.random.default_rng(0).random((len(widths), 3, 64)).astype(np.float32)
+    tree = [TreeLevel.of(level, CPU) for level in index.levels]
+    beam = beam_search(
+        tree, lambda depth, queries, nodes: torch.tensor(gains)[queries, depth, nodes], torch.tensor(widths)
+    )
+    for query, width in enumerate(widths):
+        kept = {(): 0.0}
+        for depth, level in enumerate(index.levels):
+            grown = {
+                sid[: depth + 1]: kept[sid[:depth]] + gains[query, depth, level.of_item[item]]
+                for item, sid in enumerate(sids)
+                if sid[:depth] in kept
+            }
+            kept = dict(sorted(grown.items(), key=lambda pair: -pair[1])[: width[depth]])
+        own = beam.queries == query
+        found = {
+            sids[index.items[node][0]]: score
+            for node, score in zip(beam.nodes[own], beam.scores[own].tolist(), strict=True)
+        }
+        assert found == pytest.approx(kept)
+        assert own.sum() == len(kept)
+
+
+def test_the_likelihoods_of_all_valid_sids_add_up_to_one(zoo, split):
+    scores = zoo["generator"].score(split.test.queries.take(slice(20)))
+    np.testing.assert_allclose(np.exp(scores).sum(axis=1), 1, atol=1e-4)
+
+
+def test_both_ways_to_score_a_level_agree(zoo, split, monkeypatch):
+    both = []
+    for cost in (0, 10**9):
+        monkeypatch.setattr(network, "_GATHER_COST", cost)
+        both.append(zoo["generator"].score(split.test.queries.take(slice(20))))
+    np.testing.assert_allclose(*both, atol=1e-4)
+
+
+def test_a_beam_as_wide_as_the_catalogue_equals_exhaustive_scoring(zoo, split):
+    result, scores = recsmith.evaluate(zoo["generator"], split, "forge"), zoo["generator"].score(split.test.queries)
+    own = np.take_along_axis(scores, split.test.targets.values[:, None], axis=1)
+    assert result.beam_width == 1000
+    assert ((scores > own + 1e-4).sum(axis=1) <= result.ranks.better).all()
+    assert (result.ranks.better <= (scores > own - 1e-4).sum(axis=1) - 1).all()
+
+
+def test_a_narrow_beam_still_fills_its_list_past_a_masked_history(zoo, split):
+    model = zoo.fit(tiny("generator", beam_width=1, max_epochs=1, levels="4,8"))
+    ranking = model.recommend(split.test.queries, 10)
+    for items, history in zip(ranking.items.tolist(), split.test.queries.histories.tolist(), strict=True):
+        assert len(set(items) - set(history) - {-1}) == 10
+    assert model.semantic_ids.levels[:2] == (4, 8)
+    assert recsmith.evaluate(model, split, "full").counts["targets_outside_beam"] > 0
+
+
+def with_table(split, codes):
+    codes = np.array(codes)
+    table = recsmith.SemanticIds(split.catalogue.ids, codes, tuple((codes.max(axis=0) + 1).tolist()))
+    return split.with_catalogue(split.catalogue.with_sids(table))
+
+
+def test_three_valid_sids_and_a_beam_of_ten_return_exactly_three():
+    tree = [TreeLevel.of(level, CPU) for level in PrefixIndex.of(np.array([[0, 1], [0, 5], [7, 1], [7, 1]])).levels]
+    beam = beam_search(tree, lambda _, queries, nodes: -nodes.float(), torch.full((1, 2), 10))
+    assert sorted(beam.nodes.tolist()) == [0, 1, 2]
+
+
+def test_items_that_share_a_sid_tie_even_across_the_edge_of_the_beam(zoo, split):
+    given = with_table(split, [[item % 4, item % 3] for item in range(len(split.catalogue))])
+    model = tiny("generator", beam_width=1, max_epochs=1).fit(given, base=zoo["sasrec"])
+    model.settings = model.settings.model_copy(update={"beam_widths": (4, 1)})  # every first code is tried
+    scorer = Scorer(split.catalogue, lambda history: model.score(queries_of(history))[0].round(4))
+    exact, found = (recsmith.evaluate(each, given, "full", users=60).metrics for each in (scorer, model))
+    assert 0 < exact["HR@10"] < 1
+    assert [found[name] for name in ("HR@5", "HR@10", "NDCG@10")] == pytest.approx(
+        [exact[name] for name in ("HR@5", "HR@10", "NDCG@10")]
+    )
+
+
+def test_a_beam_that_is_too_narrow_at_first_warns_once(zoo, split, monkeypatch):
+    given, warnings = with_table(split, [divmod(item, 5) for item in range(len(split.catalogue))]), []
+    model = tiny("generator", beam_widths="2,4", max_epochs=1).fit(given, base=zoo["sasrec"])
+    monkeypatch.setattr(base.log, "warning", lambda text, *values: warnings.append(text % values))
+    queries = split.test.queries.take(slice(5))
+    assert (model.recommend(queries, 6, keep_seen=True).items >= 0).all()
+    assert warnings == []
+    for _ in range(2):
+        assert (model.recommend(queries, 30, keep_seen=True).items >= 0).sum(axis=1).max() == 10
+    assert ["fewer than 30 items" in text for text in warnings] == [True]
+
+
+@pytest.mark.parametrize("policy", ["knn:2", "i2i:2", "random:2", None])
+def test_its_own_sids_follow_the_policy(zoo, policy):
+    table = zoo.fit(tiny("generator", levels="1,80", collisions=policy, max_epochs=1)).semantic_ids
+    assert (table.levels, table.has_suffix) == ((1, 80), False)
+    assert (recsmith.inspect_sids(table)["largest_group"] == 2) == (policy is not None)
+
+
+def test_paired_products_and_their_gradients_equal_plain_ones():
+    generator = torch.Generator().manual_seed(0)
+    left, right = (torch.randn(rows, 5, generator=generator, requires_grad=True) for rows in (7, 9))
+    rows, columns = (torch.randint(size - 1, (3000,), generator=generator) for size in (7, 9))
+    weights = torch.randn(3000, generator=generator)
+    both = paired_products(left, right, rows, columns), (left[rows] * right[columns]).sum(1)
+    torch.testing.assert_close(*both)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(each @ weights, [left, right]) for each in both), atol=1e-3, rtol=0
+    )
+
+
+def test_it_learns_that_users_do_not_repeat_themselves(zoo, split):
+    blind, queries = copy.deepcopy(zoo["generator"]), split.test.queries
+    blind.network.familiarity.weights.data.zero_()
+    seen = queries.histories.rows, queries.histories.values
+    assert np.exp(zoo["generator"].score(queries)[seen]).sum() < 0.5 * np.exp(blind.score(queries)[seen]).sum()
+
+
+def test_training_and_serving_read_a_history_alike():
+    histories = queries_of([3, 1, 3, 2], [1]).histories
+    packed, states = pack(histories, CPU), torch.zeros(5, 1)
+    served, trained = Reading.of_histories(states, histories), Reading.of_batch(states, packed)
+    last = torch.isin(trained.rows, packed.ends)
+    assert served.items.tolist() == trained.items[last].tolist() == [1, 2, 3, 1]
+    assert served.recency.tolist() == trained.recency[last].tolist() == pytest.approx([0.49, 1, 0.7 + 0.343, 1])
+
+
+def test_without_item_features_nothing_grows_with_the_catalogue(zoo, split, shop, tmp_path):
+    table = zoo["generator"].semantic_ids
+    more = pl.concat([table.to_frame(), table.to_frame().with_columns(item_id="twin of " + pl.col("item_id"))])
+    larger = recsmith.load(shop.to_frame().drop("split"), sids=more, all_items=True).leave_one_out()
+    small, large = (
+        tiny("generator", item_features=False, max_epochs=epochs).fit(each)
+        for each, epochs in ((split.with_catalogue(split.catalogue.with_sids(table)), 8), (larger, 1))
+    )
+    assert len(large.catalogue) == 2 * len(small.catalogue)
+    assert small.record.parameters == large.record.parameters
+    assert small.record.base_train_seconds == 0
+    ours, popular = (recsmith.evaluate(each, split, "full").metrics["HR@10"] for each in (small, zoo["popularity"]))
+    assert ours > 1.5 * popular
+    small.save(tmp_path / "model")
+    twins = recsmith.load_model(tmp_path / "model").with_sids(large.semantic_ids).suggest(table.ids[:2], 6)
+    assert sum(item.startswith("twin") for item in twins.items) >= 3
