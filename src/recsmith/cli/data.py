@@ -26,7 +26,7 @@ def data(
     as_json: flags.Json = False,
 ) -> None:
     """Read and filter a log, and audit it: what it holds, what was dropped, and what could mislead."""
-    from recsmith.core.progress import log as notes
+    from recsmith.core.progress import logger
     from recsmith.data.audit import audited
     from recsmith.data.loading import load_with
     from recsmith.experiment.config import build_config
@@ -42,4 +42,4 @@ def data(
     figures = audited(dataset)
     show(figures, audit_grids, as_json)
     for warning in figures["audit"]["warnings"]:
-        notes.warning("%s", warning)
+        logger.warning("%s", warning)

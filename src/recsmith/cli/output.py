@@ -15,14 +15,14 @@ if TYPE_CHECKING:
 
 
 def show_notes() -> None:
-    from recsmith.core.progress import console, log
+    from recsmith.core.progress import console, logger
 
     class Notes(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
             console.print(record.getMessage(), style="yellow" if record.levelno >= logging.WARNING else None)
 
-    log.handlers, log.propagate = [Notes()], False
-    log.setLevel(logging.INFO)
+    logger.handlers, logger.propagate = [Notes()], False
+    logger.setLevel(logging.INFO)
 
 
 def show(result: dict[str, Any], grids: Callable[[dict[str, Any]], Iterable["Grid"]], as_json: bool) -> None:

@@ -76,15 +76,15 @@ def _for_many(batches: "Iterable[pl.DataFrame]", out: Path | None, as_json: bool
 def _for_one(model: "Recommender", history: str, query: str | None, k: int, keep_seen: bool, as_json: bool) -> None:
     from dataclasses import asdict
 
-    from recsmith.core.progress import log
+    from recsmith.core.progress import logger
     from recsmith.report.grid import Grid, print_grid
 
     ids = [raw for row in csv.reader(history.splitlines(), skipinitialspace=True) for raw in row if raw.strip()]
     found = model.suggest(ids, k, keep_seen=keep_seen, query=query)
     if found.unknown:
-        log.warning("Passing over ids that the model does not know: %s.", listed(found.unknown))
+        logger.warning("Passing over ids that the model does not know: %s.", listed(found.unknown))
     if len(found.unknown) == len(ids) and not (query or "").strip():
-        log.warning("With no known item in the history, these are the most popular items.")
+        logger.warning("With no known item in the history, these are the most popular items.")
     if as_json:
         print_json(asdict(found))
         return

@@ -8,7 +8,7 @@ from contextlib import redirect_stdout
 from recsmith.core.errors import InputError
 from recsmith.core.progress import console
 from recsmith.parallel.distributed import together
-from recsmith.parallel.process_group import team
+from recsmith.parallel.process_group import current_group
 
 _RUN_BY_ALL = ("run", "demo")
 
@@ -19,14 +19,14 @@ def run_together(program: Callable[[], None]) -> None:
     if command != ["sid", "build"] and not set(command[:1]) & set(_RUN_BY_ALL):
         raise InputError("torchrun is for run, demo and sid build. Start this command by itself, or with --ray.")
     with together() as leads, open(os.devnull, "w") as nowhere, redirect_stdout(sys.stdout if leads else nowhere):  # noqa: PTH123
-        console.quiet, team().helpers_wait = not leads, command[0] not in _RUN_BY_ALL
-        if team().helpers_wait and not leads:
-            team().help()
+        console.quiet, current_group().helpers_wait = not leads, command[0] not in _RUN_BY_ALL
+        if current_group().helpers_wait and not leads:
+            current_group().help()
             return
         try:
             program()
         except SystemExit as stop:  # which is how a command ends
             if stop.code:
                 raise
-        if team().helpers_wait:
-            team().share(None)
+        if current_group().helpers_wait:
+            current_group().broadcast(None)

@@ -70,7 +70,7 @@ def row_groups(rows: Ints) -> Ints:
     return np.unique(keys, return_inverse=True)[1]
 
 
-def places_in_groups(groups: Ints, *keys: np.ndarray) -> Ints:
+def ranks_in_groups(groups: Ints, *keys: np.ndarray) -> Ints:
     """Each element's place in its group, from 0, by the first key and then by the next."""
     order = np.lexsort((*keys[::-1], groups))
     places = np.empty(len(order), dtype=np.int64)

@@ -10,7 +10,7 @@ import polars as pl
 from recsmith.core.arrays import Ragged, sorted_set
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import Hashes, hash_ids, mix
-from recsmith.core.progress import log
+from recsmith.core.progress import logger
 
 if TYPE_CHECKING:  # a split's catalogue holds SIDs, which hold a lineage
     from recsmith.core.split import Split
@@ -63,14 +63,14 @@ class Lineage:
         for each in self.behaviour:
             learned = f"The vectors or SIDs learned from {each.source}"
             if each.kind == "pairs":
-                log.warning("%s. If those pairs came from held-out events, the figures will be too high.", learned)
+                logger.warning("%s. If those pairs came from held-out events, the figures will be too high.", learned)
             elif each.fingerprint != split.fingerprint:
                 if each.held_out_by(split, users):
                     raise InputError(
                         f"{learned} under another split, whose training events include some that are held out here. "
                         "Build them again with --log and the same log and filters."
                     )
-                log.warning("%s under another split. No event of a sample of those is held out here.", learned)
+                logger.warning("%s under another split. No event of a sample of those is held out here.", learned)
 
     @classmethod
     def from_json(cls, values: dict[str, Any]) -> "Lineage":

@@ -37,7 +37,7 @@ def check_learnable(levels: Sequence[int]) -> None:
         )
 
 
-def spell_levels(levels: Sequence[int]) -> str:
+def format_levels(levels: Sequence[int]) -> str:
     return f"{len(levels)}x{levels[0]}" if len(set(levels)) == 1 else ",".join(map(str, levels))
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import polars as pl
 
 from recsmith.core.errors import InputError
-from recsmith.core.progress import log
+from recsmith.core.progress import logger
 from recsmith.core.semantic_ids import parse_levels
 from recsmith.data.options import DataOptions
 from recsmith.data.parts import CONTEXT, TRAIN
@@ -58,8 +58,8 @@ def examples_of(table: Table, options: DataOptions) -> pl.DataFrame:
         histories = _listed(table, "history")
         if plain(table.headings["history"]) == _NEWEST_FIRST:
             histories = histories.list.reverse()
-            log.info("%s: taking each user_history as newest first, as FORGE writes it.", table.files[0])
-    log.info("%s: each row is a history and its target, %r.", table.files[0], table.headings["item"])
+            logger.info("%s: taking each user_history as newest first, as FORGE writes it.", table.files[0])
+    logger.info("%s: each row is a history and its target, %r.", table.files[0], table.headings["item"])
     return pl.select(
         user=table.ids("user", complete=True) if "user" in table else pl.lit(None, pl.String),
         history=histories,

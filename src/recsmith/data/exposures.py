@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 import polars as pl
 
-from recsmith.core.progress import log
+from recsmith.core.progress import logger
 from recsmith.io.tables.columns import USER, Column
 from recsmith.io.tables.reader import read_table
 from recsmith.io.tables.request import Request
@@ -31,7 +31,7 @@ def read_exposures(source: Source, names: Mapping[str, str | None]) -> pl.DataFr
     if "channel" in table:
         rows["channel"] = _channels(table)
     rows |= {role: _counts(table, role) for role in ("click", "order") if role in table}
-    log.info("%s: %s.", source, ", ".join(f"{role} = {table.headings[role]!r}" for role in rows))
+    logger.info("%s: %s.", source, ", ".join(f"{role} = {table.headings[role]!r}" for role in rows))
     return pl.DataFrame(rows)
 
 

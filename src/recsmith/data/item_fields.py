@@ -14,7 +14,7 @@ from recsmith.core.arrays import Floats
 from recsmith.core.catalogue import Catalogue
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import in_hash_order
-from recsmith.core.progress import log
+from recsmith.core.progress import logger
 from recsmith.data.items import item_key, with_item_text
 from recsmith.data.vectors import EMBEDDING
 from recsmith.io.tables.columns import Column, plain
@@ -90,7 +90,7 @@ def with_image_sources(table: Table) -> Table:
     names = [next(iter(_elements(cell)), None) for cell in table.having("image", cells).values("image")]
     remote = [bool(re.match(r"[a-z][a-z0-9+.-]+://", name or "", re.IGNORECASE)) for name in names]
     if any(remote):
-        log.warning("%s: %s images are addresses, which are never fetched. Give paths.", table.files[0], sum(remote))
+        logger.warning("%s: %s images are addresses, which are never fetched. Give paths.", table.files[0], sum(remote))
     shards = table.frame[SHARD] if SHARD in table else [0] * len(table)
     paths = [
         None if far or not name else str(table.files[shard].parent / Path(name.replace("\\", "/")).expanduser())

@@ -13,7 +13,7 @@ import polars as pl
 from recsmith.core.arrays import NO_ITEM
 from recsmith.core.catalogue import Catalogue, indices_in
 from recsmith.core.errors import InputError
-from recsmith.core.progress import log
+from recsmith.core.progress import logger
 from recsmith.io.tables.columns import ITEM_KEY, Column, plain
 from recsmith.io.tables.reader import pieces_of, read_piece, read_table
 from recsmith.io.tables.request import Request
@@ -47,9 +47,9 @@ def with_item_text(
     table, ids = table.where(known), ids.filter(known)
     roles = [f"text {name}" for name in text_columns] or _text_columns(table)
     if not roles:
-        log.warning("%s has no text column; name one with --text-columns.", source)
+        logger.warning("%s has no text column; name one with --text-columns.", source)
         return catalogue, counts
-    log.info("%s: text = %s.", source, ", ".join(repr(table.headings[role]) for role in roles))
+    logger.info("%s: text = %s.", source, ", ".join(repr(table.headings[role]) for role in roles))
 
     fields = [[_clean(cell) for cell in table.frame[role].to_list()] for role in roles]
     texts = [". ".join(filter(None, row)) for row in zip(*fields, strict=True)]

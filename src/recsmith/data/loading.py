@@ -13,7 +13,7 @@ from recsmith.core.catalogue import indices_in
 from recsmith.core.dataset import Dataset
 from recsmith.core.errors import InputError, listed
 from recsmith.core.lineage import Lineage
-from recsmith.core.progress import log as notes
+from recsmith.core.progress import logger
 from recsmith.core.semantic_ids import SemanticIds
 from recsmith.data import amazon
 from recsmith.data.examples import events_of
@@ -92,7 +92,7 @@ def _events(log: Source, options: DataOptions, tables: Mapping[str, Source]) -> 
         raise InputError("--validation goes with --test, and both give the split: they take no other --split.")
     if len(files) == 1 and path is not None and (siblings := sibling_parts(path)):
         files = siblings
-        notes.info("Reading the parts of a split: %s.", listed(file.name for file in siblings.values()))
+        logger.info("Reading the parts of a split: %s.", listed(file.name for file in siblings.values()))
     frames = {part: read_events(file, options) for part, file in files.items()}
     for part, frame in frames.items():
         if differing := (set(frame.columns) ^ set(frames[TRAIN].columns)) - {"query"}:

@@ -7,7 +7,7 @@ from pathlib import Path
 import polars as pl
 
 from recsmith.core.errors import InputError
-from recsmith.core.progress import log
+from recsmith.core.progress import logger
 from recsmith.data.examples import HISTORY, examples_of, forge_table, holds_histories, query_column
 from recsmith.data.options import DataOptions
 from recsmith.data.parts import PART_NAMES
@@ -125,7 +125,7 @@ def read_events(source: Source, options: DataOptions) -> pl.DataFrame:
     if "part" in table and (parts := _parts(table, options)) is not None:
         events["part"] = parts
     found = ", ".join(f"{role} = {table.headings[role]!r}" for role in events)
-    log.info("%s: %s%s.", source, found, "" if "time" in events else "; no time column, so rows are in time order")
+    logger.info("%s: %s%s.", source, found, "" if "time" in events else "; no time column, so rows are in time order")
     return pl.DataFrame(events)
 
 

@@ -9,7 +9,7 @@ import polars as pl
 from recsmith.core.arrays import Ints, Ragged
 from recsmith.core.dataset import GivenSplit
 from recsmith.core.hashing import derive_seed, hash_ids
-from recsmith.core.progress import log
+from recsmith.core.progress import logger
 
 TRAIN, CONTEXT, VALIDATION, TEST, LATER = range(5)
 """Context is the history of a held-out row: a model reads it, and never trains on it."""
@@ -45,5 +45,5 @@ def given_split(users: pl.Series, histories: Ragged, parts: Ints) -> GivenSplit:
         chosen = able[np.argsort(draws)[: max(len(able) // 10, _FEWEST_TO_VALIDATE)]]
         training[chosen] -= 1
         validation[chosen] -= 1
-        log.info("With no validation part, the last training event of %s users serves as one.", f"{len(chosen):,}")
+        logger.info("With no validation part, the last training event of %s users serves as one.", f"{len(chosen):,}")
     return GivenSplit(training, validation, test)

@@ -4,7 +4,7 @@ import polars as pl
 
 from recsmith.core.errors import InputError, listed
 from recsmith.core.hashing import hash_ids
-from recsmith.core.semantic_ids import SemanticIds, parse_levels, spell_levels
+from recsmith.core.semantic_ids import SemanticIds, format_levels, parse_levels
 from recsmith.data.sid_tables import level_starts
 
 
@@ -24,7 +24,7 @@ def with_items_for_sids(
         prompted = SemanticIds(spelled, tokens.reshape(-1, len(sizes)) - level_starts(sizes), sizes)
         known = prompted if table is None else SemanticIds(table.ids, table.codes, sizes, table.lineage)
     except InputError as error:
-        raise InputError(f"{source}: {error} If the shape is not {spell_levels(sizes)}, give --sid-levels.") from None
+        raise InputError(f"{source}: {error} If the shape is not {format_levels(sizes)}, give --sid-levels.") from None
     codes = [f"code_{level}" for level in range(len(sizes))]
     first = known.to_frame().with_columns(draw=hash_ids(known.ids)).sort("draw").unique(codes, keep="first")
     matched = prompted.to_frame().join(first, on=codes, how="left", maintain_order="left")["item_id_right"]

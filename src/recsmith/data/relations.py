@@ -10,7 +10,7 @@ from recsmith.core.errors import InputError
 from recsmith.core.hashing import fingerprint, in_hash_order
 from recsmith.core.lineage import Behaviour
 from recsmith.core.pairs import Pairs, Relations
-from recsmith.core.progress import log
+from recsmith.core.progress import logger
 from recsmith.io.tables.columns import ITEM_KEY, Column
 from recsmith.io.tables.reader import read_table
 from recsmith.io.tables.request import Request
@@ -59,5 +59,7 @@ def relations_among(relations: Relations, ids: pl.Series) -> Relations:
             "Check that the files are of the same shop and spell ids alike."
         )
     if lost := len(relations.judged) - len(kept.judged):
-        log.info("%s: leaving out %s of %s pairs, for an item that is not given.", source, lost, len(relations.judged))
+        logger.info(
+            "%s: leaving out %s of %s pairs, for an item that is not given.", source, lost, len(relations.judged)
+        )
     return kept

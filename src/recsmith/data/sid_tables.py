@@ -8,17 +8,17 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from recsmith.core.arrays import Ints, places_in_groups, row_groups, sorted_set
+from recsmith.core.arrays import Ints, ranks_in_groups, row_groups, sorted_set
 from recsmith.core.catalogue import indices_in
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import in_hash_order
 from recsmith.core.item_vectors import refuse_items
 from recsmith.core.limits import MOST_LEVELS
-from recsmith.core.progress import log
-from recsmith.core.semantic_ids import SemanticIds, parse_levels, spell_levels
+from recsmith.core.progress import logger
+from recsmith.core.semantic_ids import SemanticIds, format_levels, parse_levels
 from recsmith.io.folders import SID_BUNDLE
 from recsmith.io.manifest import reading_stored
-from recsmith.io.parquet_metadata import Stamp, read_stamp, write_stamped
+from recsmith.io.parquet_metadata import TableMetadata, read_metadata, write_with_metadata
 from recsmith.io.tables.columns import ITEM_KEY, Column, plain
 from recsmith.io.tables.reader import read_table
 from recsmith.io.tables.request import Request
@@ -42,7 +42,7 @@ class SidRows:
     """`item, codes`, in table order."""
     uncoded: int
     """Items that have no SID."""
-    stamp: Stamp
+    stamp: TableMetadata
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,8 +101,8 @@ def read_sid_rows(source: Source, levels: str | None = None) -> SidRows:
     if coded.is_empty():
         raise InputError(f"{source}: no row has a whole SID.")
     if uncoded := rows["item"].n_unique() - coded.height:
-        log.info("%s: %s items have no SID.", source, f"{uncoded:,}")
-    return SidRows(coded, uncoded, read_stamp(table.files if path_of(source) else ()))
+        logger.info("%s: %s items have no SID.", source, f"{uncoded:,}")
+    return SidRows(coded, uncoded, read_metadata(table.files if path_of(source) else ()))
 
 
 def distinct_rows(source: Source, rows: pl.DataFrame) -> pl.DataFrame:
@@ -129,7 +129,7 @@ def read_semantic_ids(source: Source, levels: str | None = None) -> ReadIds:
 
 
 def shape_of(
-    source: Source, stamp: Stamp, largest: tuple[int, ...], counts: bool, levels: str | None
+    source: Source, stamp: TableMetadata, largest: tuple[int, ...], counts: bool, levels: str | None
 ) -> tuple[tuple[int, ...], bool]:
     """A table's levels, and whether the last is a suffix: from `levels`, its stamp, or else its `largest` codes."""
     seen = tuple(code + 1 for code in largest)
@@ -142,7 +142,7 @@ def shape_of(
     if len(given) != len(sizes):
         raise InputError(
             f"{source}: its SIDs have {len(sizes)} levels, and --levels {levels} has {len(given)}. "
-            f"Give the right shape; its largest codes suggest {spell_levels(seen)}."
+            f"Give the right shape; its largest codes suggest {format_levels(seen)}."
         )
     return given, has_suffix
 
@@ -159,7 +159,7 @@ def read_for_history(source: Source) -> SemanticIds:
 
 
 def write_semantic_ids(path: Path, table: SemanticIds) -> None:
-    write_stamped(path, [table.to_frame()], Stamp(table.lineage, table.levels, table.has_suffix))
+    write_with_metadata(path, [table.to_frame()], TableMetadata(table.lineage, table.levels, table.has_suffix))
 
 
 def last_level_counts(codes: Ints) -> bool:
@@ -167,7 +167,7 @@ def last_level_counts(codes: Ints) -> bool:
     if codes.shape[1] < 3:
         return False
     prefixes, last = row_groups(codes[:, :-1]), codes[:, -1].astype(np.int64)
-    start = last - places_in_groups(prefixes, last)
+    start = last - ranks_in_groups(prefixes, last)
     return bool(np.isin(start, (0, 1)).all() and len(sorted_set(2 * prefixes + start)) == prefixes.max() + 1)
 
 
@@ -184,7 +184,7 @@ def _rectangle(source: Source, rows: pl.DataFrame) -> Ints:
     columns = [lists.list.get(level, null_on_oob=True) for level in range(depth)]
     if missing := columns[-1].null_count():
         filler = 0 if 0 not in columns[-1] else int(columns[-1].drop_nulls().to_numpy().max()) + 1
-        log.info("%s: %s SIDs lack the last level; reading it as code %d.", source, f"{missing:,}", filler)
+        logger.info("%s: %s SIDs lack the last level; reading it as code %d.", source, f"{missing:,}", filler)
         columns[-1] = columns[-1].fill_null(filler)
     return np.column_stack([column.to_numpy() for column in columns])
 
@@ -219,5 +219,5 @@ def _from_one_column(table: Table, levels: str | None) -> pl.Series:
     own = [codes.list.get(level, null_on_oob=True) - start for level, start in enumerate(level_starts(sizes))]
     outside = ((code < 0) | (code >= size) for code, size in zip(own, sizes, strict=True))
     misfit = pl.select(pl.any_horizontal(codes.list.len() != len(sizes), *outside)).to_series()
-    table.refuse(misfit, "sid", f"does not fit the levels {spell_levels(sizes)}. Give the right shape with --levels.")
+    table.refuse(misfit, "sid", f"does not fit the levels {format_levels(sizes)}. Give the right shape with --levels.")
     return pl.select(pl.when(codes.is_not_null()).then(pl.concat_list(own))).to_series()

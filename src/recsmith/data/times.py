@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias
 
 import polars as pl
 
-from recsmith.core.progress import log
+from recsmith.core.progress import logger
 from recsmith.io.tables.table import Table
 
 DateOrder: TypeAlias = Literal["day-first", "month-first"]
@@ -76,7 +76,7 @@ def _from_dates(table: Table, role: str, cells: pl.Series, order: DateOrder | No
     (times, chosen), (other, _) = readings[0], readings[-1]
     table.refuse(times.is_null() & cells.is_not_null(), role, _UNREADABLE)
     if other.null_count() > times.null_count():
-        log.info("%s: dates are %s.", table.files[0], chosen)
+        logger.info("%s: dates are %s.", table.files[0], chosen)
     elif not times.rank("dense").equals(other.rank("dense")):
         table.refuse(
             times != other,

@@ -8,7 +8,7 @@ from recsmith.core.errors import InputError
 from recsmith.core.item_vectors import ItemVectors
 from recsmith.core.lineage import Lineage
 from recsmith.data.vectors import VECTORS, ids_and_values
-from recsmith.io.parquet_metadata import read_stamp
+from recsmith.io.parquet_metadata import read_metadata
 from recsmith.io.tables.reader import Piece, first_batch, piece_batches, pieces_of
 from recsmith.io.tables.sources import files_of
 from recsmith.parallel.scale import scale
@@ -30,7 +30,7 @@ class VectorFiles:
     def at(cls, source: str | Path) -> "VectorFiles":
         width = ids_and_values(first_batch(source, VECTORS), source)[1].shape[1]
         rows = scale().shard_rows or min(_MOST_ROWS, max(1, _VALUES_IN_A_SHARD // width))
-        return cls(source, width, read_stamp(files_of(Path(source).expanduser())).lineage, rows)
+        return cls(source, width, read_metadata(files_of(Path(source).expanduser())).lineage, rows)
 
     @property
     def pieces(self) -> list[Piece]:

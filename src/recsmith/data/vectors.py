@@ -12,7 +12,7 @@ from recsmith.core.catalogue import indices_in
 from recsmith.core.errors import InputError, listed
 from recsmith.core.item_vectors import ItemVectors, refuse_items
 from recsmith.core.lineage import Lineage
-from recsmith.io.parquet_metadata import Stamp, read_stamp, write_stamped
+from recsmith.io.parquet_metadata import TableMetadata, read_metadata, write_with_metadata
 from recsmith.io.tables.columns import ITEM_KEY, Column
 from recsmith.io.tables.reader import read_table
 from recsmith.io.tables.request import Request
@@ -30,7 +30,9 @@ def read_vectors(source: Source) -> ItemVectors:
     if path is not None and is_archive(path):
         return _read_archive(path)
     table = read_table(source, VECTORS)
-    return ItemVectors.checked(*ids_and_values(table, source), source, read_stamp(table.files if path else ()).lineage)
+    return ItemVectors.checked(
+        *ids_and_values(table, source), source, read_metadata(table.files if path else ()).lineage
+    )
 
 
 def is_archive(path: Path) -> bool:
@@ -47,7 +49,7 @@ def ids_and_values(table: Table, source: object) -> tuple[pl.Series, Floats]:
 
 
 def write_vectors(path: Path, vectors: ItemVectors) -> None:
-    write_stamped(path, [vectors.to_frame()], Stamp(vectors.lineage))
+    write_with_metadata(path, [vectors.to_frame()], TableMetadata(vectors.lineage))
 
 
 def _lists(table: Table) -> pl.Series:

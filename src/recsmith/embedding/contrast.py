@@ -12,7 +12,7 @@ from torch import Tensor
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import derive_seed, fingerprint, mix
 from recsmith.core.pairs import Pairs, Relations
-from recsmith.core.progress import log
+from recsmith.core.progress import logger
 from recsmith.embedding.fusion import Fusion, fused
 from recsmith.evaluation.neighbours import embedding_hitrate
 from recsmith.nn.hardware import Hardware, device_named, tensor
@@ -58,7 +58,7 @@ def train_fusion(fusion: Fusion, inputs: Tensor, relations: Relations, cache: Pa
     if helped := account.best_score > before:
         fusion.network, fusion.lineage = network, fusion.lineage.including(relations.behaviour)
     else:
-        log.warning("Training on co-occurrence did not raise the validation hitrate, so it is not used.")
+        logger.warning("Training on co-occurrence did not raise the validation hitrate, so it is not used.")
     figures = {"k": k, "hitrate_before": before, "hitrate_after": account.best_score, "used": helped}
     return {"pairs": len(pairs), "validation_pairs": len(judged), **figures, **account.summary()}
 

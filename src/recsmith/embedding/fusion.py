@@ -15,7 +15,7 @@ from recsmith.core.axes import principal_axes, spread
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import derive_seed, fingerprint
 from recsmith.core.lineage import Lineage
-from recsmith.core.progress import log
+from recsmith.core.progress import logger
 from recsmith.embedding.modalities import Block
 from recsmith.embedding.settings import EmbedSettings
 from recsmith.embedding.side import Fields
@@ -88,7 +88,7 @@ class Fusion:
         for name, width in self.widths.items():
             columns, start = slice(start, start + width), start + width
             if name not in given:
-                log.warning("The fusion was made with %s too, which none of these items has.", name)
+                logger.warning("The fusion was made with %s too, which none of these items has.", name)
             elif (found := given[name].values.shape[1]) != width:
                 raise InputError(f"The fusion's {name} have {width} values each, and these have {found}.")
             else:

@@ -14,7 +14,7 @@ import polars as pl
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import hash_ids
 from recsmith.core.lineage import Lineage
-from recsmith.core.progress import log
+from recsmith.core.progress import logger
 from recsmith.data.item_fields import IMAGE, with_image_sources
 from recsmith.data.items import item_key
 from recsmith.data.related import Related
@@ -24,7 +24,7 @@ from recsmith.embedding.fusion import Fusion
 from recsmith.embedding.recipe import Recipe, as_fitted
 from recsmith.embedding.settings import EmbedSettings
 from recsmith.io.atomic import remove
-from recsmith.io.parquet_metadata import Stamp, write_stamped
+from recsmith.io.parquet_metadata import TableMetadata, write_with_metadata
 from recsmith.io.tables.reader import Piece, piece_batches, pieces_of
 from recsmith.io.tables.request import Request
 from recsmith.io.tables.sources import Source
@@ -89,12 +89,12 @@ def _gathered(shards: Sequence[Shard], part: int | str, folder: Path) -> Path | 
 @contextmanager
 def _without_notes() -> Iterator[None]:
     """What was inferred was said of the first part. Warnings still show."""
-    level = log.level
-    log.setLevel(logging.WARNING)
+    level = logger.level
+    logger.setLevel(logging.WARNING)
     try:
         yield
     finally:
-        log.setLevel(level)
+        logger.setLevel(level)
 
 
 def check_room(job: Job, tables: Sequence[Source], recipe: Recipe, out: Path) -> None:
@@ -139,7 +139,7 @@ def in_shards(job: Job, tables: Sequence[Source], recipe: Recipe, out: Path) -> 
     lineage: Lineage = model.lineage.including(*(each for lineage in lineages for each in lineage.behaviour))
     job.begin_publishing()
     parts = (pl.read_parquet(file, glob=False) for file in files_in(shards, "vectors"))
-    write_stamped(out, parts, Stamp(replace(lineage, space=model.space)))
+    write_with_metadata(out, parts, TableMetadata(replace(lineage, space=model.space)))
     if recipe.fusion is None:
         model.save(out.with_suffix(".fusion"), overwrite=True)
     return _added_up([shard.summary for shard in shards if shard.summary]) | {"training": training}

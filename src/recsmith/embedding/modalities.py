@@ -9,7 +9,7 @@ import numpy as np
 from recsmith.core.arrays import Bools, Floats
 from recsmith.core.errors import InputError, listed
 from recsmith.core.lineage import Lineage
-from recsmith.core.progress import log
+from recsmith.core.progress import logger
 from recsmith.data.item_fields import ItemFields
 from recsmith.data.vectors import read_vectors, vectors_of
 from recsmith.embedding.images import image_vectors
@@ -37,7 +37,7 @@ class Block:
     lineage: Lineage = field(default_factory=Lineage)
 
 
-def gather_blocks(
+def build_blocks(
     items: ItemFields, files: Sequence[Source | None], side: Fields, settings: EmbedSettings, cache: Path | None
 ) -> list[Block]:
     """Cheap ones first, so that a fault in those shows before the long work."""
@@ -54,7 +54,9 @@ def gather_blocks(
     if "image" in wanted and items.images is not None:
         blocks.append(Block("image", *image_vectors(items.images, settings.image_encoder, device, cache)))
         if (failed := np.array([image is not None for image in items.images]) & ~blocks[-1].present).any():
-            log.warning("Going on without the absent or damaged pictures of %s.", listed(items.ids.filter(failed), 5))
+            logger.warning(
+                "Going on without the absent or damaged pictures of %s.", listed(items.ids.filter(failed), 5)
+            )
     return [block for block in blocks if len(block.values)]
 
 
@@ -73,5 +75,5 @@ def _ready_made(items: ItemFields, files: Sequence[Source | None]) -> Iterator[B
         given = read_vectors(file)
         values, present = vectors_of(items.ids, given, file)
         if outside := len(given) - len(values):
-            log.info("%s: passing over %s vectors of items that are not in %s.", file, f"{outside:,}", items.source)
+            logger.info("%s: passing over %s vectors of items that are not in %s.", file, f"{outside:,}", items.source)
         yield Block(f"vectors {number}", values, present, given.lineage)

@@ -9,12 +9,12 @@ import numpy as np
 
 from recsmith.core.errors import listed
 from recsmith.core.item_vectors import ItemVectors
-from recsmith.core.progress import log as notes
+from recsmith.core.progress import logger
 from recsmith.data.item_fields import ItemFields, read_item_fields
 from recsmith.data.related import Related
 from recsmith.embedding.contrast import train_fusion
 from recsmith.embedding.fusion import Fusion, fused
-from recsmith.embedding.modalities import Block, gather_blocks, require
+from recsmith.embedding.modalities import Block, build_blocks, require
 from recsmith.embedding.settings import EmbedSettings
 from recsmith.embedding.side import describe_fields
 from recsmith.io.tables.sources import Source
@@ -44,13 +44,13 @@ class Recipe:
         relations = self.related.among(fields.ids)
         wants_side = not settings.modalities or "side" in settings.modalities
         side = given.side if given else describe_fields(fields.side) if wants_side else {}
-        blocks: list[Block] = gather_blocks(fields, ready_made, side, settings, self.cache)
+        blocks: list[Block] = build_blocks(fields, ready_made, side, settings, self.cache)
         if not is_part:
             require(blocks, () if given else settings.modalities, items)
         self.related.check(*(block.lineage for block in blocks))
         bare = ~np.any([np.zeros(len(fields.ids), np.bool_), *(block.present for block in blocks)], axis=0)
         if bare.any():
-            notes.warning(
+            logger.warning(
                 "With nothing to embed, these items share one vector: %s.", listed(fields.ids.filter(bare), 5)
             )
 

@@ -7,7 +7,7 @@ import polars as pl
 
 from recsmith.core.arrays import Bools, Floats
 from recsmith.core.hashing import hash_ids
-from recsmith.core.progress import log
+from recsmith.core.progress import logger
 from recsmith.data.item_fields import holds_numbers, side_labels, side_numbers
 from recsmith.io.tables.columns import plain
 from recsmith.io.tables.table import Table
@@ -42,7 +42,7 @@ def side_vectors(table: Table, fields: Fields) -> tuple[Floats, Bools]:
         else:
             numbers = side_numbers(table, columns[field])
             if unread := table.frame[columns[field]].count() - int(np.isfinite(numbers).sum()):
-                log.warning("%s cells of %s are not one number, and count as empty.", f"{unread:,}", field)
+                logger.warning("%s cells of %s are not one number, and count as empty.", f"{unread:,}", field)
             parts.append(_ranked(numbers, np.array(quantiles)))
     vectors = np.hstack(parts)
     present = np.count_nonzero(vectors, axis=1) > 0

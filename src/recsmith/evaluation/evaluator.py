@@ -10,7 +10,7 @@ import numpy as np
 from recsmith.core.arrays import NO_ITEM, Floats, Ints, Ragged, chunks
 from recsmith.core.catalogue import Catalogue
 from recsmith.core.errors import InputError, unknown_name
-from recsmith.core.progress import duration, log, progress
+from recsmith.core.progress import duration, logger, progress
 from recsmith.core.ranking import CHUNK_CELLS
 from recsmith.core.recommender import Recommender
 from recsmith.core.split import Holdout, Split
@@ -18,7 +18,7 @@ from recsmith.evaluation.negatives import draw_negatives
 from recsmith.evaluation.protocols import Protocol, protocol_named
 from recsmith.evaluation.ranks import UNRANKED, Ranks, count_ranks
 from recsmith.evaluation.result import Evaluation
-from recsmith.parallel.process_group import team
+from recsmith.parallel.process_group import current_group
 
 _KEPT_NEGATIVES = 1 << 25
 """Negatives are drawn once and kept if they number no more than this; otherwise each chunk draws its own again."""
@@ -61,9 +61,11 @@ class Evaluator:
         protocol, watch = self.protocol, _Stopwatch()
         sampled = protocol.negatives is not None
         width = None if sampled else model.beam_width(protocol.largest_k)
-        crew, counts, own = team(), Counter[str](), dict[int, Ranks]()
+        group, counts, own = current_group(), Counter[str](), dict[int, Ranks]()
         size = CHUNK_CELLS // (protocol.negatives or width or len(self.catalogue))
-        shares = list(chunks(len(self.holdout), min(size, -(-len(self.holdout) // crew.size))))[crew.rank :: crew.size]
+        shares = list(chunks(len(self.holdout), min(size, -(-len(self.holdout) // group.size))))[
+            group.rank :: group.size
+        ]
         with progress(f"Ranking under {protocol.name}", len(shares)) as advance:
             for rows in shares:
                 chunk = self.holdout.take(rows)
@@ -82,8 +84,8 @@ class Evaluator:
                 advance(1)
                 if len(own) == 1 < len(shares) and (expected := watch.seconds * len(shares)) > _SECONDS_WORTH_A_NOTE:
                     note = "Ranking under %s will take about %s; --test-users N takes a sample."
-                    log.info(note, protocol.name, duration(expected))
-        everyone, counts = crew.gather((own, counts, watch.seconds)), Counter()
+                    logger.info(note, protocol.name, duration(expected))
+        everyone, counts = group.all_gather((own, counts, watch.seconds)), Counter()
         for theirs, counted, _ in everyone:
             own |= theirs
             counts.update(counted)

@@ -11,7 +11,7 @@ from recsmith.core.arrays import Floats
 from recsmith.core.catalogue import indices_in
 from recsmith.core.errors import InputError, listed, unknown_name
 from recsmith.core.hashing import derive_seed, in_hash_order
-from recsmith.core.progress import log
+from recsmith.core.progress import logger
 from recsmith.data.exposures import read_exposures
 from recsmith.evaluation.bootstrap import against_control, allocation_fit, resampled_totals
 from recsmith.io.tables.columns import plain
@@ -88,7 +88,7 @@ def compare_arms(
     if min(users.values()) < _FEW_USERS:
         warnings.append(f"With fewer than {_FEW_USERS} users in an arm, the intervals are too narrow.")
     for warning in warnings:
-        log.warning("WARNING: %s", warning)
+        logger.warning("WARNING: %s", warning)
     return {
         "control": control,
         "arms": figures,

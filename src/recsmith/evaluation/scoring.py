@@ -8,7 +8,7 @@ import polars as pl
 
 from recsmith.core.errors import InputError, unknown_name
 from recsmith.core.hashing import fingerprint
-from recsmith.core.progress import log
+from recsmith.core.progress import logger
 from recsmith.core.semantic_ids import parse_levels
 from recsmith.data.predictions import Predictions, read_predictions, read_truth
 from recsmith.data.sid_tables import FORGE_LEVELS, SIDS, codes_of, distinct_rows, level_starts, read_sid_rows, table_in
@@ -67,9 +67,9 @@ def score(
         given = read_predictions(source)
         evaluation, rows = evaluate_lists(given.rows, *references(given)), given.rows.height
     if evaluation.counts["queries_without_prediction"] == len(evaluation.query_ids):
-        log.warning("No query of the truth has a prediction. Check that both files spell query ids alike.")
+        logger.warning("No query of the truth has a prediction. Check that both files spell query ids alike.")
     if evaluation.counts.get("unknown_sids") == rows:
-        log.warning("No predicted SID is in the table. Check --sids and --levels.")
+        logger.warning("No predicted SID is in the table. Check --sids and --levels.")
     return evaluation
 
 

@@ -14,7 +14,7 @@ import torch
 from recsmith.core.recommender import Recommender
 from recsmith.core.split import Queries
 from recsmith.core.version import VERSION
-from recsmith.parallel.process_group import team
+from recsmith.parallel.process_group import current_group
 
 _LIBRARIES = ("torch", "numpy", "scipy", "polars", "transformers", "peft", "sentence-transformers")
 _REQUESTS = 40
@@ -70,5 +70,5 @@ def environment() -> dict[str, Any]:
         "system": f"{platform.system()} {platform.machine()}",
         "cpu": torch.cpu.get_capabilities().get("cpu_name"),
         "threads": torch.get_num_threads(),
-        "processes": team().size,
+        "processes": current_group().size,
     }

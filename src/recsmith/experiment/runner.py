@@ -9,7 +9,7 @@ from typing import Any
 
 from recsmith.core.dataset import Dataset
 from recsmith.core.errors import InputError
-from recsmith.core.progress import duration, log
+from recsmith.core.progress import duration, logger
 from recsmith.core.split import Split
 from recsmith.data.audit import audited
 from recsmith.evaluation.comparison import against_the_best
@@ -25,10 +25,10 @@ from recsmith.experiment.samples import samples
 from recsmith.experiment.warm_start import WarmStart, convergence
 from recsmith.io.atomic import write_text
 from recsmith.io.folders import MODEL
-from recsmith.io.manifest import reading_stored, stamped
+from recsmith.io.manifest import reading_stored, with_format
 from recsmith.models.base import Model
 from recsmith.models.registry import load_model
-from recsmith.parallel.process_group import team
+from recsmith.parallel.process_group import current_group
 from recsmith.report.html import as_html
 from recsmith.report.model_pages import run_page
 from recsmith.training.checkpoint import checkpoint_path
@@ -85,8 +85,8 @@ class Run:
 
     def complete(self, overwrite: bool) -> dict[str, Any]:
         """Returns `results.json`'s content, with the rows that this run asked for."""
-        with self._folder.claimed() if team().leads else nullcontext():
-            self._document = team().by_leader(lambda: self._take_over(overwrite))
+        with self._folder.claimed() if current_group().is_main_process else nullcontext():
+            self._document = current_group().on_main_process(lambda: self._take_over(overwrite))
             self._announce()
             for stage in self._plan.stages.values():
                 self._finish(stage)
@@ -94,7 +94,7 @@ class Run:
             self._write_report()
         rows = {(row["model"], row["protocol"]): row for row in self._document["results"]}
         asked = [rows[name, protocol] for name in self._plan.reported for protocol in self._evaluators]
-        return stamped("run", self._document | {"results": asked, "folder": str(self._folder.path)})
+        return with_format("run", self._document | {"results": asked, "folder": str(self._folder.path)})
 
     def _take_over(self, overwrite: bool) -> dict[str, Any]:
         folder, identity = self._folder, self._document["identity"]
@@ -143,7 +143,7 @@ class Run:
 
     def _announce(self) -> None:
         for name, reason in self._plan.skipped.items():
-            log.warning("Leaving out %s: %s.", name, reason)
+            logger.warning("Leaving out %s: %s.", name, reason)
         steps = []
         for name, stage in self._plan.stages.items():
             budget = _budget(stage)
@@ -151,16 +151,16 @@ class Run:
                 steps.append(f"{name} (already trained)")
             else:
                 steps.append(name if budget is None else f"{name} (at most {duration(budget)})")
-        log.info("Into %s: %s.", self._folder.path, ", ".join(steps))
+        logger.info("Into %s: %s.", self._folder.path, ", ".join(steps))
 
     def _finish(self, stage: Stage) -> None:
         """Of several processes, the leader alone writes, and says what is left to do."""
-        if not team().by_leader(self._folder.model(stage.name).exists):
+        if not current_group().on_main_process(self._folder.model(stage.name).exists):
             self._report_so_far(stage)
             self._train(stage)
         checkpoint_path(self._workspace, stage.key).unlink(missing_ok=True)
         done = {row["protocol"] for row in self._rows_of(stage) if self._folder.has_ranks(stage.name, row["protocol"])}
-        pending = team().share([name for name in self._evaluators if name not in done])
+        pending = current_group().broadcast([name for name in self._evaluators if name not in done])
         if stage.name not in self._plan.reported or not pending:
             return
         model = self._load(stage.name)  # the table is of the model that users will load
@@ -176,11 +176,11 @@ class Run:
             ]
             self._document["results"] = [*others, self._recorder.row(stage, model, evaluator, evaluation) | shared]
             self._document["warm_start"] = convergence(self._document["results"])
-            if team().leads:
+            if current_group().is_main_process:
                 self._folder.write_ranks(stage.name, protocol, self._recorder.ranks(evaluation))
                 self._folder.write(self._document)
             headline = evaluator.protocol.selects_on
-            log.info("%s: test %s under %s is %.4f.", stage.name, headline, protocol, evaluation.metrics[headline])
+            logger.info("%s: test %s under %s is %.4f.", stage.name, headline, protocol, evaluation.metrics[headline])
 
     def _load(self, name: str) -> Model[ModelSettings]:
         return load_model(self._folder.model(name), self._settings.device)
@@ -206,17 +206,17 @@ class Run:
                 label=stage.name,
             )
         model.record.peak_memory_bytes = memory.bytes
-        team().by_leader(lambda: model.save(self._folder.model(stage.name)))
+        current_group().on_main_process(lambda: model.save(self._folder.model(stage.name)))
 
     def _report_so_far(self, coming: Stage) -> None:
         """Something to read while the slow models train, which are those with a budget."""
         due = _budget(coming) is not None or time.monotonic() - self._reported > _SECONDS_BETWEEN_REPORTS
         if due and any(row["protocol"] == self._settings.protocols[0] for row in self._document["results"]):
             self._write_report()
-            log.info("The report so far: %s", self._folder.path / REPORT)
+            logger.info("The report so far: %s", self._folder.path / REPORT)
 
     def _write_report(self) -> None:
-        if team().leads:
+        if current_group().is_main_process:
             comparison = against_the_best([self._folder.path], self._settings.protocols[0])
             waiting = [name for name in self._plan.reported if not self._rows_of(self._plan.stages[name])]
             page = run_page(self._document, comparison, waiting)

@@ -11,8 +11,8 @@ from typing import Any
 
 from recsmith.core.errors import InputError, unknown_name
 from recsmith.core.item_vectors import ItemVectors
-from recsmith.core.progress import log as notes
-from recsmith.core.semantic_ids import parse_levels, spell_levels
+from recsmith.core.progress import logger
+from recsmith.core.semantic_ids import format_levels, parse_levels
 from recsmith.data.loading import as_sources
 from recsmith.data.related import Log, Related
 from recsmith.data.vectors import read_vectors
@@ -88,12 +88,12 @@ def sweep_sids(
         seconds = time.perf_counter() - started
         for policy in policies[:1] if control and RandomCodes.kind not in quantizers else policies:
             bundle = bundled(encoded, policy, seed, size, relations)
-            row = {"input": fit.input, "shape": spell_levels(fit.levels), "control": control, "fit_seconds": seconds}
+            row = {"input": fit.input, "shape": format_levels(fit.levels), "control": control, "fit_seconds": seconds}
             row |= inspect(bundle, evidence[fit.input], own_vectors=True)
             row["trained"] = trial and trial(bundle.table)
             row["score"] = score = measure.of(row)
             row["score_interval"] = measure.interval_of(row)
-            notes.info("%s, %s, %s, %s: %s %.4f", fit.input, fit.quantizer, row["shape"], policy, measure, score)
+            logger.info("%s, %s, %s, %s: %s %.4f", fit.input, fit.quantizer, row["shape"], policy, measure, score)
             rows.append(row)
             if not control and (best is None or score > best[0]):
                 best = score, bundle
@@ -129,7 +129,7 @@ def _same_items(inputs: dict[str, ItemVectors]) -> dict[str, ItemVectors]:
     if common.is_empty():
         raise InputError(f"{' and '.join(inputs)} have no item in common. Check that they spell ids alike.")
     if any(len(vectors) > len(common) for vectors in inputs.values()):
-        notes.warning("Comparing on the %s items that every input has.", f"{len(common):,}")
+        logger.warning("Comparing on the %s items that every input has.", f"{len(common):,}")
     return {name: vectors.among(common) for name, vectors in inputs.items()}
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import polars as pl
 
 from recsmith.core.errors import InputError
-from recsmith.core.progress import log
+from recsmith.core.progress import logger
 from recsmith.io.spreadsheets import looks_like_formulas, write_workbook
 
 
@@ -97,7 +97,7 @@ def write_batches(path: Path, batches: Iterable[pl.DataFrame]) -> None:
                 risky |= looks_like_formulas(batch)
                 file.write(batch.write_csv(include_header=not number, separator=separator))
     if risky:
-        log.warning("A spreadsheet would take some ids in %s for formulas. To open it in one, write .xlsx.", path)
+        logger.warning("A spreadsheet would take some ids in %s for formulas. To open it in one, write .xlsx.", path)
 
 
 def write_parquet(path: Path, batches: Iterable[pl.DataFrame], **options: Any) -> None:

@@ -12,7 +12,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from recsmith.core.errors import RecsmithError
-from recsmith.core.progress import log, progress
+from recsmith.core.progress import logger, progress
 
 _FRUITLESS_TRIES = 3
 _MOST_TRIES = 50
@@ -36,7 +36,7 @@ def download_gzip(url: str, target: Path, advice: str) -> Path:
     with FileLock(lock):
         if target.exists():  # another process fetched it while we waited
             return target
-        log.info("Downloading %s to %s.", url, target)
+        logger.info("Downloading %s to %s.", url, target)
         _fetch_with_retries(url, part, version, advice)
         try:
             with gzip.open(part) as content:

@@ -16,12 +16,12 @@ from recsmith.io.atomic import write_text
 FORMAT_VERSIONS = {"model": 1, "run": 1, "sids": 1, "fusion": 1, "table": 1}
 
 
-def stamped(kind: str, content: Mapping[str, Any]) -> dict[str, Any]:
+def with_format(kind: str, content: Mapping[str, Any]) -> dict[str, Any]:
     return {"format": f"recsmith-{kind}", "format_version": FORMAT_VERSIONS[kind], "written_by": VERSION, **content}
 
 
 def write_manifest(path: Path, kind: str, content: Mapping[str, Any]) -> None:
-    write_text(path, json.dumps(stamped(kind, content), indent=2, allow_nan=False) + "\n")
+    write_text(path, json.dumps(with_format(kind, content), indent=2, allow_nan=False) + "\n")
 
 
 def read_manifest(path: Path, kind: str) -> dict[str, Any]:

@@ -9,25 +9,25 @@ import polars as pl
 
 from recsmith.core.lineage import Lineage
 from recsmith.io.atomic import write_parquet
-from recsmith.io.manifest import check_format, reading_stored, stamped
+from recsmith.io.manifest import check_format, reading_stored, with_format
 
 _KEY = "recsmith"
 
 
 @dataclass(frozen=True)
-class Stamp:
+class TableMetadata:
     lineage: Lineage = field(default_factory=Lineage)
     levels: tuple[int, ...] | None = None
     has_suffix: bool = False
 
 
-def write_stamped(path: Path, batches: Iterable[pl.DataFrame], stamp: Stamp) -> None:
-    write_parquet(path, batches, compression="lz4", metadata={_KEY: json.dumps(stamped("table", asdict(stamp)))})
+def write_with_metadata(path: Path, batches: Iterable[pl.DataFrame], stamp: TableMetadata) -> None:
+    write_parquet(path, batches, compression="lz4", metadata={_KEY: json.dumps(with_format("table", asdict(stamp)))})
 
 
-def read_stamp(files: Sequence[Path]) -> Stamp:
+def read_metadata(files: Sequence[Path]) -> TableMetadata:
     """Of the shards of one table. Other people's files say nothing."""
-    found = Stamp()
+    found = TableMetadata()
     for path in files:
         with reading_stored(path), path.open("rb") as file:
             if file.read(4) != b"PAR1":
@@ -36,5 +36,5 @@ def read_stamp(files: Sequence[Path]) -> Stamp:
             if text := pl.read_parquet_metadata(file).get(_KEY):
                 stamp = check_format(json.loads(text), path, "table")
                 lineage = Lineage.from_json(stamp["lineage"]).including(*found.lineage.behaviour)
-                found = Stamp(lineage, stamp["levels"] and tuple(stamp["levels"]), stamp["has_suffix"])
+                found = TableMetadata(lineage, stamp["levels"] and tuple(stamp["levels"]), stamp["has_suffix"])
     return found

@@ -25,7 +25,7 @@ from recsmith.evaluation.protocols import Protocol, protocol_named
 from recsmith.io.folders import MODEL
 from recsmith.io.manifest import reading_stored
 from recsmith.nn.hardware import device_named
-from recsmith.parallel.process_group import team
+from recsmith.parallel.process_group import current_group
 from recsmith.training.checkpoint import checkpoint_path
 from recsmith.training.settings import ModelSettings
 
@@ -140,7 +140,7 @@ class Model(Recommender, Generic[SettingsT]):
         evaluator = Evaluator(split.catalogue, holdout, selector, negatives_seed)
         key = self.key(split, selector, negatives_seed, *(each.record.key if each else None for each in (base, start)))
         folder = None if workspace is None else Path(workspace)
-        with team().leader_first():  # the others then find what it has downloaded or encoded
+        with current_group().main_process_first():  # the others then find what it has downloaded or encoded
             catalogue = self._gather(split.catalogue, folder)
         data = TrainingData(
             label=label or self.kind,

@@ -11,7 +11,7 @@ import polars as pl
 from recsmith.core.arrays import NO_ITEM, Floats, Ints, chunks
 from recsmith.core.catalogue import indices_in
 from recsmith.core.hashing import fingerprint
-from recsmith.core.progress import duration, log, progress
+from recsmith.core.progress import duration, logger, progress
 from recsmith.io.atomic import write_table
 from recsmith.io.manifest import reading_stored
 
@@ -40,7 +40,7 @@ def cached_vectors(
                 parts.append(pl.read_parquet(shard, glob=False)["vector"].to_numpy()[found != NO_ITEM])
     missing = np.setdiff1d(np.arange(len(keys)), np.concatenate([np.empty(0, np.int64), *places]))
     if 0 < len(missing) < len(keys):
-        log.info("%s of %s %s were encoded before.", f"{len(keys) - len(missing):,}", f"{len(keys):,}", label)
+        logger.info("%s of %s %s were encoded before.", f"{len(keys) - len(missing):,}", f"{len(keys):,}", label)
     with progress(f"Encoding {label}", len(missing)) as advance:
         for rows in chunks(len(missing), batch):
             started = time.perf_counter()
@@ -51,7 +51,7 @@ def cached_vectors(
                 write_table(folder / f"{fingerprint(done['key'])}.parquet", done)
             if rows.start == batch:  # the first batch also loads the encoder
                 total = (time.perf_counter() - started) * len(missing) / len(parts[-1])
-                log.info("Encoding %s %s: about %s.", f"{len(missing):,}", label, duration(total))
+                logger.info("Encoding %s %s: about %s.", f"{len(missing):,}", label, duration(total))
             advance(len(parts[-1]))
     vectors = np.empty((len(keys), parts[0].shape[1]), np.float32)
     for rows_of_part, part in zip(places, parts, strict=True):

@@ -8,25 +8,25 @@ from datetime import timedelta
 import torch
 from torch import Tensor, nn
 
-from recsmith.parallel.process_group import Team, Value, as_team, team
+from recsmith.parallel.process_group import ProcessGroup, Value, current_group, using_group
 
 _LONGEST_WAIT = timedelta(days=1)
 """The leader may be encoding text or fitting codebooks. If it dies, torchrun stops the others."""
 
 
-class _Processes(Team):
+class _Processes(ProcessGroup):
     def __init__(self) -> None:
         from accelerate import PartialState
 
         self.state = PartialState(cpu=not torch.cuda.is_available(), timeout=_LONGEST_WAIT)
         self.rank, self.size = self.state.process_index, self.state.num_processes
 
-    def gather(self, value: Value) -> list[Value]:
+    def all_gather(self, value: Value) -> list[Value]:
         from accelerate.utils import gather_object
 
         return gather_object([value])
 
-    def share(self, value: Value) -> Value:
+    def broadcast(self, value: Value) -> Value:
         from accelerate.utils import broadcast_object_list
 
         return broadcast_object_list([value])[0]
@@ -35,39 +35,41 @@ class _Processes(Team):
 @contextmanager
 def together() -> Iterator[bool]:
     """Under `torchrun`, the processes share each `fit` and `evaluate` in the block. Yields whether this one leads."""
-    if int(os.environ.get("WORLD_SIZE", "1")) == 1 or team().size > 1:
-        yield team().leads
+    if int(os.environ.get("WORLD_SIZE", "1")) == 1 or current_group().size > 1:
+        yield current_group().is_main_process
         return
     members = _Processes()
-    with as_team(members):
-        yield members.leads
-        members.gather(None)
+    with using_group(members):
+        yield members.is_main_process
+        members.all_gather(None)
     members.state.destroy_process_group()
 
 
-def added_up(values: Tensor) -> Tensor:
+def all_reduce(values: Tensor) -> Tensor:
     """Over the processes."""
-    if team().size == 1:
+    if current_group().size == 1:
         return values
     from accelerate.utils import reduce
 
     return reduce(values, "sum")
 
 
-def copy_from_leader(tensors: Iterable[Tensor]) -> None:
-    if team().size > 1:
+def broadcast_tensors(tensors: Iterable[Tensor]) -> None:
+    if current_group().size > 1:
         from accelerate.utils import broadcast
 
         for each in tensors:
             broadcast(each.data)
 
 
-def add_up_gradients(network: nn.Module, loss: float) -> float:
+def all_reduce_gradients(network: nn.Module, loss: float) -> float:
     """Returns the sum of the losses. A weight that no process used keeps having no gradient."""
-    if team().size == 1:
+    if current_group().size == 1:
         return loss
     weights = [weight for weight in network.parameters() if weight.requires_grad]
-    reports = team().gather((loss, [None if each.grad is None else each.grad.is_sparse for each in weights]))
+    reports = current_group().all_gather(
+        (loss, [None if each.grad is None else each.grad.is_sparse for each in weights])
+    )
     dense = []
     for weight, *kinds in zip(weights, *(kinds for _, kinds in reports), strict=True):
         if True in kinds:
@@ -75,7 +77,7 @@ def add_up_gradients(network: nn.Module, loss: float) -> float:
         elif False in kinds:
             dense.append(weight)
     slopes = [torch.zeros_like(each) if each.grad is None else each.grad for each in dense]
-    totals = added_up(torch.cat([each.flatten().float() for each in slopes])).split([each.numel() for each in slopes])
+    totals = all_reduce(torch.cat([each.flatten().float() for each in slopes])).split([each.numel() for each in slopes])
     for weight, total in zip(dense, totals, strict=True):
         weight.grad = total.view_as(weight).to(weight.dtype)
     return sum(each for each, _ in reports)

@@ -14,12 +14,12 @@ from filelock import FileLock, Timeout
 
 from recsmith.core.errors import InputError, RecsmithError
 from recsmith.core.hashing import fingerprint
-from recsmith.core.progress import log, progress
+from recsmith.core.progress import logger, progress
 from recsmith.core.version import VERSION
 from recsmith.io.atomic import remove
 from recsmith.io.download import cache_folder
 from recsmith.io.manifest import reading_stored
-from recsmith.io.tables.options import Choices, chosen, reading
+from recsmith.io.tables.options import ReadOptions, chosen, reading
 from recsmith.io.tables.sources import files_of
 from recsmith.parallel.scale import scale
 from recsmith.parallel.sizing import NoRoom
@@ -45,7 +45,7 @@ def files_in(shards: Sequence[Shard], pattern: str) -> list[Path]:
     return [file for shard in shards for file in sorted(shard.folder.glob(pattern))]
 
 
-def _finish(placed: tuple[Path, Any], shared: tuple[Work, Any, Choices]) -> None:
+def _finish(placed: tuple[Path, Any], shared: tuple[Work, Any, ReadOptions]) -> None:
     """A worker that Ray took for dead may still be running, so each try has its own draft, and the first one wins."""
     (folder, task), (work, context, choices) = placed, shared
     if not folder.parent.is_dir():
@@ -139,7 +139,7 @@ class Job:
         folders = [place / f"{number:06d}" for number in range(len(tasks))]
         pending = [(folder, task) for folder, task in zip(folders, tasks, strict=True) if not folder.exists()]
         if done := len(tasks) - len(pending):
-            log.info("%s: %s of %s shards were finished before.", name, f"{done:,}", f"{len(tasks):,}")
+            logger.info("%s: %s of %s shards were finished before.", name, f"{done:,}", f"{len(tasks):,}")
         with progress(name, len(tasks), done) as advance:
             for _ in run(_finish, pending, (work, shared, chosen()), need):
                 advance(1)

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 Value = TypeVar("Value")
 
 
-class Team:
+class ProcessGroup:
     """Every member must make the same calls, in the same order."""
 
     rank, size = 0, 1
@@ -15,50 +15,50 @@ class Team:
     """Whether the others run no program of their own, and wait for the leader's calls."""
 
     @property
-    def leads(self) -> bool:
+    def is_main_process(self) -> bool:
         return self.rank == 0
 
-    def gather(self, value: Value) -> list[Value]:
+    def all_gather(self, value: Value) -> list[Value]:
         return [value]
 
-    def share(self, value: Value) -> Value:
+    def broadcast(self, value: Value) -> Value:
         """The leader's value."""
         return value
 
-    def by_leader(self, work: Callable[[], Value]) -> Value:
+    def on_main_process(self, work: Callable[[], Value]) -> Value:
         """The others wait for its result."""
-        result: Any = work() if self.leads else None
-        return self.share(result)
+        result: Any = work() if self.is_main_process else None
+        return self.broadcast(result)
 
     @contextmanager
-    def leader_first(self) -> Iterator[None]:
-        if not self.leads:
-            self.gather(None)
+    def main_process_first(self) -> Iterator[None]:
+        if not self.is_main_process:
+            self.all_gather(None)
         yield
-        if self.leads:
-            self.gather(None)
+        if self.is_main_process:
+            self.all_gather(None)
 
     def call_helpers(self, function: Callable[..., object], *arguments: Any) -> None:
         """Have the waiting processes call the function that the leader is in."""
-        if self.leads and self.helpers_wait:
-            self.share((function, arguments))
+        if self.is_main_process and self.helpers_wait:
+            self.broadcast((function, arguments))
 
     def help(self) -> None:
         """Answer the leader's calls, until it shares None."""
         call: Any
-        while (call := self.share(None)) is not None:
+        while (call := self.broadcast(None)) is not None:
             call[0](*call[1])
 
 
-_TEAMS = [Team()]
+_TEAMS = [ProcessGroup()]
 
 
-def team() -> Team:
+def current_group() -> ProcessGroup:
     return _TEAMS[-1]
 
 
 @contextmanager
-def as_team(members: Team) -> Iterator[None]:
+def using_group(members: ProcessGroup) -> Iterator[None]:
     _TEAMS.append(members)
     try:
         yield

@@ -9,7 +9,7 @@ from pathlib import Path
 import psutil
 
 from recsmith.core.errors import InputError
-from recsmith.core.progress import log
+from recsmith.core.progress import logger
 from recsmith.io.tables.reader import parquet_rows
 from recsmith.io.tables.sources import Source, files_of, path_of
 from recsmith.io.tables.text_files import unpacked_start
@@ -87,4 +87,4 @@ def require_room(what: str, memory: float, advice: str, disks: Mapping[Path, flo
                 "Make room, or choose another disk with --scratch or --out."
             )
     disk = sum(size for _, size in by_device.values())
-    log.info("%s: about %s of memory and %s of disk.", what, gigabytes(memory + _PROGRAM_BYTES), gigabytes(disk))
+    logger.info("%s: about %s of memory and %s of disk.", what, gigabytes(memory + _PROGRAM_BYTES), gigabytes(disk))

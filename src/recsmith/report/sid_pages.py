@@ -1,6 +1,6 @@
 """The reports of `sid build`, `sid inspect` and `sid sweep`."""
 
-from recsmith.core.semantic_ids import spell_levels
+from recsmith.core.semantic_ids import format_levels
 from recsmith.report import plots
 from recsmith.report.grid import Grid
 from recsmith.report.html import Code, Page, Section
@@ -47,7 +47,7 @@ def inspection_page(figures: Row, table: str, command: str) -> Page:
     ]
     findings = [verdict["summary"], f"{counted} {sharing}", *said["problem"]]
     return Page(
-        "How good this SID table is", f"{table}: {spell_levels(figures['levels'])}", findings, said["note"], sections
+        "How good this SID table is", f"{table}: {format_levels(figures['levels'])}", findings, said["note"], sections
     )
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from recsmith.core.semantic_ids import spell_levels
+from recsmith.core.semantic_ids import format_levels
 from recsmith.report.grid import Grid
 from recsmith.report.wording import Row, figure, span
 
@@ -86,7 +86,7 @@ def collision_grid(figures: Row) -> Grid:
         notes.append(f"{figures['items_without_sid']:,} more items have no SID.")
     recipe = f" ({figures['quantizer']}, {figures['collisions']})" if figures["quantizer"] else ""
     return Grid(
-        f"{figures['items']:,} items, levels {spell_levels(figures['levels'])}{recipe}", ["", *views], rows, notes
+        f"{figures['items']:,} items, levels {format_levels(figures['levels'])}{recipe}", ["", *views], rows, notes
     )
 
 

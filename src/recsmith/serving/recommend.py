@@ -9,7 +9,7 @@ import polars as pl
 from recsmith.core.arrays import NO_ITEM, Ragged, chunks
 from recsmith.core.catalogue import indices_in
 from recsmith.core.errors import InputError
-from recsmith.core.progress import log, progress
+from recsmith.core.progress import logger, progress
 from recsmith.core.recommender import Recommender
 from recsmith.core.split import Queries
 from recsmith.data.loading import load
@@ -37,7 +37,7 @@ def recommend_for_log(
     items = indices_in(model.catalogue.ids, dataset.catalogue.ids)[dataset.histories.values]
     known = items != NO_ITEM
     if not known.all():
-        log.warning("Passing over %s events whose items the model does not know.", f"{int((~known).sum()):,}")
+        logger.warning("Passing over %s events whose items the model does not know.", f"{int((~known).sum()):,}")
     queries = Queries(Ragged.from_rows(dataset.histories.rows[known], items[known], len(dataset.users)), texts)
     order, k = dataset.users.arg_sort().to_numpy().astype(np.int64), min(k, len(model.catalogue))
     with progress("Recommending", len(order)) as advance:

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from recsmith.core.errors import InputError
 from recsmith.core.pairs import Relations
-from recsmith.core.progress import log
-from recsmith.core.semantic_ids import spell_levels
+from recsmith.core.progress import logger
+from recsmith.core.semantic_ids import format_levels
 from recsmith.sid.bundle import BuildRecord, SidBundle
 from recsmith.sid.collisions import resolve
 from recsmith.sid.encoded import Encoded
@@ -21,9 +21,9 @@ def check_policy(policy: Policy, has_relations: bool) -> None:
 def warn_of_small_space(levels: Sequence[int], policy: Policy, items: int) -> None:
     """Said before the fit, which may be long."""
     if (room := policy.room(levels)) < items:
-        log.warning(
+        logger.warning(
             "WARNING: %s under %s has room for %s items, and there are %s. Use more or larger --levels.",
-            *(spell_levels(levels), policy, f"{room:,}", f"{items:,}"),
+            *(format_levels(levels), policy, f"{room:,}", f"{items:,}"),
         )
 
 

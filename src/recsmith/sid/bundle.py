@@ -11,13 +11,13 @@ from safetensors.numpy import load
 from recsmith.core.errors import InputError
 from recsmith.core.item_vectors import ItemVectors
 from recsmith.core.quantizer import Quantizer
-from recsmith.core.semantic_ids import SemanticIds, spell_levels
+from recsmith.core.semantic_ids import SemanticIds, format_levels
 from recsmith.data.sid_tables import BUNDLE_RETIRED, BUNDLE_TABLE
 from recsmith.data.vectors import write_vectors
 from recsmith.io.atomic import write_batches
 from recsmith.io.folders import SID_BUNDLE, write_arrays
 from recsmith.io.manifest import reading_stored
-from recsmith.io.parquet_metadata import Stamp, read_stamp, write_stamped
+from recsmith.io.parquet_metadata import TableMetadata, read_metadata, write_with_metadata
 from recsmith.sid.policy import Policy
 from recsmith.sid.quantizers.base import BuiltInQuantizer
 from recsmith.sid.quantizers.registry import quantizer_type
@@ -53,7 +53,7 @@ class SidBundle:
     record: BuildRecord
 
     def __repr__(self) -> str:
-        return f"SidBundle({len(self.table):,} items, {spell_levels(self.levels)}, {self.kind}, {self.policy})"
+        return f"SidBundle({len(self.table):,} items, {format_levels(self.levels)}, {self.kind}, {self.policy})"
 
     @property
     def policy(self) -> Policy:
@@ -82,9 +82,9 @@ class SidBundle:
             "table": mark,
             "record": asdict(self.record),
         }
-        stamp = Stamp(self.table.lineage, self.table.levels, self.table.has_suffix)
+        stamp = TableMetadata(self.table.lineage, self.table.levels, self.table.has_suffix)
         with SID_BUNDLE.writing(folder, manifest, overwrite) as draft:
-            write_stamped(draft / BUNDLE_TABLE, (part.to_frame() for part in table), stamp)
+            write_with_metadata(draft / BUNDLE_TABLE, (part.to_frame() for part in table), stamp)
             write_batches(draft / BUNDLE_RETIRED, (part.to_frame() for part in retired))
             write_vectors(draft / _SAMPLE, self.sample)
             write_arrays(draft / _WEIGHTS, built_in.arrays if built_in else {})
@@ -103,7 +103,7 @@ class SidBundle:
     def _load(cls, path: Path, quantizer: Quantizer | None, whole: bool) -> "SidBundle":
         manifest = SID_BUNDLE.read(path)
         with reading_stored(path):
-            stamp, record, stored = read_stamp([path / BUNDLE_TABLE]), manifest["record"], manifest["quantizer"]
+            stamp, record, stored = read_metadata([path / BUNDLE_TABLE]), manifest["record"], manifest["quantizer"]
             sample = pl.read_parquet(path / _SAMPLE, glob=False)
             rows, gone = (
                 pl.scan_parquet(path / name, glob=False).slice(0, None if whole else size).collect()
@@ -122,12 +122,12 @@ class SidBundle:
             elif quantizer is not None and list(quantizer.levels) != stored["levels"]:
                 raise InputError(f"{path} has the levels {stored['levels']}, and the quantizer {quantizer.levels}.")
             vectors = ItemVectors(
-                sample["item_id"], sample["embedding"].to_numpy(), read_stamp([path / _SAMPLE]).lineage
+                sample["item_id"], sample["embedding"].to_numpy(), read_metadata([path / _SAMPLE]).lineage
             )
             return cls(table, retired, vectors, quantizer, BuildRecord(**record))
 
 
-def _table_of(rows: pl.DataFrame, stamp: Stamp) -> SemanticIds:
+def _table_of(rows: pl.DataFrame, stamp: TableMetadata) -> SemanticIds:
     if stamp.levels is None:
         raise ValueError("its table was saved again by another program")
     return SemanticIds(rows["item_id"], rows.drop("item_id").to_numpy(), stamp.levels, stamp.lineage, stamp.has_suffix)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from recsmith.core.arrays import Floats, Ints, Ragged, chunks, places_in_groups, row_groups
+from recsmith.core.arrays import Floats, Ints, Ragged, chunks, ranks_in_groups, row_groups
 from recsmith.core.hashing import Hashes, derive_seed, hash_ids
 from recsmith.core.pairs import Pairs
 from recsmith.core.semantic_ids import SemanticIds
@@ -36,7 +36,7 @@ def with_suffix(table: SemanticIds, seed: int, published: Ints | None = None) ->
     own, theirs = np.split(row_groups(np.vstack([table.codes, published[:, :-1]])), [len(table)])
     first_free = np.zeros(len(own) + len(theirs), np.int64)
     np.maximum.at(first_free, theirs, published[:, -1] + 1)
-    suffix = first_free[own] + places_in_groups(own, hash_ids(table.ids, derive_seed("suffix", seed)))
+    suffix = first_free[own] + ranks_in_groups(own, hash_ids(table.ids, derive_seed("suffix", seed)))
     size = max(int(suffix.max(initial=0)) + 1, int(first_free.max(initial=0)))
     return replace(table, codes=np.column_stack([table.codes, suffix]), levels=(*table.levels, size), has_suffix=True)
 
@@ -79,7 +79,7 @@ class _Seating:
     def in_turn(self, draws: Hashes) -> None:
         """In seeded order, each item takes the first of the least used codes."""
         own, theirs = np.split(self._prefixes, [len(draws)])
-        turns = places_in_groups(own, draws)
+        turns = ranks_in_groups(own, draws)
         fresh = np.flatnonzero(~np.isin(own, theirs))
         self._last[fresh] = turns[fresh] % self._size
         for prefix in np.intersect1d(own, theirs):
@@ -94,7 +94,7 @@ class _Seating:
         own = self._prefixes[: len(wished)]
         sids = row_groups(np.column_stack([self._prefixes, np.concatenate([wished, self._last[len(wished) :]])]))
         ahead = np.bincount(sids[len(wished) :], minlength=len(sids))[sids[: len(wished)]]
-        stays = ahead + places_in_groups(sids[: len(wished)], preferences.errors, draws) < self._caps[own]
+        stays = ahead + ranks_in_groups(sids[: len(wished)], preferences.errors, draws) < self._caps[own]
         self._last[: len(wished)][stays] = wished[stays]
 
         movers, pairs = np.flatnonzero(~stays), preferences.pairs

@@ -11,9 +11,9 @@ from recsmith.core.arrays import NO_ITEM, Floats
 from recsmith.core.catalogue import Catalogue, indices_in
 from recsmith.core.errors import InputError
 from recsmith.core.item_vectors import ItemVectors
-from recsmith.core.progress import log as notes
+from recsmith.core.progress import logger
 from recsmith.core.quantizer import Quantizer
-from recsmith.core.semantic_ids import SemanticIds, parse_levels, spell_levels
+from recsmith.core.semantic_ids import SemanticIds, format_levels, parse_levels
 from recsmith.data.items import titled
 from recsmith.data.related import Log, Related
 from recsmith.data.sid_tables import bundle_at, read_semantic_ids, table_in
@@ -108,7 +108,7 @@ def warn_of_problems(figures: dict[str, Any]) -> None:
     """A small code space was warned of before the work began."""
     for finding in figures["verdict"]["findings"]:
         if finding["severity"] == "problem" and finding["name"] != SMALL_SPACE:
-            notes.warning("WARNING: %s %s", finding["what"], finding["advice"])
+            logger.warning("WARNING: %s %s", finding["what"], finding["advice"])
 
 
 def inspect_sids(
@@ -147,7 +147,7 @@ def inspected(
         sids, uncoded, guessed, levels = read.table, read.uncoded, read.levels_guessed, None
     table, sample = (sids.table, sids.sample) if isinstance(sids, SidBundle) else (sids, None)
     if levels is not None and parse_levels(levels) not in (table.levels, table.without_suffix().levels):
-        raise InputError(f"This table has the levels {spell_levels(table.levels)}, not {levels}. Drop --levels.")
+        raise InputError(f"This table has the levels {format_levels(table.levels)}, not {levels}. Drop --levels.")
 
     vectors = sample
     if embeddings is not None:

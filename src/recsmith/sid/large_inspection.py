@@ -17,7 +17,7 @@ from recsmith.data.related import Related
 from recsmith.data.sid_tables import SIDS, bundle_at, code_matrix, shape_of, table_in
 from recsmith.data.vector_files import VectorFiles
 from recsmith.evaluation.neighbours import Probe
-from recsmith.io.parquet_metadata import read_stamp
+from recsmith.io.parquet_metadata import read_metadata
 from recsmith.io.tables.reader import Piece, first_batch
 from recsmith.io.tables.sources import files_of
 from recsmith.parallel.job import Job, files_in
@@ -86,7 +86,7 @@ def inspect_in_shards(
 def _rows_at_hand(found: Survey, levels: str | None) -> tuple[SemanticIds, bool]:
     """And whether the levels are a guess."""
     source, largest = found.origin.source, found.usage.largest_codes
-    stamp = read_stamp(files_of(Path(source).expanduser()))
+    stamp = read_metadata(files_of(Path(source).expanduser()))
     sizes, has_suffix = shape_of(source, stamp, largest, found.usage.last_level_counts, levels)
     if any(code >= size for code, size in zip(largest, sizes, strict=True)):
         raise InputError(f"{source}: its codes reach {list(largest)}, which does not fit {list(sizes)}. Give --levels.")

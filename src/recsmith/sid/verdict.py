@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
-from recsmith.core.semantic_ids import spell_levels
+from recsmith.core.semantic_ids import format_levels
 
 Figures = Mapping[str, Any]
 
@@ -49,7 +49,7 @@ def _space(figures: Figures) -> Iterator[Finding]:
     levels, overflow = _semantic_levels(figures), figures["overflow"]
     room = math.prod(levels) * (overflow["cap"] if overflow else 1)
     if room < figures["items"]:
-        what = f"{spell_levels(levels)} has room for {room:,} items, and there are {figures['items']:,}."
+        what = f"{format_levels(levels)} has room for {room:,} items, and there are {figures['items']:,}."
         yield Finding(SMALL_SPACE, "problem", what, "Use more or larger --levels.")
     if overflow and overflow["prefixes"]:
         fullest = overflow["fullest"][0]
@@ -138,7 +138,7 @@ def _gaps(figures: Figures) -> Iterator[Finding]:
         what = "The vectors or SIDs learned from the pairs that judge them, so hitrate and agreement are too high."
         yield Finding("judged on its own pairs", "note", what, "Inspect with other --pairs, or use --log.")
     if figures["levels_guessed"]:
-        what = f"The levels were taken from the largest codes: {spell_levels(figures['levels'])}."
+        what = f"The levels were taken from the largest codes: {format_levels(figures['levels'])}."
         yield Finding("levels guessed", "note", what, "Give the real ones with --levels: unused codes may be hidden.")
     if figures["items_with_vector"] not in (None, figures["items"]):
         among = f"the {figures['items_with_vector']:,} items whose vectors are at hand"

@@ -11,10 +11,10 @@ from torch import Tensor, nn
 
 from recsmith.core.errors import RecsmithError
 from recsmith.core.hashing import derive_seed
-from recsmith.core.progress import duration, log, progress
+from recsmith.core.progress import duration, logger, progress
 from recsmith.nn.hardware import Hardware, seeded
-from recsmith.parallel.distributed import add_up_gradients, copy_from_leader
-from recsmith.parallel.process_group import team
+from recsmith.parallel.distributed import all_reduce_gradients, broadcast_tensors
+from recsmith.parallel.process_group import current_group
 from recsmith.training.checkpoint import restore_checkpoint, save_checkpoint
 from recsmith.training.optimiser import Optimiser
 from recsmith.training.schedule import plan
@@ -76,9 +76,9 @@ class TrainingLog:
 class Trainer:
     def __init__(self, task: Task[Any], settings: LoopSettings, hardware: Hardware, checkpoint: Path | None) -> None:
         self._task, self._settings, self._hardware = task, settings, hardware
-        self._checkpoint = checkpoint if team().leads else None
-        self._team = team()
-        self._steps_per_epoch = task.batches.per_epoch / settings.accumulation / self._team.size
+        self._checkpoint = checkpoint if current_group().is_main_process else None
+        self._group = current_group()
+        self._steps_per_epoch = task.batches.per_epoch / settings.accumulation / self._group.size
         self._optimiser = Optimiser(task.network, settings, self._steps_per_epoch)
         rate = hardware.nominal_rate or math.inf
         step_seconds = task.step_operations * settings.accumulation / rate
@@ -90,9 +90,9 @@ class Trainer:
         """Train until a stopping rule holds, and leave the best validated weights in the network."""
         if self._checkpoint and (saved := restore_checkpoint(self._checkpoint, self._optimiser.tensors())):
             self._log = TrainingLog(**saved | {"earlier_seconds": saved["seconds"]})
-            log.info("%s: resuming from update %d.", self._task.label, self._log.steps)
-        copy_from_leader(self._optimiser.tensors().values())
-        self._log = self._team.share(self._log)
+            logger.info("%s: resuming from update %d.", self._task.label, self._log.steps)
+        broadcast_tensors(self._optimiser.tensors().values())
+        self._log = self._group.broadcast(self._log)
         state, first_step = self._log, self._log.steps
         saved_at, origin = state.seconds, time.perf_counter() - state.seconds
         pause: float = _SECONDS_BETWEEN_CHECKPOINTS
@@ -105,7 +105,7 @@ class Trainer:
                 if state.steps == first_step + _STEPS_BEFORE_AN_ESTIMATE:
                     self._announce(time.perf_counter() - started)
                 state.seconds = time.perf_counter() - origin
-                state.stopped_by = self._team.share(self._limit_reached())  # clocks differ
+                state.stopped_by = self._group.broadcast(self._limit_reached())  # clocks differ
                 ends_round = state.steps % self._schedule.round_steps == 0 or state.stopped_by is not None
                 if ends_round:
                     self._validate()
@@ -120,14 +120,14 @@ class Trainer:
 
     def _update(self) -> None:
         """Each process takes its own batches, and all apply the same mean gradient."""
-        state, batches, total = self._log, self._settings.accumulation * self._team.size, 0.0
-        for number in range(state.steps * batches + self._team.rank, (state.steps + 1) * batches, self._team.size):
+        state, batches, total = self._log, self._settings.accumulation * self._group.size, 0.0
+        for number in range(state.steps * batches + self._group.rank, (state.steps + 1) * batches, self._group.size):
             with seeded(derive_seed("step", self._settings.seed, number), self._hardware.device):
                 with self._hardware.autocast():
                     loss = self._task.loss(self._task.batches[number]) / batches
                 loss.backward()
             total += loss.item()
-        total = add_up_gradients(self._task.network, total)
+        total = all_reduce_gradients(self._task.network, total)
         if not math.isfinite(total):
             raise RecsmithError(
                 f"{self._task.label}: the loss became {total} at update {state.steps + 1}. "
@@ -147,14 +147,14 @@ class Trainer:
         state, started = self._log, time.perf_counter()
         with self._optimiser.averaged(), self._hardware.autocast():
             self._task.network.eval()
-            score = self._team.share(self._task.validate())
+            score = self._group.broadcast(self._task.validate())
         self._task.network.train()
         self._validation_seconds = time.perf_counter() - started
 
         epoch, loss = state.steps / self._steps_per_epoch, sum(state.round_losses) / len(state.round_losses)
         state.curve.append({"epoch": epoch, "seconds": state.seconds, "loss": loss, "validation": score})
         state.round_losses.clear()
-        log.debug("%s: epoch %.1f, loss %.3f, validation %.4f", self._task.label, epoch, loss, score)
+        logger.debug("%s: epoch %.1f, loss %.3f, validation %.4f", self._task.label, epoch, loss, score)
         if score > state.best_score:
             state.best_score, state.best_epoch = score, epoch
             self._optimiser.keep_as_best()
@@ -168,7 +168,7 @@ class Trainer:
     def _announce(self, step_seconds: float) -> None:
         schedule, budget = self._schedule, self._settings.time_budget
         longest = min(step_seconds * (schedule.last_step - self._log.steps), budget or math.inf)
-        log.info(
+        logger.info(
             "%s: about %s an epoch (%s). It stops when validation stops improving, or after %.3g epochs, about %s.%s",
             self._task.label,
             duration(step_seconds * self._steps_per_epoch),

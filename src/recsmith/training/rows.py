@@ -10,7 +10,7 @@ from torch.nn import functional
 from recsmith.core.hashing import derive_seed
 from recsmith.core.pairs import Pairs
 from recsmith.nn.hardware import tensor
-from recsmith.parallel.process_group import team
+from recsmith.parallel.process_group import current_group
 
 
 class RowBatches:
@@ -18,7 +18,7 @@ class RowBatches:
 
     def __init__(self, rows: int, size: int, seed: int, device: torch.device) -> None:
         self._rows, self._seed, self._device = rows, seed, device
-        self.per_epoch = min(rows, math.ceil(rows / size) * team().size)
+        self.per_epoch = min(rows, math.ceil(rows / size) * current_group().size)
         self._epoch, self._order = -1, np.arange(rows)
 
     def __getitem__(self, number: int) -> Tensor:

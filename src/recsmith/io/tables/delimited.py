@@ -13,7 +13,7 @@ import polars as pl
 
 from recsmith.core.errors import InputError
 from recsmith.core.limits import LONGEST_LINE
-from recsmith.core.progress import log
+from recsmith.core.progress import logger
 from recsmith.io.tables.columns import missing_column
 from recsmith.io.tables.request import Layout, Request
 from recsmith.io.tables.table import ROW, Table
@@ -48,9 +48,9 @@ def read_delimited(path: Path, start: str, rest: IO[str], request: Request) -> I
     shape = _shape_of(path, text[:_CHARACTERS_TO_INSPECT], request)
     places, earlier = request.choose(path, shape.headings), 0
     if shape.separator != "," and shape.layout is None:
-        log.info("%s: fields are separated by %r.", path, shape.separator)
+        logger.info("%s: fields are separated by %r.", path, shape.separator)
     if shape.header_row > 1:
-        log.info("%s: the header is in row %d.", path, shape.header_row)
+        logger.info("%s: the header is in row %d.", path, shape.header_row)
     while text:
         text = _to_a_closing_quote(path, text, rest)
         following = next_block(path, rest)
@@ -91,7 +91,7 @@ def _table(
     if len(dropped := suspects.filter(unwanted)[ROW]):
         rows = rows.filter(~pl.col(ROW).is_in(dropped.implode()))
     if is_last and shape.header_row and _ends_in_a_total(rows.drop(ROW)):
-        log.info("%s: passing over row %d, which holds totals.", path, rows[ROW][-1])
+        logger.info("%s: passing over row %d, which holds totals.", path, rows[ROW][-1])
         rows = rows.head(-1)
     frame = rows.select(ROW, *(pl.nth(place).alias(role) for role, place in places.items()))
     if shape.layout is not None and shape.layout.last_is_list:
@@ -133,7 +133,7 @@ def _shape_of(path: Path, start: str, request: Request) -> _Shape:
     for layout in request.layouts:
         for separator, rows in filled.items():
             if rows and layout.recognises(path, separator, rows):
-                log.info("%s has no header; reading it as %s: %s.", path, layout.name, ", ".join(layout.headings))
+                logger.info("%s has no header; reading it as %s: %s.", path, layout.name, ", ".join(layout.headings))
                 return _Shape(separator, list(layout.headings), layout=layout)
 
     separator = max(filled, key=lambda separator: _regularity(separator, filled[separator]))

@@ -9,18 +9,18 @@ from recsmith.core.errors import InputError
 
 
 @dataclass(frozen=True)
-class Choices:
+class ReadOptions:
     encoding: str | None = None
     """Of the text files that are not Unicode."""
     sheet: str | None = None
     """Of the workbooks that have one by this name."""
 
 
-_CHOSEN: ContextVar[Choices | None] = ContextVar("choices", default=None)
+_CHOSEN: ContextVar[ReadOptions | None] = ContextVar("choices", default=None)
 
 
-def chosen() -> Choices:
-    return _CHOSEN.get() or Choices()
+def chosen() -> ReadOptions:
+    return _CHOSEN.get() or ReadOptions()
 
 
 @contextmanager
@@ -30,7 +30,7 @@ def reading(*, encoding: str | None = None, sheet: str | None = None) -> Iterato
         "a".encode(encoding or "utf-8")
     except LookupError:
         raise InputError(f"There is no encoding {encoding!r}. Name one such as cp1252, cp1251 or gbk.") from None
-    token = _CHOSEN.set(Choices(encoding or chosen().encoding, sheet or chosen().sheet))
+    token = _CHOSEN.set(ReadOptions(encoding or chosen().encoding, sheet or chosen().sheet))
     try:
         yield
     finally:

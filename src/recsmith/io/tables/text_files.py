@@ -16,7 +16,7 @@ import zstandard
 
 from recsmith.core.errors import InputError
 from recsmith.core.limits import LONGEST_LINE
-from recsmith.core.progress import log
+from recsmith.core.progress import logger
 from recsmith.io.tables.options import chosen
 
 BLOCK_CHARACTERS = 1 << 24
@@ -124,7 +124,7 @@ def _code_page(path: Path) -> str | None:
     # Text that is UTF-8 elsewhere is damaged, not in a code page; reading it as one would garble ids.
     if had_unicode or sound > (0 if page == "cp1252" else stray):
         return None
-    log.info("%s is not UTF-8; reading it as %s. If its text looks wrong, pass --encoding.", path, page)
+    logger.info("%s is not UTF-8; reading it as %s. If its text looks wrong, pass --encoding.", path, page)
     return page
 
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from recsmith.core.errors import InputError, listed
 from recsmith.core.limits import LONGEST_DOCUMENT
-from recsmith.core.progress import log
+from recsmith.core.progress import logger
 from recsmith.io.tables.options import chosen
 from recsmith.io.tables.request import Request
 
@@ -57,7 +57,7 @@ def _sheet(path: Path, sheets: list[Any], request: Request) -> Any:
         titles = listed(sheet.title for sheet in found)
         raise InputError(f"{path}: the sheets {titles} could each hold the table. Choose one with --sheet.")
     if len(sheets) > 1:
-        log.info("%s: reading the sheet %r.", path, found[0].title)
+        logger.info("%s: reading the sheet %r.", path, found[0].title)
     return found[0]
 
 

@@ -15,7 +15,7 @@ from recsmith.core.catalogue import Catalogue, indices_in
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import derive_seed, in_hash_order
 from recsmith.core.item_vectors import ItemVectors
-from recsmith.core.progress import log
+from recsmith.core.progress import logger
 from recsmith.core.ranking import Ranking, first_k
 from recsmith.core.semantic_ids import SemanticIds
 from recsmith.core.split import Queries, Split
@@ -164,5 +164,5 @@ class SidModel(NeuralModel[SettingsT, NetworkT], Generic[SettingsT, NetworkT]):
         hidden = 0 if keep_seen else np.bincount(sorted_set(seen.rows * total + seen.values) // total)
         if not self._warned and ((ranking.items != NO_ITEM).sum(axis=1) < np.minimum(k, total - hidden)).any():
             self._warned = True
-            log.warning("The beam found fewer than %d items for some histories. Widen the first beam_widths.", k)
+            logger.warning("The beam found fewer than %d items for some histories. Widen the first beam_widths.", k)
         return ranking

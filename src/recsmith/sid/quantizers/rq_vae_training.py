@@ -15,8 +15,8 @@ from recsmith.core.hashing import derive_seed
 from recsmith.core.pairs import Pairs
 from recsmith.nn.hardware import Hardware, device_named, seeded, tensor
 from recsmith.nn.layers import LinearPlusMLP
-from recsmith.parallel.distributed import added_up, copy_from_leader
-from recsmith.parallel.process_group import team
+from recsmith.parallel.distributed import all_reduce, broadcast_tensors
+from recsmith.parallel.process_group import current_group
 from recsmith.sid.quantizers.rq_kmeans import RQKMeans
 from recsmith.sid.quantizers.rq_vae_settings import RQVAESettings
 from recsmith.training.loop import Task, Trainer
@@ -79,7 +79,7 @@ class Autoencoder(nn.Module):
     @torch.no_grad()
     def _revive(self, batch: Quantized) -> None:
         """A code that a whole spell of updates has not chosen starts again on one of this batch's residuals."""
-        sizes = team().gather(len(batch.points))
+        sizes = current_group().all_gather(len(batch.points))
         self._rows_seen += sum(sizes)
         for uses, codes in zip(self._uses, batch.codes, strict=True):
             uses += torch.bincount(codes, minlength=len(uses))
@@ -89,10 +89,10 @@ class Autoencoder(nn.Module):
             return
         self._rows_seen = 0
         for codebook, uses, residuals in zip(self.codebook, self._uses, batch.residuals, strict=True):
-            dead = (added_up(uses) == 0).nonzero()[: len(residuals), 0]
+            dead = (all_reduce(uses) == 0).nonzero()[: len(residuals), 0]
             codebook[dead] = residuals[torch.randperm(len(residuals))[: len(dead)]]
             uses.zero_()
-        copy_from_leader(self.codebook)
+        broadcast_tensors(self.codebook)
 
     def contrast(self, vectors: Tensor, pairs: Tensor) -> Tensor:
         left, right = self.quantize(vectors[pairs[:, :2].T.flatten()]).points.chunk(2)
@@ -103,7 +103,7 @@ def train_rq_vae(
     vectors: Floats, levels: Sequence[int], seed: int, settings: RQVAESettings, pairs: Pairs | None
 ) -> dict[str, Floats]:
     """The trained weights by name, with the `mean` and `scale` that give the inputs unit variance."""
-    team().call_helpers(train_rq_vae, vectors, levels, seed, settings, pairs)
+    current_group().call_helpers(train_rq_vae, vectors, levels, seed, settings, pairs)
     device, size = device_named(settings.device), settings.batch_items
     mean, squares, axes = principal_axes(vectors)
     scale = math.sqrt(max(squares.sum(), 0) / vectors.size) or 1.0
@@ -138,7 +138,7 @@ def train_rq_vae(
         learning_rate=settings.learning_rate,
         weight_decay=0,
         averaging_epochs=0,  # an average would drag a revived code back
-        max_epochs=min(settings.max_epochs, math.ceil(settings.max_updates * team().size / batches.per_epoch)),
+        max_epochs=min(settings.max_epochs, math.ceil(settings.max_updates * current_group().size / batches.per_epoch)),
         patience=settings.patience,
         validation_steps=_UPDATES_IN_A_ROUND,
     )
