@@ -12,6 +12,7 @@ from recsmith.core.arrays import Ints, Ragged, read_only, sorted_set, spans
 from recsmith.core.catalogue import Catalogue
 from recsmith.core.errors import InputError, listed
 from recsmith.core.hashing import fingerprint
+from recsmith.core.leaks import check_lineage
 from recsmith.core.lineage import Lineage
 from recsmith.core.split import Holdout, Queries, Split, present
 from recsmith.core.splitting import Cut, Splitting
@@ -109,7 +110,7 @@ class Dataset:
     def _split(self, name: str, lengths: Ints, validation: Holdout, test: Holdout, follows: str | None = None) -> Split:
         texts = None if self.texts is None else self.texts[spans(self.histories.offsets[:-1], lengths)]
         split = Split(name, self.catalogue, self.histories.head(lengths), validation, test, follows, texts, self.users)
-        self.provenance.lineage.check(split, self.users)
+        check_lineage(self.provenance.lineage, split, self.users)
         return split
 
     def _holdout(self, earlier: Ints, until: Ints) -> Holdout:

@@ -7,6 +7,7 @@ import polars as pl
 
 from recsmith.core.dataset import Dataset
 from recsmith.core.errors import InputError
+from recsmith.core.leaks import check_lineage
 from recsmith.core.lineage import Lineage
 from recsmith.core.pairs import Relations
 from recsmith.data.loading import load
@@ -42,4 +43,4 @@ class Related:
         """Refuse what learned from the log's held-out events."""
         learned = [each for lineage in lineages for each in lineage.behaviour]
         if self.dataset is not None and learned:
-            Lineage().including(*learned).check(self.dataset.splits()[0], self.dataset.users)
+            check_lineage(Lineage().including(*learned), self.dataset.splits()[0], self.dataset.users)

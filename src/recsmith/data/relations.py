@@ -8,6 +8,7 @@ from recsmith.core.catalogue import indices_in
 from recsmith.core.dataset import Dataset
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import fingerprint, in_hash_order
+from recsmith.core.leaks import sample_training_events
 from recsmith.core.lineage import Behaviour
 from recsmith.core.pairs import Pairs, Relations
 from recsmith.core.progress import logger
@@ -36,7 +37,9 @@ def relations_of_log(dataset: Dataset) -> Relations:
     split = dataset.splits()[0]
     training = co_occurrences(split.train)
     last, targets = split.validation.queries.histories.tail(1).values, split.validation.targets
-    behaviour = Behaviour.of_split(dataset.provenance.source, split, dataset.users)
+    behaviour = Behaviour(
+        "log", dataset.provenance.source, split.fingerprint, sample_training_events(split, dataset.users)
+    )
     return Relations(dataset.catalogue.ids, training, Pairs.of(last[targets.rows], targets.values), behaviour)
 
 

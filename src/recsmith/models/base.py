@@ -17,7 +17,7 @@ from recsmith.core.arrays import NO_ITEM, Ragged
 from recsmith.core.catalogue import Catalogue, indices_in
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import fingerprint
-from recsmith.core.lineage import Behaviour
+from recsmith.core.leaks import count_held_out, sample_training_events
 from recsmith.core.recommender import Recommender
 from recsmith.core.split import Queries, Split, present
 from recsmith.evaluation.evaluator import Evaluator
@@ -158,7 +158,7 @@ class Model(Recommender, Generic[SettingsT]):
         record.train_seconds += time.perf_counter() - started
         record.trained_on, record.key = split.training, key
         if split.users is not None and record.training is not None:
-            record.events = Behaviour.of_split("", split, split.users).events
+            record.events = sample_training_events(split, split.users)
         recipe = self.settings.model_dump(mode="json", exclude={"seed"}), self._content_of(split), selector.name
         record.recipe = fingerprint(
             self.kind, recipe, None if base is None else base.record.recipe, *present(start and start.record.recipe)
@@ -181,7 +181,7 @@ class Model(Recommender, Generic[SettingsT]):
             raise InputError(
                 f"{owner}: the model to start from knows none of these items. Check that ids are spelled alike."
             )
-        if Behaviour("log", "", "", self.record.events).held_out_by(split, split.users):
+        if count_held_out(self.record.events, split, split.users):
             raise InputError(
                 f"{owner}: the model to start from was trained on events that are held-out here. "
                 "Start from a run on an earlier part of the log."
