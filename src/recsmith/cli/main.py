@@ -7,6 +7,7 @@ from typing import Annotated
 import typer
 
 from recsmith.cli import compare, data, embed, online, recommend, run, score, sid
+from recsmith.cli.messages import name_flags
 from recsmith.core.errors import RecsmithError
 from recsmith.core.version import VERSION
 
@@ -61,5 +62,5 @@ def main() -> None:
         else:
             app(prog_name="recsmith")
     except (RecsmithError, OSError) as error:
-        print(f"Error: {error}", file=sys.stderr)
+        print(f"Error: {name_flags(str(error))}", file=sys.stderr)
         sys.exit(2)

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from recsmith.cli.messages import name_flags
+
 if TYPE_CHECKING:
     from recsmith.report.grid import Grid
     from recsmith.report.html import Page
@@ -19,7 +21,9 @@ def show_notes() -> None:
 
     class Notes(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            console.print(record.getMessage(), style="yellow" if record.levelno >= logging.WARNING else None)
+            console.print(
+                name_flags(record.getMessage()), style="yellow" if record.levelno >= logging.WARNING else None
+            )
 
     logger.handlers, logger.propagate = [Notes()], False
     logger.setLevel(logging.INFO)

@@ -1,4 +1,9 @@
-"""The errors that recsmith raises on purpose, and helpers for wording them."""
+"""The errors that recsmith raises on purpose, and helpers for wording them.
+
+Messages are written for a Python caller. They name an argument in backticks with an equals sign, as in `min_rating=`,
+`overwrite=True`, `split='time'` or `reading(encoding=)`, and a function as in `append_sids()`. The command line
+prints these as its flags and commands.
+"""
 
 import difflib
 from collections.abc import Iterable

@@ -45,7 +45,7 @@ _RELEASES = {
 
 
 def is_named(log: object) -> bool:
-    return isinstance(log, str) and log.startswith(tuple(f"{name}:" for name in _RELEASES))
+    return str(log).startswith(tuple(f"{name}:" for name in _RELEASES))
 
 
 def _fetch(name: str, metadata: bool) -> Path:

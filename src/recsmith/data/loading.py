@@ -25,7 +25,7 @@ from recsmith.data.parts import TEST, TRAIN, VALIDATION, sibling_parts
 from recsmith.data.prompts import with_items_for_sids
 from recsmith.data.sid_tables import FORGE_LEVELS, read_for_history
 from recsmith.data.vectors import joined_vectors
-from recsmith.io.tables.sources import Source, TableLike, is_frame, path_of, source_of
+from recsmith.io.tables.sources import File, Source, TableLike, is_frame, path_of, source_of
 
 _TABLES = ("items", "sids", "validation", "test", "given_negatives")
 
@@ -50,7 +50,7 @@ def load(
 
 
 def as_sources(given: TableLike | Sequence[TableLike], what: str) -> list[Source]:
-    if isinstance(given, str | Path) or is_frame(given):
+    if isinstance(given, str | Path | File) or is_frame(given):
         return [source_of(given, what)]
     return [source_of(each, f"{what} {number}") for number, each in enumerate(given, 1)]
 

@@ -17,6 +17,7 @@ from recsmith.embedding.fusion import Fusion, fused
 from recsmith.evaluation.neighbours import embedding_hitrate
 from recsmith.nn.hardware import Hardware, device_named, tensor
 from recsmith.nn.layers import Dropout
+from recsmith.parallel.process_group import ProcessGroup
 from recsmith.training.checkpoint import checkpoint_path
 from recsmith.training.loop import Task, Trainer
 from recsmith.training.rows import RowBatches, info_nce, pair_table
@@ -26,7 +27,9 @@ _QUERIES_TO_VALIDATE = 4_000
 _ONE_PAIR_IN = 10
 
 
-def train_fusion(fusion: Fusion, inputs: Tensor, relations: Relations, cache: Path | None) -> dict[str, Any]:
+def train_fusion(
+    fusion: Fusion, inputs: Tensor, relations: Relations, cache: Path | None, group: ProcessGroup
+) -> dict[str, Any]:
     """`relations` are among the rows of `inputs`. The fusion stays as it was unless training validates better."""
     settings, device = fusion.settings, device_named(fusion.settings.device)
     training, judged = _parts(relations)
@@ -51,8 +54,14 @@ def train_fusion(fusion: Fusion, inputs: Tensor, relations: Relations, cache: Pa
     before = validate()
     key = fingerprint(fusion.space, inputs.numpy(), asdict(relations.behaviour), settings.model_dump(mode="json"))
     checkpoint = cache and checkpoint_path(cache, key)
-    task = Task("fusion", network, loss, RowBatches(len(pairs), settings.batch_pairs, settings.seed, device), validate)
-    account = Trainer(task, settings, Hardware.detect(device, settings.precision), checkpoint).run()
+    task = Task(
+        "fusion",
+        network,
+        loss,
+        RowBatches(len(pairs), settings.batch_pairs, settings.seed, device, group.size),
+        validate,
+    )
+    account = Trainer(task, settings, Hardware.detect(device, settings.precision), checkpoint, group).run()
     if checkpoint:
         checkpoint.unlink()
     if helped := account.best_score > before:

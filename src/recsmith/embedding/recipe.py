@@ -18,6 +18,7 @@ from recsmith.embedding.modalities import Block, build_blocks, require
 from recsmith.embedding.settings import EmbedSettings
 from recsmith.embedding.side import describe_fields
 from recsmith.io.tables.sources import Source
+from recsmith.parallel.process_group import current_group
 
 
 def as_fitted(fusion: Fusion) -> EmbedSettings:
@@ -56,7 +57,7 @@ class Recipe:
 
         model = given or Fusion.untrained(blocks, side, settings)
         inputs = model.inputs(blocks, len(fields.ids))
-        training = relations and train_fusion(model, inputs, relations, self.cache)
+        training = relations and train_fusion(model, inputs, relations, self.cache, current_group())
         lineage = model.lineage.including(*(each for block in blocks for each in block.lineage.behaviour))
         vectors = ItemVectors(fields.ids, fused(model.network, inputs), replace(lineage, space=model.space))
         return (

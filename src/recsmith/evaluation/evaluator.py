@@ -18,7 +18,7 @@ from recsmith.evaluation.negatives import draw_negatives
 from recsmith.evaluation.protocols import Protocol, protocol_named
 from recsmith.evaluation.ranks import UNRANKED, Ranks, count_ranks
 from recsmith.evaluation.result import Evaluation
-from recsmith.parallel.process_group import current_group
+from recsmith.parallel.process_group import SINGLE_PROCESS, ProcessGroup, current_group
 
 _KEPT_NEGATIVES = 1 << 25
 """Negatives are drawn once and kept if they number no more than this; otherwise each chunk draws its own again."""
@@ -42,7 +42,15 @@ class _Stopwatch:
 class Evaluator:
     """Judges any number of models on the same queries and candidates."""
 
-    def __init__(self, catalogue: Catalogue, holdout: Holdout, protocol: Protocol, negatives_seed: int = 0) -> None:
+    def __init__(
+        self,
+        catalogue: Catalogue,
+        holdout: Holdout,
+        protocol: Protocol,
+        negatives_seed: int = 0,
+        group: ProcessGroup = SINGLE_PROCESS,
+    ) -> None:
+        self._group = group
         self.catalogue, self.holdout, self.protocol = catalogue, holdout, protocol
         self.negatives_seed = negatives_seed
         self._negatives: dict[tuple[int, int], Ints] = {}
@@ -61,7 +69,7 @@ class Evaluator:
         protocol, watch = self.protocol, _Stopwatch()
         sampled = protocol.negatives is not None
         width = None if sampled else model.beam_width(protocol.largest_k)
-        group, counts, own = current_group(), Counter[str](), dict[int, Ranks]()
+        group, counts, own = self._group, Counter[str](), dict[int, Ranks]()
         size = CHUNK_CELLS // (protocol.negatives or width or len(self.catalogue))
         shares = list(chunks(len(self.holdout), min(size, -(-len(self.holdout) // group.size))))[
             group.rank :: group.size
@@ -178,4 +186,6 @@ def evaluate(
     if users is not None and users < 1:
         raise InputError(f"users must be 1 or more, not {users}.")
     holdout = holdouts[on].sample(users, negatives_seed)
-    return Evaluator(split.catalogue, holdout, protocol_named(protocol, keep_seen), negatives_seed)(model)
+    return Evaluator(split.catalogue, holdout, protocol_named(protocol, keep_seen), negatives_seed, current_group())(
+        model
+    )

@@ -13,6 +13,7 @@ from recsmith.core.settings import Settings
 from recsmith.data import amazon
 from recsmith.data.options import DataOptions
 from recsmith.evaluation.protocols import PROTOCOLS, protocol_named
+from recsmith.io.tables.sources import file_of
 from recsmith.io.tables.text_files import opened_text
 
 UNSET = "none"
@@ -106,7 +107,7 @@ def _read_toml(file: Path) -> dict[str, Any]:
     if not file.is_file():
         raise InputError(f"{file} does not exist. Check the path given to --config.")
     try:
-        with opened_text(file) as text:
+        with opened_text(file, file_of(file).options.encoding) as text:
             values = _with_lists(tomllib.loads(text.read()))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{file} is not valid TOML: {error}.") from None

@@ -62,7 +62,11 @@ class Run:
         self._recorder = Recorder(dataset.fingerprint, split, self._holdout)
         self._evaluators = {
             name: Evaluator(
-                self._split.catalogue, self._holdout, protocol_named(name, run.keep_seen), run.negatives_seed
+                self._split.catalogue,
+                self._holdout,
+                protocol_named(name, run.keep_seen),
+                run.negatives_seed,
+                current_group(),
             )
             for name in run.protocols
         }

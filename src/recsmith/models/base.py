@@ -25,7 +25,7 @@ from recsmith.evaluation.protocols import Protocol, protocol_named
 from recsmith.io.folders import MODEL
 from recsmith.io.manifest import reading_stored
 from recsmith.nn.hardware import device_named
-from recsmith.parallel.process_group import current_group
+from recsmith.parallel.process_group import SINGLE_PROCESS, ProcessGroup, current_group
 from recsmith.training.checkpoint import checkpoint_path
 from recsmith.training.settings import ModelSettings
 
@@ -49,6 +49,7 @@ class TrainingData:
     """The model of the stage before, or of an earlier run, to continue from."""
     texts: pl.Series | None = None
     """For a model that can search: the query beside each training event, if the log has any."""
+    group: ProcessGroup = SINGLE_PROCESS
 
 
 @dataclass
@@ -125,6 +126,7 @@ class Model(Recommender, Generic[SettingsT]):
         text go into the `workspace` folder, if there is one, and the same call then carries on after an interruption.
         `start` is this model as it was trained on earlier events: its weights are the starting point.
         """
+        group = current_group()
         selector = protocol_named(protocol, keep_seen)
         if base is None and (defaults := self.base_types(split.catalogue)):
             shared = {name for name in ("seed", *self.inherits) if name in defaults[0].settings_type.model_fields}
@@ -137,10 +139,10 @@ class Model(Recommender, Generic[SettingsT]):
             raise InputError("The base model learned from other events, which may include held-out ones. Refit it.")
 
         holdout = split.validation.sample(getattr(self.settings, "validation_users", None), negatives_seed)
-        evaluator = Evaluator(split.catalogue, holdout, selector, negatives_seed)
+        evaluator = Evaluator(split.catalogue, holdout, selector, negatives_seed, group)
         key = self.key(split, selector, negatives_seed, *(each.record.key if each else None for each in (base, start)))
         folder = None if workspace is None else Path(workspace)
-        with current_group().main_process_first():  # the others then find what it has downloaded or encoded
+        with group.main_process_first():  # the others then find what it has downloaded or encoded
             catalogue = self._gather(split.catalogue, folder)
         data = TrainingData(
             label=label or self.kind,
@@ -152,6 +154,7 @@ class Model(Recommender, Generic[SettingsT]):
             checkpoint=None if folder is None else checkpoint_path(folder, key),
             start=start,
             texts=split.train_texts if self.can_search else None,
+            group=group,
         )
         self.catalogue, started = split.catalogue, time.perf_counter()
         record = self._fit(data)

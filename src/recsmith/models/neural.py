@@ -109,7 +109,7 @@ class NeuralModel(Model[SettingsT], Generic[SettingsT, NetworkT]):
         return torch.cat([self.network.last_states(histories.take(rows)).float() for rows in parts])
 
     def _fit(self, data: TrainingData) -> FitRecord:
-        batches = Batches(data.histories, self.settings, self.device, self.target_shift, data.texts)
+        batches = Batches(data.histories, self.settings, self.device, self.target_shift, data.texts, data.group.size)
         with seeded(derive_seed("weights", self.settings.seed), self.device):
             self._structure, self.network = self._prepare(data)
             if isinstance(data.start, NeuralModel):
@@ -129,7 +129,7 @@ class NeuralModel(Model[SettingsT], Generic[SettingsT, NetworkT]):
             validation_operations=to_read
             * len(data.validation_queries.histories.tail(self.settings.max_length).values),
         )
-        log = Trainer(task, self.settings, self._hardware, data.checkpoint).run()
+        log = Trainer(task, self.settings, self._hardware, data.checkpoint, data.group).run()
         trained_parameters = sum(weight.numel() for weight in trained.parameters() if weight.requires_grad)
         with self._hardware.autocast():
             score = self._tune(data, log.best_score)

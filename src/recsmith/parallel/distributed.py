@@ -41,35 +41,33 @@ def together() -> Iterator[bool]:
     members = _Processes()
     with using_group(members):
         yield members.is_main_process
-        members.all_gather(None)
+        members.barrier()
     members.state.destroy_process_group()
 
 
-def all_reduce(values: Tensor) -> Tensor:
+def all_reduce(values: Tensor, group: ProcessGroup) -> Tensor:
     """Over the processes."""
-    if current_group().size == 1:
+    if group.size == 1:
         return values
     from accelerate.utils import reduce
 
     return reduce(values, "sum")
 
 
-def broadcast_tensors(tensors: Iterable[Tensor]) -> None:
-    if current_group().size > 1:
+def broadcast_tensors(tensors: Iterable[Tensor], group: ProcessGroup) -> None:
+    if group.size > 1:
         from accelerate.utils import broadcast
 
         for each in tensors:
             broadcast(each.data)
 
 
-def all_reduce_gradients(network: nn.Module, loss: float) -> float:
+def all_reduce_gradients(network: nn.Module, loss: float, group: ProcessGroup) -> float:
     """Returns the sum of the losses. A weight that no process used keeps having no gradient."""
-    if current_group().size == 1:
+    if group.size == 1:
         return loss
     weights = [weight for weight in network.parameters() if weight.requires_grad]
-    reports = current_group().all_gather(
-        (loss, [None if each.grad is None else each.grad.is_sparse for each in weights])
-    )
+    reports = group.all_gather((loss, [None if each.grad is None else each.grad.is_sparse for each in weights]))
     dense = []
     for weight, *kinds in zip(weights, *(kinds for _, kinds in reports), strict=True):
         if True in kinds:
@@ -77,7 +75,9 @@ def all_reduce_gradients(network: nn.Module, loss: float) -> float:
         elif False in kinds:
             dense.append(weight)
     slopes = [torch.zeros_like(each) if each.grad is None else each.grad for each in dense]
-    totals = all_reduce(torch.cat([each.flatten().float() for each in slopes])).split([each.numel() for each in slopes])
+    totals = all_reduce(torch.cat([each.flatten().float() for each in slopes]), group).split(
+        [each.numel() for each in slopes]
+    )
     for weight, total in zip(dense, totals, strict=True):
         weight.grad = total.view_as(weight).to(weight.dtype)
     return sum(each for each, _ in reports)

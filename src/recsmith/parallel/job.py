@@ -19,7 +19,7 @@ from recsmith.core.version import VERSION
 from recsmith.io.atomic import remove
 from recsmith.io.download import cache_folder
 from recsmith.io.manifest import reading_stored
-from recsmith.io.tables.options import ReadOptions, chosen, reading
+from recsmith.io.tables.options import ReadOptions, current_read_options, reading
 from recsmith.io.tables.sources import files_of
 from recsmith.parallel.scale import scale
 from recsmith.parallel.sizing import NoRoom
@@ -69,7 +69,9 @@ class Job:
     ) -> None:
         files = [file.resolve() for each in inputs if each is not None for file in files_of(Path(each).expanduser())]
         states = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-        key = fingerprint(VERSION, states, settings, scale().shard_rows, asdict(chosen()), resumes or uuid.uuid4().hex)
+        key = fingerprint(
+            VERSION, states, settings, scale().shard_rows, asdict(current_read_options()), resumes or uuid.uuid4().hex
+        )
         place = scale().scratch or (cache_folder() / "work" if out is None else out.resolve().parent)
         self._stem = "job" if out is None else f"{out.resolve().name}.{fingerprint(str(out.resolve()))[:6]}"
         self._has_output, self.folder = out is not None, place.resolve() / f".{self._stem}.{key}.work"
@@ -141,6 +143,6 @@ class Job:
         if done := len(tasks) - len(pending):
             logger.info("%s: %s of %s shards were finished before.", name, f"{done:,}", f"{len(tasks):,}")
         with progress(name, len(tasks), done) as advance:
-            for _ in run(_finish, pending, (work, shared, chosen()), need):
+            for _ in run(_finish, pending, (work, shared, current_read_options()), need):
                 advance(1)
         return list(map(Shard, folders))

@@ -2,65 +2,78 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 Value = TypeVar("Value")
 
 
 class ProcessGroup:
-    """Every member must make the same calls, in the same order."""
+    """A group of one process. In a larger group, every process must make the same calls, in the same order."""
 
-    rank, size = 0, 1
-    helpers_wait = False
-    """Whether the others run no program of their own, and wait for the leader's calls."""
+    rank = 0
+    size = 1
+    workers_wait = False
+    """Whether the other processes run no program of their own, and wait for the main process to call them."""
 
     @property
     def is_main_process(self) -> bool:
+        """Whether this is the process that writes files and prints."""
         return self.rank == 0
 
     def all_gather(self, value: Value) -> list[Value]:
+        """Return the value of every process, by rank."""
         return [value]
 
     def broadcast(self, value: Value) -> Value:
-        """The leader's value."""
+        """Return the value of the main process."""
         return value
 
+    def barrier(self) -> None:
+        """Wait until every process has come this far."""
+        self.all_gather(None)
+
     def on_main_process(self, work: Callable[[], Value]) -> Value:
-        """The others wait for its result."""
+        """Do the work on the main process alone, and give every process its result."""
         result: Any = work() if self.is_main_process else None
         return self.broadcast(result)
 
     @contextmanager
     def main_process_first(self) -> Iterator[None]:
+        """Run the block on the main process, and only then on the others."""
         if not self.is_main_process:
-            self.all_gather(None)
+            self.barrier()
         yield
         if self.is_main_process:
-            self.all_gather(None)
+            self.barrier()
 
-    def call_helpers(self, function: Callable[..., object], *arguments: Any) -> None:
-        """Have the waiting processes call the function that the leader is in."""
-        if self.is_main_process and self.helpers_wait:
+    def call_workers(self, function: Callable[..., object], *arguments: Any) -> None:
+        """Have each waiting process call `function(*arguments, group=its own group)`."""
+        if self.is_main_process and self.workers_wait:
             self.broadcast((function, arguments))
 
-    def help(self) -> None:
-        """Answer the leader's calls, until it shares None."""
+    def serve_calls(self) -> None:
+        """Answer `call_workers`, until the main process broadcasts None."""
         call: Any
         while (call := self.broadcast(None)) is not None:
-            call[0](*call[1])
+            function, arguments = call
+            function(*arguments, group=self)
 
 
-_TEAMS = [ProcessGroup()]
+SINGLE_PROCESS = ProcessGroup()
+_GROUP = ContextVar("process group", default=SINGLE_PROCESS)
 
 
 def current_group() -> ProcessGroup:
-    return _TEAMS[-1]
+    """Return the group that `together` set up. Entry points call this once, and pass the group on."""
+    return _GROUP.get()
 
 
 @contextmanager
-def using_group(members: ProcessGroup) -> Iterator[None]:
-    _TEAMS.append(members)
+def using_group(group: ProcessGroup) -> Iterator[None]:
+    """Make `group` the current one for the block."""
+    token = _GROUP.set(group)
     try:
         yield
     finally:
-        _TEAMS.pop()
+        _GROUP.reset(token)

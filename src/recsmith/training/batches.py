@@ -13,7 +13,6 @@ from recsmith.core.errors import InputError
 from recsmith.core.hashing import derive_seed
 from recsmith.nn.hardware import tensor
 from recsmith.nn.packing import Packed, pack
-from recsmith.parallel.process_group import current_group
 from recsmith.training.settings import TrainingSettings
 
 _FEWEST_BATCHES = 16
@@ -54,6 +53,7 @@ class Batches:
         device: torch.device,
         shift: int = 1,
         texts: pl.Series | None = None,
+        processes: int = 1,
     ) -> None:
         self._histories, self._settings, self._device, self._shift = histories, settings, device, shift
         self._texts = texts
@@ -71,7 +71,7 @@ class Batches:
         self._starts = histories.offsets[user] + ends - self._lengths
         self._limits = histories.offsets[user + 1]
         size = min(settings.batch_events, max(self.events // _FEWEST_BATCHES, _SMALLEST_BATCH))
-        self.per_epoch = math.ceil(self.events / max(size / current_group().size, 2 * settings.max_length))
+        self.per_epoch = math.ceil(self.events / max(size / processes, 2 * settings.max_length))
         self._epoch = -1
         self._plan: list[Ints] = []
 

@@ -14,7 +14,7 @@ from recsmith.core.hashing import derive_seed
 from recsmith.core.progress import duration, logger, progress
 from recsmith.nn.hardware import Hardware, seeded
 from recsmith.parallel.distributed import all_reduce_gradients, broadcast_tensors
-from recsmith.parallel.process_group import current_group
+from recsmith.parallel.process_group import SINGLE_PROCESS, ProcessGroup
 from recsmith.training.checkpoint import restore_checkpoint, save_checkpoint
 from recsmith.training.optimiser import Optimiser
 from recsmith.training.schedule import plan
@@ -74,10 +74,17 @@ class TrainingLog:
 
 
 class Trainer:
-    def __init__(self, task: Task[Any], settings: LoopSettings, hardware: Hardware, checkpoint: Path | None) -> None:
+    def __init__(
+        self,
+        task: Task[Any],
+        settings: LoopSettings,
+        hardware: Hardware,
+        checkpoint: Path | None,
+        group: ProcessGroup = SINGLE_PROCESS,
+    ) -> None:
         self._task, self._settings, self._hardware = task, settings, hardware
-        self._checkpoint = checkpoint if current_group().is_main_process else None
-        self._group = current_group()
+        self._checkpoint = checkpoint if group.is_main_process else None
+        self._group = group
         self._steps_per_epoch = task.batches.per_epoch / settings.accumulation / self._group.size
         self._optimiser = Optimiser(task.network, settings, self._steps_per_epoch)
         rate = hardware.nominal_rate or math.inf
@@ -91,7 +98,7 @@ class Trainer:
         if self._checkpoint and (saved := restore_checkpoint(self._checkpoint, self._optimiser.tensors())):
             self._log = TrainingLog(**saved | {"earlier_seconds": saved["seconds"]})
             logger.info("%s: resuming from update %d.", self._task.label, self._log.steps)
-        broadcast_tensors(self._optimiser.tensors().values())
+        broadcast_tensors(self._optimiser.tensors().values(), self._group)
         self._log = self._group.broadcast(self._log)
         state, first_step = self._log, self._log.steps
         saved_at, origin = state.seconds, time.perf_counter() - state.seconds
@@ -127,7 +134,7 @@ class Trainer:
                     loss = self._task.loss(self._task.batches[number]) / batches
                 loss.backward()
             total += loss.item()
-        total = all_reduce_gradients(self._task.network, total)
+        total = all_reduce_gradients(self._task.network, total, self._group)
         if not math.isfinite(total):
             raise RecsmithError(
                 f"{self._task.label}: the loss became {total} at update {state.steps + 1}. "

@@ -10,15 +10,14 @@ from torch.nn import functional
 from recsmith.core.hashing import derive_seed
 from recsmith.core.pairs import Pairs
 from recsmith.nn.hardware import tensor
-from recsmith.parallel.process_group import current_group
 
 
 class RowBatches:
     """Row numbers in batches of at most `size`, shuffled anew in each epoch."""
 
-    def __init__(self, rows: int, size: int, seed: int, device: torch.device) -> None:
+    def __init__(self, rows: int, size: int, seed: int, device: torch.device, processes: int = 1) -> None:
         self._rows, self._seed, self._device = rows, seed, device
-        self.per_epoch = min(rows, math.ceil(rows / size) * current_group().size)
+        self.per_epoch = min(rows, math.ceil(rows / size) * processes)
         self._epoch, self._order = -1, np.arange(rows)
 
     def __getitem__(self, number: int) -> Tensor:

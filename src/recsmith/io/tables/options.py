@@ -19,7 +19,8 @@ class ReadOptions:
 _CHOSEN: ContextVar[ReadOptions | None] = ContextVar("choices", default=None)
 
 
-def chosen() -> ReadOptions:
+def current_read_options() -> ReadOptions:
+    """Return what `reading` set. A source takes this with it from the entry point."""
     return _CHOSEN.get() or ReadOptions()
 
 
@@ -30,7 +31,7 @@ def reading(*, encoding: str | None = None, sheet: str | None = None) -> Iterato
         "a".encode(encoding or "utf-8")
     except LookupError:
         raise InputError(f"There is no encoding {encoding!r}. Name one such as cp1252, cp1251 or gbk.") from None
-    token = _CHOSEN.set(ReadOptions(encoding or chosen().encoding, sheet or chosen().sheet))
+    token = _CHOSEN.set(ReadOptions(encoding or current_read_options().encoding, sheet or current_read_options().sheet))
     try:
         yield
     finally:

@@ -14,8 +14,9 @@ from recsmith.core.errors import InputError, listed
 from recsmith.io.tables import text_files
 from recsmith.io.tables.delimited import read_delimited
 from recsmith.io.tables.json_files import read_json
+from recsmith.io.tables.options import ReadOptions
 from recsmith.io.tables.request import Request
-from recsmith.io.tables.sources import Frame, Source, files_of
+from recsmith.io.tables.sources import File, Frame, Source, file_of, files_of
 from recsmith.io.tables.table import ROW, SHARD, Table
 from recsmith.io.tables.workbooks import sheet_text
 
@@ -25,6 +26,7 @@ class Piece:
     """A part of a table that can be read by itself: a file, or some rows of a Parquet file."""
 
     path: Path
+    options: ReadOptions
     rows: tuple[int, int] | None = None
 
 
@@ -45,9 +47,10 @@ def piece_batches(piece: Piece, request: Request, rows: int) -> Iterator[Table]:
         yield from (replace(table, frame=table.frame[part]) for part in chunks(len(table), rows))
 
 
-def first_batch(source: str | Path, request: Request, rows: int = 1024) -> Table:
-    for path in files_of(Path(source).expanduser()):
-        for table in piece_batches(Piece(path, (0, rows)), request, rows):
+def first_batch(source: str | Path | File, request: Request, rows: int = 1024) -> Table:
+    file = file_of(source)
+    for path in files_of(file.path):
+        for table in piece_batches(Piece(path, file.options, (0, rows)), request, rows):
             return table
     raise no_rows(source)
 
@@ -56,13 +59,14 @@ def no_rows(source: Source) -> InputError:
     return InputError(f"{source} has a header but no rows.")
 
 
-def pieces_of(source: str | Path, rows: int | None = None) -> list[Piece]:
+def pieces_of(source: str | Path | File, rows: int | None = None) -> list[Piece]:
     """With `rows`, Parquet files are cut into pieces of at most so many, named so that any process can find them."""
     pieces = []
-    for path in files_of(Path(source).expanduser()):
+    file = file_of(source)
+    for path in files_of(file.path):
         path, total = (path, None) if rows is None else (path.absolute(), parquet_rows(path))
-        cut = [Piece(path, (part.start, part.stop)) for part in chunks(total or 0, rows or 1)]
-        pieces += cut or [Piece(path)]
+        cut = [Piece(path, file.options, (part.start, part.stop)) for part in chunks(total or 0, rows or 1)]
+        pieces += cut or [Piece(path, file.options)]
     return pieces
 
 
@@ -80,9 +84,9 @@ def read_piece(piece: Piece, request: Request) -> Iterator[Table]:
             start, stop = piece.rows or (0, None)
             yield _selected(path, pl.scan_parquet(path, glob=False).slice(start, stop and stop - start), request, start)
         elif magic == b"PK\x03\x04":
-            yield from read_delimited(path, "", io.StringIO(sheet_text(path, request)), request)
+            yield from read_delimited(path, "", io.StringIO(sheet_text(path, request, piece.options.sheet)), request)
         else:
-            with text_files.opened_text(path) as text:
+            with text_files.opened_text(path, piece.options.encoding) as text:
                 first = text.read(text_files.BLOCK_CHARACTERS)
                 if not first.strip():
                     raise InputError(f"{path} is empty.")
@@ -127,7 +131,7 @@ def _as_json(frame: pl.DataFrame, names: set[str]) -> pl.DataFrame:
     return frame.with_columns(**{name: text.replace("null", None) for name, text in texts.items()})
 
 
-def _joined(source: str | Path, tables: list[Table]) -> Table:
+def _joined(source: str | Path | File, tables: list[Table]) -> Table:
     files = {file: shard for shard, file in enumerate(dict.fromkeys(table.files[0] for table in tables))}
     for table in tables:
         _check_alike(tables[0], table)

@@ -1,7 +1,7 @@
 """Where a table comes from: a file, a folder of shards, or a data frame."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from recsmith.core.errors import InputError
+from recsmith.io.tables.options import ReadOptions, current_read_options
 
 _SHARD_NAME = re.compile(r"[^._].*\.(csv|tsv|jsonl?|ndjson|parquet|pq|xlsx)(\.(gz|bz2|xz|zst))?", re.IGNORECASE)
 
@@ -22,7 +23,23 @@ class Frame:
         return self.name
 
 
-Source: TypeAlias = str | Path | Frame
+@dataclass(frozen=True)
+class File:
+    """A file or a folder of shards, with the options to read it by."""
+
+    name: str | Path
+    """The path as the user wrote it."""
+    options: ReadOptions = field(default_factory=ReadOptions)
+
+    def __str__(self) -> str:
+        return str(self.name)
+
+    @property
+    def path(self) -> Path:
+        return Path(self.name).expanduser()
+
+
+Source: TypeAlias = str | Path | File | Frame
 TableLike: TypeAlias = Any
 """What the Python API takes: a path, or a polars or pandas frame."""
 
@@ -32,10 +49,17 @@ def is_frame(given: object) -> bool:
     return is_pandas or isinstance(given, pl.DataFrame | pl.LazyFrame | Frame)
 
 
-def source_of(given: TableLike, what: str) -> Source:
-    """`what` names a frame in messages."""
-    if isinstance(given, str | Path | Frame):
+def file_of(given: str | Path | File) -> File:
+    """Turn an entry point's path into a source that holds the options of `reading`."""
+    return given if isinstance(given, File) else File(given, current_read_options())
+
+
+def source_of(given: TableLike, what: str) -> File | Frame:
+    """Turn an entry point's path or frame into a source. `what` names a frame in messages."""
+    if isinstance(given, Frame):
         return given
+    if isinstance(given, str | Path | File):
+        return file_of(given)
     if not is_frame(given):
         raise InputError(f"Give the {what} as a path, or as a polars or pandas frame, not as a {type(given).__name__}.")
     rows = given.lazy().collect() if isinstance(given, pl.DataFrame | pl.LazyFrame) else _from_pandas(given)
@@ -62,7 +86,7 @@ def _from_pandas(frame: Any) -> pl.DataFrame:
 
 
 def path_of(source: Source) -> Path | None:
-    return None if isinstance(source, Frame) else Path(source).expanduser()
+    return None if isinstance(source, Frame) else file_of(source).path
 
 
 def files_of(path: Path) -> list[Path]:

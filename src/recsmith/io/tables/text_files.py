@@ -17,7 +17,6 @@ import zstandard
 from recsmith.core.errors import InputError
 from recsmith.core.limits import LONGEST_LINE
 from recsmith.core.progress import logger
-from recsmith.io.tables.options import chosen
 
 BLOCK_CHARACTERS = 1 << 24
 _BYTES_AT_ONCE = 1 << 20
@@ -86,7 +85,7 @@ def unpacked_start(path: Path) -> tuple[bytes, float]:
     return start, len(start) / len(zlib.compress(start)) if packed else 1.0
 
 
-def _encoding_of(path: Path) -> str:
+def _encoding_of(path: Path, given: str | None) -> str:
     with _open_bytes(path) as file:
         start = file.read(1024)
     if start.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
@@ -95,14 +94,14 @@ def _encoding_of(path: Path) -> str:
         if start.startswith(mark):
             return encoding
     if b"\0" not in start:
-        return _code_page(path) or "utf-8-sig"
+        return _code_page(path, given) or "utf-8-sig"
     for encoding, high_bytes in (("utf-16-le", start[1::2]), ("utf-16-be", start[::2])):
         if high_bytes.count(0) > len(high_bytes) / 2:
             return encoding
     raise InputError(f"{path} is not a text or Parquet file. Give a CSV, TSV, JSON Lines, Parquet or xlsx table.")
 
 
-def _code_page(path: Path) -> str | None:
+def _code_page(path: Path, given: str | None) -> str | None:
     """None for UTF-8. The whole file decides, since its first rows may be plain ASCII."""
     decoder, had_unicode, unbroken = codecs.getincrementaldecoder("utf-8")(), False, 0
     with _open_bytes(path) as file:
@@ -117,8 +116,8 @@ def _code_page(path: Path) -> str | None:
             if unbroken > LONGEST_LINE or not decoder.getstate()[0]:
                 return None
             sample = decoder.getstate()[0]
-    if page := chosen().encoding:
-        return page
+    if given:
+        return given
     stray, sound = (len(re.findall(kind, sample.decode(errors="replace"))) for kind in ("\ufffd", "[\x80-\ufffc]"))
     page = _guessed_page(sample)
     # Text that is UTF-8 elsewhere is damaged, not in a code page; reading it as one would garble ids.
@@ -144,10 +143,10 @@ def _guessed_page(sample: bytes) -> str:
 
 
 @contextmanager
-def opened_text(path: Path) -> Iterator[IO[str]]:
+def opened_text(path: Path, code_page: str | None = None) -> Iterator[IO[str]]:
     """The file's text, with every line end turned into a line feed."""
     try:
-        encoding = _encoding_of(path)
+        encoding = _encoding_of(path, code_page)
         with io.TextIOWrapper(_open_bytes(path), encoding=encoding) as text:
             yield text
     except UnicodeDecodeError as error:

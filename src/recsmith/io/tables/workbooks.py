@@ -15,7 +15,6 @@ from typing import Any
 from recsmith.core.errors import InputError, listed
 from recsmith.core.limits import LONGEST_DOCUMENT
 from recsmith.core.progress import logger
-from recsmith.io.tables.options import chosen
 from recsmith.io.tables.request import Request
 
 _ROWS_TO_INSPECT = 60
@@ -23,7 +22,7 @@ _EXACT_DIGITS = 15
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, IndexError, SyntaxError, TypeError, ValueError)
 
 
-def sheet_text(path: Path, request: Request) -> str:
+def sheet_text(path: Path, request: Request, title: str | None) -> str:
     from openpyxl import load_workbook
 
     try:
@@ -38,7 +37,7 @@ def sheet_text(path: Path, request: Request) -> str:
             warnings.simplefilter("ignore")  # about styles and extensions, which hold no data
             sheets = load_workbook(file, read_only=True, data_only=True).worksheets
             text = io.StringIO()
-            csv.writer(text, lineterminator="\n").writerows(_rows(_sheet(path, sheets, request)))
+            csv.writer(text, lineterminator="\n").writerows(_rows(_sheet(path, sheets, request, title)))
     except InputError:
         raise
     except _DAMAGE as error:
@@ -46,12 +45,12 @@ def sheet_text(path: Path, request: Request) -> str:
     return text.getvalue()
 
 
-def _sheet(path: Path, sheets: list[Any], request: Request) -> Any:
+def _sheet(path: Path, sheets: list[Any], request: Request, title: str | None) -> Any:
     def fits(sheet: Any) -> bool:
         required = [column for column in request.columns if column.required]
         return any(all(each.matches(row) for each in required) for row in islice(_rows(sheet), _ROWS_TO_INSPECT))
 
-    named = [sheet for sheet in sheets if sheet.title.casefold() == (chosen().sheet or "").casefold()]
+    named = [sheet for sheet in sheets if sheet.title.casefold() == (title or "").casefold()]
     found = named or [sheet for sheet in sheets if sheet.sheet_state == "visible" and fits(sheet)] or sheets[:1]
     if len(found) > 1:
         titles = listed(sheet.title for sheet in found)

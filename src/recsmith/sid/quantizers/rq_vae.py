@@ -7,6 +7,7 @@ import numpy as np
 from recsmith.core.arrays import Floats, Ints
 from recsmith.core.errors import InputError
 from recsmith.core.pairs import Pairs
+from recsmith.parallel.process_group import current_group
 from recsmith.sid.quantizers.base import ResidualQuantizer
 from recsmith.sid.quantizers.rq_vae_settings import RQVAESettings
 
@@ -24,7 +25,7 @@ class RQVAE(ResidualQuantizer[RQVAESettings]):
 
         if self.learns_from_pairs and not pairs:
             raise InputError("rq-vae: i2i_weight needs co-occurring items. Give them with --log or --pairs.")
-        self.keep(train_rq_vae(vectors, self.levels, self.seed, self.settings, pairs))
+        self.keep(train_rq_vae(vectors, self.levels, self.seed, self.settings, pairs, current_group()))
         return self.encode(vectors)
 
     def _through(self, part: Literal["encoder", "decoder"], values: Floats) -> Floats:

@@ -16,7 +16,7 @@ from recsmith.core.pairs import Pairs
 from recsmith.nn.hardware import Hardware, device_named, seeded, tensor
 from recsmith.nn.layers import LinearPlusMLP
 from recsmith.parallel.distributed import all_reduce, broadcast_tensors
-from recsmith.parallel.process_group import current_group
+from recsmith.parallel.process_group import SINGLE_PROCESS, ProcessGroup
 from recsmith.sid.quantizers.rq_kmeans import RQKMeans
 from recsmith.sid.quantizers.rq_vae_settings import RQVAESettings
 from recsmith.training.loop import Task, Trainer
@@ -48,8 +48,11 @@ class Quantized:
 
 
 class Autoencoder(nn.Module):
-    def __init__(self, axes: Tensor, codebooks: Sequence[Tensor], settings: RQVAESettings) -> None:
+    def __init__(
+        self, axes: Tensor, codebooks: Sequence[Tensor], settings: RQVAESettings, group: ProcessGroup = SINGLE_PROCESS
+    ) -> None:
         super().__init__()
+        self._group = group
         self.settings = settings
         self.encoder = LinearPlusMLP(axes.T, settings.hidden_dim)
         self.decoder = LinearPlusMLP(axes, settings.hidden_dim)
@@ -79,7 +82,7 @@ class Autoencoder(nn.Module):
     @torch.no_grad()
     def _revive(self, batch: Quantized) -> None:
         """A code that a whole spell of updates has not chosen starts again on one of this batch's residuals."""
-        sizes = current_group().all_gather(len(batch.points))
+        sizes = self._group.all_gather(len(batch.points))
         self._rows_seen += sum(sizes)
         for uses, codes in zip(self._uses, batch.codes, strict=True):
             uses += torch.bincount(codes, minlength=len(uses))
@@ -89,10 +92,10 @@ class Autoencoder(nn.Module):
             return
         self._rows_seen = 0
         for codebook, uses, residuals in zip(self.codebook, self._uses, batch.residuals, strict=True):
-            dead = (all_reduce(uses) == 0).nonzero()[: len(residuals), 0]
+            dead = (all_reduce(uses, self._group) == 0).nonzero()[: len(residuals), 0]
             codebook[dead] = residuals[torch.randperm(len(residuals))[: len(dead)]]
             uses.zero_()
-        broadcast_tensors(self.codebook)
+        broadcast_tensors(self.codebook, self._group)
 
     def contrast(self, vectors: Tensor, pairs: Tensor) -> Tensor:
         left, right = self.quantize(vectors[pairs[:, :2].T.flatten()]).points.chunk(2)
@@ -100,17 +103,17 @@ class Autoencoder(nn.Module):
 
 
 def train_rq_vae(
-    vectors: Floats, levels: Sequence[int], seed: int, settings: RQVAESettings, pairs: Pairs | None
+    vectors: Floats, levels: Sequence[int], seed: int, settings: RQVAESettings, pairs: Pairs | None, group: ProcessGroup
 ) -> dict[str, Floats]:
     """The trained weights by name, with the `mean` and `scale` that give the inputs unit variance."""
-    current_group().call_helpers(train_rq_vae, vectors, levels, seed, settings, pairs)
+    group.call_workers(train_rq_vae, vectors, levels, seed, settings, pairs)
     device, size = device_named(settings.device), settings.batch_items
     mean, squares, axes = principal_axes(vectors)
     scale = math.sqrt(max(squares.sum(), 0) / vectors.size) or 1.0
     inputs, axes = ((vectors - mean) / scale).astype(np.float32), axes[:, : settings.latent_dim].astype(np.float32)
     start = RQKMeans(levels, seed).fit(inputs @ axes)
     with seeded(derive_seed("weights", seed), device):
-        network = Autoencoder(tensor(axes, device), list(map(tensor, start.codebooks)), settings).to(device)
+        network = Autoencoder(tensor(axes, device), list(map(tensor, start.codebooks)), settings, group).to(device)
     rows = tensor(inputs, device)
     related = pair_table(pairs, device) if pairs and settings.i2i_weight else None
 
@@ -132,16 +135,16 @@ def train_rq_vae(
             error += network.contrast(rows, related[:: math.ceil(len(related) / size)])
         return 1 / (1 + error.item())
 
-    batches = RowBatches(len(rows), size, seed, device)
+    batches = RowBatches(len(rows), size, seed, device, group.size)
     loop = LoopSettings(
         seed=seed,
         learning_rate=settings.learning_rate,
         weight_decay=0,
         averaging_epochs=0,  # an average would drag a revived code back
-        max_epochs=min(settings.max_epochs, math.ceil(settings.max_updates * current_group().size / batches.per_epoch)),
+        max_epochs=min(settings.max_epochs, math.ceil(settings.max_updates * group.size / batches.per_epoch)),
         patience=settings.patience,
         validation_steps=_UPDATES_IN_A_ROUND,
     )
-    Trainer(Task("rq-vae", network, loss, batches, validate), loop, Hardware(device, bf16=False), None).run()
+    Trainer(Task("rq-vae", network, loss, batches, validate), loop, Hardware(device, bf16=False), None, group).run()
     weights = {name: value.cpu().numpy() for name, value in network.state_dict().items()}
     return weights | {"mean": mean.astype(np.float32), "scale": np.full(1, scale, np.float32)}
