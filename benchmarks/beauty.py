@@ -17,7 +17,8 @@ if not peer_python.exists():
     sys.exit(f"{peer_python} does not exist. benchmarks/README.md says how to install RecTools.")
 
 shutil.rmtree(RUNS / "beauty", ignore_errors=True)
-verdicts, seconds = Verdicts(), {}
+verdicts = Verdicts()
+seconds = {}
 for model, target in TARGETS.items():
     runs = []
     for seed in range(3):

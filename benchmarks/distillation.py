@@ -26,7 +26,8 @@ verdicts.at_least("slmrec / sasrec, MRR", student["mean"] / sasrec["mean"], 1.1)
 verdicts.at_least("teacher / slmrec, inference time", teacher["inference_seconds"] / student["inference_seconds"], 1.7)
 
 rows = {row["model"]: row for row in study("depth", FOLDER / "seed-0")}
-deep, small = rows["depth-30"], rows["slmrec-2-of-30"]
+deep = rows["depth-30"]
+small = rows["slmrec-2-of-30"]
 verdicts.at_least("2 layers / 30, MRR", small["metrics"]["MRR"] / deep["metrics"]["MRR"], 0.99)
 verdicts.at_most("2 layers / 30, parameters", small["parameters"] / deep["parameters"], 0.14)
 verdicts.at_least("30 layers / 2, inference time", deep["inference_seconds"] / small["inference_seconds"], 8)

@@ -9,8 +9,10 @@ from harness import recsmith as command
 
 import recsmith
 
-FOLDER, DATA = RUNS / "generator-accuracy", log_and_items("amazon14-beauty")
-split, verdicts = recsmith.load(DATA[0]).leave_one_out(), Verdicts()
+FOLDER = RUNS / "generator-accuracy"
+DATA = log_and_items("amazon14-beauty")
+split = recsmith.load(DATA[0]).leave_one_out()
+verdicts = Verdicts()
 shutil.rmtree(FOLDER, ignore_errors=True)
 
 

@@ -16,11 +16,15 @@ from recsmith.report.grid import as_markdown
 from recsmith.report.plots import lines
 from recsmith.report.results import headline_grid
 
-FOLDER, BEAM, HISTORY, BATCH = RUNS / "generators", 20, 20, 16
+FOLDER = RUNS / "generators"
+BEAM = 20
+HISTORY = 20
+BATCH = 16
 flags = ["--models", "popularity,generator,generator-lm", "--protocols", "full", "--test-users", 2000]
 run = command("run", *log_and_items("amazon18-scientific"), *flags, "--set", f"beam_width={BEAM}", "--out", FOLDER)
 print(as_markdown(headline_grid(run.output)))
-rows, verdicts = {row["model"]: row for row in run.output["results"]}, Verdicts()
+rows = {row["model"]: row for row in run.output["results"]}
+verdicts = Verdicts()
 gain = rows["generator-lm"]["metrics"]["HR@10"] / rows["popularity"]["metrics"]["HR@10"]
 verdicts.at_least("generator-lm / popularity, HR@10", gain, 1)
 verdicts.at_most("minutes", run.seconds / 60, 30)
@@ -29,7 +33,9 @@ small, language = (recsmith.load_model(FOLDER / "models" / name) for name in ("g
 everyone = recsmith.load(log_and_items("amazon18-scientific")[0]).leave_one_out().test.queries
 table = language.semantic_ids
 tokens = table.codes + np.cumsum([0, *table.levels[:-1]])
-PAD, DEPTH, children = sum(table.levels), len(table.levels), defaultdict(set)
+PAD = sum(table.levels)
+DEPTH = len(table.levels)
+children = defaultdict(set)
 for sid in map(tuple, tokens.tolist()):
     for depth in range(DEPTH):
         children[sid[:depth]].add(sid[depth])
@@ -38,7 +44,8 @@ for sid in map(tuple, tokens.tolist()):
 @torch.no_grad()
 def generate(model: transformers.PreTrainedModel, queries: recsmith.Queries) -> list[list[int]]:
     """Each history's best SID. Histories of like length share a batch, as they do in our own search."""
-    histories, best = [tokens[each].ravel().tolist() for each in queries.histories.tail(HISTORY).tolist()], {}
+    histories = [tokens[each].ravel().tolist() for each in queries.histories.tail(HISTORY).tolist()]
+    best = {}
     order = sorted(range(len(histories)), key=lambda row: len(histories[row]))
     for batch in (order[start : start + BATCH] for start in range(0, len(order), BATCH)):
         longest = len(histories[batch[-1]])
@@ -91,7 +98,8 @@ for name, ours, peer, target in (("generator", small, tiger, 50), ("generator-lm
     verdicts.at_least(f"{name} / generate", own / theirs, target)
 
 split = recsmith.load(log_and_items("amazon18-scientific")[0]).leave_one_out()
-curves, notes = defaultdict(list), []
+curves = defaultdict(list)
+notes = []
 for model, widths, users in ((small, (10, 20, 300, 1000), None), (language, (10, 20, 50, 100), 2000)):
     for width in widths:
         model.settings = model.settings.model_copy(update={"beam_width": width})

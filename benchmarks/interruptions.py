@@ -12,7 +12,10 @@ from harness import RUNS, Verdicts, recsmith
 
 from recsmith import SidBundle
 
-FOLDER, ITEMS, verdicts, moments = RUNS / "interruptions", 30_000, Verdicts(), random.Random(0)
+FOLDER = RUNS / "interruptions"
+ITEMS = 30_000
+verdicts = Verdicts()
+moments = random.Random(0)
 shutil.rmtree(FOLDER, ignore_errors=True)
 FOLDER.mkdir(parents=True)
 draws = np.random.default_rng(0)
@@ -40,7 +43,9 @@ def content(path: Path) -> object:
 for name, command in COMMANDS.items():
     writes = name not in ("inspect", "score")
     whole, broken = (FOLDER / (f"{name}-{end}" if "." not in name else f"{end}-{name}") for end in ("whole", "broken"))
-    unbroken, kills, wrong = recsmith(*command, *SHARDS, *["--out", whole] * writes), 0, 0
+    unbroken = recsmith(*command, *SHARDS, *["--out", whole] * writes)
+    kills = 0
+    wrong = 0
     again = list(map(str, [*command, *SHARDS, *["--out", broken] * writes]))
     while kills < 8 and (not broken.exists() or any(FOLDER.glob("scratch/*.work"))):
         limit = moments.uniform(0.2, 0.7) * unbroken.seconds

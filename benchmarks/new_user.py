@@ -9,7 +9,8 @@ from harness import RUNS, Verdicts, recsmith
 
 from recsmith.data.generated import generated_shop
 
-FOLDER, verdicts = RUNS / "new-user", Verdicts()
+FOLDER = RUNS / "new-user"
+verdicts = Verdicts()
 shutil.rmtree(FOLDER, ignore_errors=True)
 FOLDER.mkdir(parents=True)
 shop = generated_shop(users=2_600, seed=1)
@@ -26,7 +27,8 @@ pl.DataFrame({"Product Code": shop.catalogue.ids, "Product Name": shop.catalogue
 )
 
 files = FOLDER / "orders.csv", "--items", FOLDER / "products.csv"
-run, quick = ("run", *files, "--out", FOLDER / "run"), "popularity,sasrec,sasrec-content,generator"
+run = ("run", *files, "--out", FOLDER / "run")
+quick = "popularity,sasrec,sasrec-content,generator"
 seconds = recsmith("data", *files).seconds + recsmith(*run, "--models", quick).seconds
 verdicts.at_least("reports", (FOLDER / "run/report.html").exists(), 1)
 verdicts.at_most("minutes to the report", seconds / 60, 5)

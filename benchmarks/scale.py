@@ -14,7 +14,9 @@ import numpy as np
 import polars as pl
 from harness import RUNS, Verdicts, recsmith, timed
 
-FOLDER, MILLION, verdicts = RUNS / "scale", 1_000_000, Verdicts()
+FOLDER = RUNS / "scale"
+MILLION = 1_000_000
+verdicts = Verdicts()
 
 
 def shards(name: str, parts: Iterator[pl.DataFrame]) -> Path:
@@ -44,7 +46,8 @@ def write_table() -> dict[str, float]:
             yield pl.DataFrame({"item_id": ids(part)} | {f"code_{level}": each for level, each in enumerate(drawn)})
 
     shards("table", parts())
-    keys, sizes = keys.ravel(), Counter()
+    keys = keys.ravel()
+    sizes = Counter()
     keys.sort()
     for part in np.split(keys, np.searchsorted(keys, np.arange(1, 8192) << 26)):
         sizes.update(dict(enumerate(np.bincount(np.unique(part, return_counts=True)[1]).tolist())))
@@ -92,12 +95,16 @@ def build() -> None:
 
 def write_log() -> None:
     """Unsorted. Users keep to a band of the catalogue, and a few rows fall to each filter."""
-    random, users, items, rows = np.random.default_rng(0), 1_200_000, 377_000, 11 * MILLION
+    random = np.random.default_rng(0)
+    users = 1_200_000
+    items = 377_000
+    rows = 11 * MILLION
     user = random.permutation(
         np.concatenate([np.arange(users).repeat(6), random.integers(users + 40_000, size=rows - 6 * users)])
     )
     item = (user * 7919 % (items // 100) * 100 + (random.random(rows) ** 1.5 * 100).astype(np.int64)) % items
-    rating, moment = np.where(random.random(rows) < 0.01, 2, 5), random.integers(15 * 10**8, 16 * 10**8, size=rows)
+    rating = np.where(random.random(rows) < 0.01, 2, 5)
+    moment = random.integers(15 * 10**8, 16 * 10**8, size=rows)
     log = pl.DataFrame({"user_id": user, "item_id": item, "rating": rating, "timestamp": moment})
     FOLDER.mkdir(parents=True, exist_ok=True)
     spelled = log.with_columns(
@@ -118,7 +125,9 @@ def step_seconds() -> dict[int, float]:
     import recsmith as library
     from recsmith.training.loop import Trainer
 
-    random, update, medians = np.random.default_rng(0), Trainer._update, {}
+    random = np.random.default_rng(0)
+    update = Trainer._update
+    medians = {}
     log = pl.DataFrame({"user_id": np.arange(20_000).repeat(12), "item_id": random.integers(37_700, size=240_000)})
     for items in (37_700, 377_000, 1_508_000):
         times = []

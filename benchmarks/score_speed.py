@@ -9,7 +9,10 @@ import numpy as np
 import polars as pl
 from harness import RUNS, Verdicts, recsmith, timed
 
-RUN, TRUTH, QUERIES, EACH = RUNS / "score/run.parquet", RUNS / "score/truth.parquet", 10_000, 1_000
+RUN = RUNS / "score/run.parquet"
+TRUTH = RUNS / "score/truth.parquet"
+QUERIES = 10_000
+EACH = 1_000
 
 if sys.argv[1:] == ["peer"]:
     import pytrec_eval
@@ -24,7 +27,8 @@ if sys.argv[1:] == ["peer"]:
     print(json.dumps(sum(each["ndcg_cut_10"] for each in found.values()) / len(found)))
     sys.exit()
 
-random, verdicts = np.random.default_rng(0), Verdicts()
+random = np.random.default_rng(0)
+verdicts = Verdicts()
 items = random.integers(10**5, size=(QUERIES, 1)) + random.integers(1, 100, size=(QUERIES, EACH)).cumsum(axis=1)
 scores = random.random((QUERIES, EACH))
 scores[:, 0] **= 0.02  # the target

@@ -7,8 +7,12 @@ import recsmith
 from recsmith.evaluation.statistics import paired_difference
 from recsmith.report.grid import Grid, as_markdown
 
-DATA, FOLDER, LEVELS, SEEDS = data_folder("amazon18-scientific-multimodal"), RUNS / "modalities", "3x64", (0, 1, 2)
-TEXT, IMAGE = DATA / "text.parquet", DATA / "image.parquet"
+DATA = data_folder("amazon18-scientific-multimodal")
+FOLDER = RUNS / "modalities"
+LEVELS = "3x64"
+SEEDS = (0, 1, 2)
+TEXT = DATA / "text.parquet"
+IMAGE = DATA / "image.parquet"
 log = recsmith.load(DATA / "interactions.csv")
 split = log.leave_one_out()
 INPUTS = {
@@ -19,7 +23,8 @@ INPUTS = {
     "random codes": {"embeddings": [TEXT]},
 }
 
-direct, trained = {name: [] for name in INPUTS}, {name: [] for name in INPUTS}
+direct = {name: [] for name in INPUTS}
+trained = {name: [] for name in INPUTS}
 for seed in SEEDS:
     base = recsmith.SASRec(seed=seed).fit(split, "forge")  # ids alone: content reaches a generator only by its SIDs
     for name, options in INPUTS.items():
@@ -34,7 +39,8 @@ for seed in SEEDS:
         result = recsmith.evaluate(recsmith.Generator(seed=seed).fit(given, "forge", base=base), given, "forge")
         trained[name].append([result.per_query(metric) for metric in ("HR@20", "HR@100")])
 
-rows, control = [], np.mean(trained["random codes"], axis=0)
+rows = []
+control = np.mean(trained["random codes"], axis=0)
 for name in INPUTS:
     given, quantized, lift, gini = np.mean(direct[name], axis=0)
     row = [name, f"{given:.1%}", f"{quantized:.1%}", f"{lift:.1f}x", f"{gini:.3f}"]

@@ -37,7 +37,8 @@ METRICS = {
 
 def study(name: str) -> list[dict]:
     log, _, items = log_and_items(name)
-    data, rows = recsmith.load(log), []
+    data = recsmith.load(log)
+    rows = []
     inputs = {"text": None, "text-i2i": data}
     for kind, teacher in inputs.items():
         recsmith.embed(items, FOLDER / f"{name}-{kind}.parquet", log=teacher, cache=FOLDER / "cache")
@@ -65,7 +66,8 @@ def correlation(rows: list[dict], metric: str) -> float:
 
 
 shutil.rmtree(FOLDER, ignore_errors=True)
-tables, verdicts = {name: study(name) for name in SETS}, Verdicts()
+tables = {name: study(name) for name in SETS}
+verdicts = Verdicts()
 for metric, (name, rows) in product(METRICS, tables.items()):
     within = [correlation([row for row in rows if row["input"] == kind], metric) for kind in ("text", "text-i2i")]
     print(f"{metric}, {name}: {correlation(rows, metric):+.2f}; within each input {within[0]:+.2f}, {within[1]:+.2f}")

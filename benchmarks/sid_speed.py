@@ -12,7 +12,10 @@ from harness import RUNS, Verdicts, recsmith
 
 from recsmith.sid.quantizers.rq_kmeans import RQKMeans
 
-ITEMS, CLUSTERS, LEVELS, CODES = 200_000, 1_000, 3, 8192
+ITEMS = 200_000
+CLUSTERS = 1_000
+LEVELS = 3
+CODES = 8192
 FOLDER = RUNS / "sid-speed"
 
 
@@ -35,18 +38,22 @@ def best_seconds(*works: Callable[[], object]) -> np.ndarray:
 
 
 def whole_build(verdicts: Verdicts) -> None:
-    vectors, file = generated(ITEMS, 64), FOLDER / "vectors.parquet"
+    vectors = generated(ITEMS, 64)
+    file = FOLDER / "vectors.parquet"
     pl.DataFrame({"item_id": np.arange(ITEMS), "embedding": vectors}).write_parquet(file)
     ours = recsmith("sid", "build", file, "--levels", f"{LEVELS}x{CODES}", "--out", FOLDER / "three")
     wide = recsmith("sid", "build", file, "--levels", "2x32768", "--out", FOLDER / "two")
 
     peer = faiss.ResidualQuantizer(64, LEVELS, CODES.bit_length() - 1)
-    peer.train_type, peer.max_beam_size, peer.cp.niter = faiss.ResidualQuantizer.Train_default, 1, 10
+    peer.train_type = faiss.ResidualQuantizer.Train_default
+    peer.max_beam_size = 1
+    peer.cp.niter = 10
     peer.cp.min_points_per_centroid = 1  # only silences a warning
     started = time.perf_counter()
     peer.train(vectors)
     codes = peer.compute_codes(vectors)
-    seconds, error = time.perf_counter() - started, np.square(vectors - peer.decode(codes)).sum(axis=1).mean()
+    seconds = time.perf_counter() - started
+    error = np.square(vectors - peer.decode(codes)).sum(axis=1).mean()
 
     print(f"faiss {faiss.__version__}, fit and encode: {seconds:.1f} s, error {error:.4f}")
     for name, run in ((f"{LEVELS}x{CODES}", ours), ("2x32768", wide)):
@@ -61,19 +68,23 @@ def encoding(verdicts: Verdicts, width: int, items: int) -> None:
     quantizer = RQKMeans([CODES] * LEVELS, rounds=1).fit(generated(2 * CODES, width))
 
     def knn_loop() -> np.ndarray:
-        residuals, codes = vectors.copy(), []
+        residuals = vectors.copy()
+        codes = []
         for codebook in quantizer.codebooks:
             codes.append(faiss.knn(residuals, codebook, 1)[1][:, 0])
             residuals -= codebook[codes[-1]]
         return np.column_stack(codes)
 
-    found, square = {}, generated(4096, 4096)
+    found = {}
+    square = generated(4096, 4096)
     ours, peer, products = 1 / best_seconds(
         lambda: found.update(ours=quantizer.encode(vectors)),
         lambda: found.update(peer=knn_loop()),
         lambda: square @ square,
     )
-    ours, peer, limit = items * ours, items * peer, products * 4096**3 / (width * CODES * LEVELS)
+    ours = items * ours
+    peer = items * peer
+    limit = products * 4096**3 / (width * CODES * LEVELS)
     print(f"The limit, a product of 4096 x 4096 float32 matrices: {2 * 4096**3 * products / 1e9:.0f} GFLOPS.")
     print(f"Encoding {width}-d, items a second: ours {ours:,.0f}, faiss.knn {peer:,.0f}, limit {limit:,.0f}")
     verdicts.at_least(

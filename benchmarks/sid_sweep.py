@@ -22,7 +22,8 @@ print(*map(as_markdown, sweep_grids(sweep.output)))
 flags = ["--sids", FOLDER / "best", "--models", "generator", "--protocols", "full", "--out", FOLDER / "run"]
 (generator,) = recsmith("run", log, *flags).output["results"]
 
-rows, verdicts = sweep.output["results"], Verdicts()
+rows = sweep.output["results"]
+verdicts = Verdicts()
 verdicts.at_least("configurations", sum(not row["control"] for row in rows), 12)
 verdicts.at_most("seconds, against the generator's own training", sweep.seconds, generator["train_seconds"])
 verdicts.at_least("place of the control", [row["control"] for row in rows].index(True) + 1, len(rows))

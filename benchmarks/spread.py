@@ -14,7 +14,9 @@ from ray_cluster import two_nodes
 
 from recsmith import SidBundle, evaluate, load, load_model
 
-FOLDER, ITEMS, verdicts = RUNS / "spread", 400_000, Verdicts()
+FOLDER = RUNS / "spread"
+ITEMS = 400_000
+verdicts = Verdicts()
 shutil.rmtree(FOLDER, ignore_errors=True)
 FOLDER.mkdir(parents=True)
 vectors = np.random.default_rng(0).standard_normal((ITEMS, 64), np.float32)
@@ -32,7 +34,8 @@ build = [
 ]
 alone = recsmith(*build, "--out", FOLDER / "alone")
 with two_nodes() as cluster:
-    command, started = [sys.executable, "-m", "recsmith", *build, "--ray", cluster.address], time.perf_counter()
+    command = [sys.executable, "-m", "recsmith", *build, "--ray", cluster.address]
+    started = time.perf_counter()
     with subprocess.Popen(
         [*map(str, command), "--out", FOLDER / "ray"], env=cluster.environment, stdout=subprocess.DEVNULL
     ) as process:
@@ -50,7 +53,8 @@ with socket.create_server(("127.0.0.1", 0)) as free:
     address = ["--master-addr", "127.0.0.1", "--master-port", free.getsockname()[1], "--local-addr", "127.0.0.1"]
 os.environ["GLOO_SOCKET_IFNAME"] = "lo"
 torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node", 2, *address, "-m", "recsmith"]
-one, two = recsmith(*run, "--out", FOLDER / "one"), timed(*torchrun, *run, "--out", FOLDER / "two", "--json")
+one = recsmith(*run, "--out", FOLDER / "one")
+two = timed(*torchrun, *run, "--out", FOLDER / "two", "--json")
 mrr = [each.output["results"][0]["metrics"]["MRR"] for each in (one, two)]
 print(f"sasrec: MRR {mrr[0]:.4f} in {one.seconds:.0f} s alone, {mrr[1]:.4f} in {two.seconds:.0f} s by two processes")
 again = evaluate(load_model(FOLDER / "two/models/sasrec"), load(log).leave_one_out()).metrics["MRR"]

@@ -10,7 +10,8 @@ import recsmith
 from recsmith.report.grid import as_markdown
 from recsmith.report.results import headline_grid, warm_start_grids
 
-FOLDER, log = RUNS / "warm-start", log_and_items("amazon18-scientific")[0]
+FOLDER = RUNS / "warm-start"
+log = log_and_items("amazon18-scientific")[0]
 shutil.rmtree(FOLDER, ignore_errors=True)
 FOLDER.mkdir(parents=True)
 recsmith.load(log).to_frame().filter(pl.col("split") == "train").drop("split").write_csv(FOLDER / "earlier.csv")

@@ -7,7 +7,10 @@ import polars as pl
 
 import recsmith
 
-ITEMS, USERS, LENGTH, TIMED = 1_000_000, 5_000, 22, 512
+ITEMS = 1_000_000
+USERS = 5_000
+LENGTH = 22
+TIMED = 512
 random = np.random.default_rng(0)
 codes = {f"code_{level}": random.integers(8192, size=ITEMS) for level in range(3)}
 log = pl.DataFrame({"user_id": np.arange(USERS).repeat(LENGTH), "item_id": random.integers(ITEMS, size=USERS * LENGTH)})

@@ -47,7 +47,9 @@ class Zoo:
     """Trains each kind of model on one split, once, with its bases."""
 
     def __init__(self, split, **settings):
-        self.split, self.settings, self.models = split, settings, {}
+        self.split = split
+        self.settings = settings
+        self.models = {}
 
     def fit(self, model, **options):
         bases = model.base_types(self.split.catalogue)
@@ -85,7 +87,8 @@ class Scorer(Recommender):
     """A user's own model, from a function of one history to a score for every item."""
 
     def __init__(self, catalogue, function):
-        self.catalogue, self.function = catalogue, function
+        self.catalogue = catalogue
+        self.function = function
 
     def score(self, queries, candidates=None):
         scores = np.array([self.function(queries.histories[row]) for row in range(len(queries))])
@@ -137,7 +140,8 @@ def write_shop(shop, folder):
 
 def clustered(items, width=8, clusters=12, seed=0, prefix="i"):
     """Ids, and vectors around centres that are the same for every seed."""
-    random, centres = np.random.default_rng(seed), np.random.default_rng(99).normal(size=(clusters, width))
+    random = np.random.default_rng(seed)
+    centres = np.random.default_rng(99).normal(size=(clusters, width))
     vectors = centres[np.arange(items) % clusters] + 0.3 * random.normal(size=(items, width))
     return [f"{prefix}{number}" for number in range(items)], vectors.astype(np.float32)
 

@@ -30,10 +30,12 @@ def commands(page):
 
 @pytest.fixture(scope="module")
 def files(shop, tmp_path_factory):
-    folder, random = tmp_path_factory.mktemp("manual"), np.random.default_rng(0)
+    folder = tmp_path_factory.mktemp("manual")
+    random = np.random.default_rng(0)
     write_shop(shop, folder)
     shutil.copytree(ROOT / "examples", folder / "examples")
-    events, ids = shop.to_frame(), shop.catalogue.ids
+    events = shop.to_frame()
+    ids = shop.catalogue.ids
     moments = 1704067200 + 86400 * 12 * (shop.histories.positions + 0.5) / shop.histories.lengths[shop.histories.rows]
     train, test = (events.filter(pl.col("split") == part).drop("split") for part in ("train", "test"))
     arms = pl.DataFrame(

@@ -30,7 +30,8 @@ def test_differences_seeds_and_slices_follow_from_the_ranks(cli, study):
     values = {
         name: np.mean([1 / (table["better"].to_numpy() + 1) for table in both], axis=0) for name, both in tables.items()
     }
-    test, wide = stats.ttest_rel(values["wide"], values["sasrec"]), found["differences"][1]
+    test = stats.ttest_rel(values["wide"], values["sasrec"])
+    wide = found["differences"][1]
     assert (wide["model"], wide["against"]) == ("wide", "sasrec")
     assert (wide["low"], wide["high"], wide["p_value"]) == pytest.approx((*test.confidence_interval(), test.pvalue))
     assert found["differences"][0]["p_holm"] == pytest.approx(2 * found["differences"][0]["p_value"], abs=0)

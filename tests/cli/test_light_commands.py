@@ -10,7 +10,8 @@ LOG = "user_id,item_id,timestamp\nu,c,3\nu,a,1\nu,b,2\nu,b,2\n"
 
 
 def test_data_counts_and_exports(cli, write, tmp_path):
-    log, export = write(LOG), tmp_path / "export.csv"
+    log = write(LOG)
+    export = tmp_path / "export.csv"
     found = cli("data", log, "--export", export, "--json").json
     assert (found["users"], found["items"], found["interactions"], found["dropped"]) == (1, 3, 3, {"repeated": 1})
     assert export.read_text() == "user_id,item_id,split\nu,a,train\nu,b,validation\nu,c,test\n"

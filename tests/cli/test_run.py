@@ -70,7 +70,8 @@ def test_a_killed_run_ends_as_an_unbroken_one(cli, arguments, finished, tmp_path
 
 
 def test_there_is_a_report_while_the_language_models_train(cli, arguments, copy, monkeypatch):
-    train, reports = Run._train, []
+    train = Run._train
+    reports = []
 
     def reading_first(run, stage):
         reports.append((copy / "report.html").read_text(encoding="utf-8"))
@@ -84,7 +85,8 @@ def test_there_is_a_report_while_the_language_models_train(cli, arguments, copy,
 
 
 def test_a_different_run_replaces_nothing_unasked(cli, arguments, copy):
-    before, again = (copy / "results.json").read_text(), [*arguments, "--out", copy, "--models", "sasrec"]
+    before = (copy / "results.json").read_text()
+    again = [*arguments, "--out", copy, "--models", "sasrec"]
     cli(*again, "--seed", "1").refuses("seed was 0, now 1", "--overwrite")
     cli(*again, "--set", "sasrec.dim=16").refuses("dim was 32, now 16")
     cli(*again, "--protocols", "full").refuses("first protocol")
@@ -109,7 +111,8 @@ def test_recommend_reproduces_the_tables_figure(cli, finished, shop, tmp_path, m
     events = shop.to_frame()
     events.filter(pl.col("split") != "test").write_csv(tmp_path / "histories.csv")
     events.filter(split="test").write_csv(tmp_path / "truth.csv")
-    folder, out = finished[0] / "models" / model, tmp_path / "lists.parquet"
+    folder = finished[0] / "models" / model
+    out = tmp_path / "lists.parquet"
     assert cli("recommend", folder, "--histories", tmp_path / "histories.csv", "--k", 100, "--out", out).status == 0
     scored = cli("score", out, "--truth", tmp_path / "truth.csv", "--json").json["metrics"]
     row = next(row for row in finished[1] if (row["model"], row["protocol"]) == (model, "full"))

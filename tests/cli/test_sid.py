@@ -49,7 +49,8 @@ def test_from_items_to_a_generator_that_outlives_an_append(cli, files, shop):
 def test_a_sweep_shares_fits_puts_the_control_last_and_saves_the_best(cli, files, monkeypatch):
     from recsmith.sid.encoded import Encoded
 
-    fit, fitted = Encoded.by_fitting, []
+    fit = Encoded.by_fitting
+    fitted = []
     monkeypatch.setattr(Encoded, "by_fitting", lambda *arguments: fitted.append(1) or fit(*arguments))
     grid = ["--levels", "2x8", "--levels", "12,4", "--collisions", "none,knn:3", "--k", "10", "--log", "log.csv"]
     rows = cli("sid", "sweep", "vectors.parquet", *grid, "--out", "best", "--json").json["results"]

@@ -13,7 +13,8 @@ from recsmith.core.splitting import Splitting
 from recsmith.data.filters import build_dataset
 from tests.helpers import Zoo, tiny, tiny_flags
 
-DAY, NEW_YEAR = 86_400, 1_704_067_200
+DAY = 86_400
+NEW_YEAR = 1_704_067_200
 
 
 def timed(events, **splitting):
@@ -25,14 +26,16 @@ def timed(events, **splitting):
     st.lists(st.tuples(st.sampled_from("uvw"), st.sampled_from("abcde"), st.integers(0, 8)), min_size=15, unique=True)
 )
 def test_windows_equal_a_plain_reference(events):
-    ordered, expected = sorted(events, key=lambda event: event[2]), []
+    ordered = sorted(events, key=lambda event: event[2])
+    expected = []
     for start, end in ((3, 6), (6, 9)):
         before = {user: [i for u, i, t in ordered if u == user and t < start] for user in "uvw"}
         inside = {user: sorted({i for u, i, t in ordered if u == user and start <= t < end}) for user in "uvw"}
         expected.append({user: (before[user], inside[user]) for user in "uvw" if before[user] and inside[user]})
     assume(all(expected))
     dataset = timed(events, split="time", cutoffs="3,6")
-    (split,), ids = dataset.splits(), dataset.catalogue.ids
+    (split,) = dataset.splits()
+    ids = dataset.catalogue.ids
     for part, wanted in zip((split.validation, split.test), expected, strict=True):
         rows = zip(part.users, part.queries.histories.tolist(), part.targets.tolist(), strict=True)
         assert {user: (ids[history].to_list(), sorted(ids[targets])) for user, history, targets in rows} == wanted
@@ -100,7 +103,8 @@ def test_a_stage_starts_from_the_weights_of_the_one_before(timed_shop, kind):
 
 
 def test_stages_from_the_command_line(cli, timed_shop, tmp_path):
-    log, out = tmp_path / "log.csv", tmp_path / "run"
+    log = tmp_path / "log.csv"
+    out = tmp_path / "run"
     timed_shop.to_frame().drop("split").with_columns(timestamp=timed_shop.times).write_csv(log)
     command = ["run", log, "--split", "stages", "--models", "popularity,sasrec", "--out", out, *tiny_flags()]
     result = cli(*command, "--json").json

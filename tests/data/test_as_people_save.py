@@ -87,7 +87,8 @@ def test_a_code_page_can_be_named(write, cli):
 
 @given(st.lists(st.text('ab,"\n ', max_size=9), min_size=1, max_size=25), st.integers(14, 60), st.booleans())
 def test_any_size_of_block_gives_the_same_rows(tmp_path_factory, titles, size, stray_quote):
-    text, path = io.StringIO(), tmp_path_factory.mktemp("blocks") / "items.csv"
+    text = io.StringIO()
+    path = tmp_path_factory.mktemp("blocks") / "items.csv"
     csv.writer(text, lineterminator="\n").writerows([f"i{row}", title] for row, title in enumerate(titles))
     path.write_text("item_id,title\n" + 'disk,5" wide\n' * stray_quote + text.getvalue())
     whole = read_table(path, TITLED)
@@ -108,10 +109,8 @@ def test_frames_are_read_as_files_are(frame):
     data = recsmith.load(log, frame({"sku": [1], "title": ["One"]}), embeddings=vectors)
     assert (histories_of(data), data.provenance.dropped) == ({"u": ["1", "2", "3"]}, {"no_item": 1})
     assert (data.catalogue.titles.drop_nulls().to_list(), data.catalogue.vectors.shape) == (["One"], (3, 2))
-    run, truth = (
-        frame({"query_id": [1, 1], "item_id": ["a", "b"], "score": [1, 2]}),
-        frame({"query_id": [1], "item_id": ["a"]}),
-    )
+    run = frame({"query_id": [1, 1], "item_id": ["a", "b"], "score": [1, 2]})
+    truth = frame({"query_id": [1], "item_id": ["a"]})
     assert recsmith.score(run, truth).metrics["MRR"] == 0.5
     ids, values = clustered(40)
     bundle = recsmith.build_sids(frame({"item_id": ids, "embedding": values.tolist()}), levels="2x4")

@@ -14,7 +14,9 @@ from tests.helpers import Scorer, histories_of, tiny_flags
 
 RECBOLE = "user_id:token\titem_id_list:token_seq\titem_id:token\n"
 TABLE = "base62_string,codebook_lv1,codebook_lv2,codebook_lv3\na,0,0,0\nb,0,0,1\nc,1,2,3\nc2,1,2,3\nd,5,5,5\ne,,,\n"
-A, B, C = "C0C8192C16384", "C0C8192C16385", "C1C8194C16387"
+A = "C0C8192C16384"
+B = "C0C8192C16385"
+C = "C1C8194C16387"
 
 
 def named(split, rows):
@@ -59,7 +61,8 @@ def test_a_split_column_is_kept_and_an_export_gives_it_back(write):
 
 
 def test_with_no_validation_part_one_comes_from_training(write):
-    train, test = write("user,item\nu,a\nu,b\nu,c\n", "train.csv"), write("user,item\nu,d\n", "test.csv")
+    train = write("user,item\nu,a\nu,b\nu,c\n", "train.csv")
+    test = write("user,item\nu,d\n", "test.csv")
     assert parts_of(recsmith.load(train, test=test).splits()[0]) == [[["a", "b"]], [["c"]], [["d"]]]
     with pytest.raises(recsmith.InputError, match="no other --split"):
         recsmith.load(train, test=test, split="time")
@@ -92,7 +95,8 @@ def prompts(*rows):
 
 
 def test_forge_prompts_train_on_sids_and_test_on_items(write):
-    train, test = write(prompts((A + B + A, C)), "s1.csv"), write(prompts((B + A, "c2;d")), "s1_test.csv")
+    train = write(prompts((A + B + A, C)), "s1.csv")
+    test = write(prompts((B + A, "c2;d")), "s1_test.csv")
     data = recsmith.load(train, test=test, sids=write(TABLE, "sids.csv"))
     (split,) = data.splits()
     assert sorted(split.catalogue.ids) == ["a", "b", "c", "c2", "d"]
@@ -111,7 +115,8 @@ def test_prompts_of_another_shape_are_refused(write, history, words):
 
 
 def test_items_with_no_sid_are_refused_or_dropped_and_counted(write):
-    log, table = write("user,item\nu,a\nu,e\nu,b\n"), write(TABLE, "sids.csv")
+    log = write("user,item\nu,a\nu,e\nu,b\n")
+    table = write(TABLE, "sids.csv")
     with pytest.raises(recsmith.InputError, match="--drop-uncoded"):
         recsmith.load(log, sids=table)
     assert recsmith.load(log, sids=table, drop_uncoded=True).summary()["dropped"] == {"no_sid": 1}
@@ -146,7 +151,8 @@ def test_amazon_2014_literals_are_data_and_never_run(write):
 
 
 def test_every_public_sample_loads(real_data, cli):
-    folder, used = real_data / "formats", set()
+    folder = real_data / "formats"
+    used = set()
 
     def run(command):
         words = [folder / word if "/" in word else word for word in command.split()]

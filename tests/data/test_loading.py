@@ -16,7 +16,8 @@ events = st.tuples(st.sampled_from("uvw"), st.sampled_from("abcd"), st.integers(
 def plain_filter(rows, least, rating):
     rows = list(dict.fromkeys(row[:3] for row in rows if row[3] >= rating))
     while True:
-        users, items = Counter(row[0] for row in rows), Counter(row[1] for row in rows)
+        users = Counter(row[0] for row in rows)
+        items = Counter(row[1] for row in rows)
         kept = [row for row in rows if users[row[0]] >= least and items[row[1]] >= least]
         if kept == rows:
             return {user: [row[1] for row in sorted(rows, key=lambda row: row[2]) if row[0] == user] for user in users}
@@ -50,7 +51,8 @@ def test_ties_and_repeats_among_test_targets_are_reported(write):
 
 
 def test_row_order_does_not_reach_the_fingerprint(write):
-    first, second = "u,a,1\nu,b,2\nv,c,1\n", "v,c,10\nu,b,20\nu,a,10\n"
+    first = "u,a,1\nu,b,2\nv,c,1\n"
+    second = "v,c,10\nu,b,20\nu,a,10\n"
     prints = [load(write("user,item,time\n" + rows)).fingerprint for rows in (first, second, first.replace("1", "3"))]
     assert prints[0] == prints[1] != prints[2]
 
@@ -81,7 +83,8 @@ def test_item_text_is_joined_by_id(write):
 
 
 def test_text_under_other_names(write):
-    log, items = write("user,item\nu,a\n"), write("id,Bezeichnung,Preis,Farbe\na,Teekanne,12,rot\n", "items.csv")
+    log = write("user,item\nu,a\n")
+    items = write("id,Bezeichnung,Preis,Farbe\na,Teekanne,12,rot\n", "items.csv")
     assert load(log, items).catalogue.texts.to_list() == ["Teekanne. rot"]
     assert load(log, items, text_columns=["farbe"]).catalogue.texts.to_list() == ["rot"]
     with pytest.raises(InputError, match="none of its ids"):

@@ -15,7 +15,8 @@ values = st.floats(-1e6, 1e6, width=32)
 
 @given(rows=st.lists(st.tuples(values, values, values), min_size=1, max_size=5))
 def test_every_layout_gives_the_same_vectors(tmp_path_factory, rows):
-    folder, matrix = tmp_path_factory.mktemp("vectors"), np.array(rows, dtype=np.float32)
+    folder = tmp_path_factory.mktemp("vectors")
+    matrix = np.array(rows, dtype=np.float32)
     given = dict(zip(["007", "7", "NA", "é", "x"], matrix.tolist(), strict=False))
     coded = [f"{item},{base64.b64encode(np.array(row, '<f4').tobytes()).decode()}\n" for item, row in given.items()]
     texts = {

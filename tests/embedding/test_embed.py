@@ -82,8 +82,10 @@ def test_side_fields_are_labels_or_amounts_however_they_are_spelled(embed, write
 
 
 def test_vectors_are_joined_by_id_and_one_file_may_lack_items(embed, write, tmp_path):
-    (ids, first), second = clustered(60), clustered(60, width=5, seed=1)[1]
-    items, files = write("item_id\n" + "\n".join(ids)), [tmp_path / "1.parquet", tmp_path / "2.parquet"]
+    (ids, first) = clustered(60)
+    second = clustered(60, width=5, seed=1)[1]
+    items = write("item_id\n" + "\n".join(ids))
+    files = [tmp_path / "1.parquet", tmp_path / "2.parquet"]
     write_vectors(files[0], ids, first)
     write_vectors(files[1], ids[10:], second[10:])
     vectors, report = embed(items, embeddings=files)
@@ -107,7 +109,8 @@ def test_co_occurrence_raises_the_hitrate_and_test_targets_change_nothing(embed,
 
 
 def test_a_stopped_training_resumes_to_the_same_vectors(embed, shop, noisy_shop, monkeypatch):
-    unbroken, save = embed(noisy_shop, log=shop, **QUICK)[0], loop.save_checkpoint
+    unbroken = embed(noisy_shop, log=shop, **QUICK)[0]
+    save = loop.save_checkpoint
 
     def save_and_stop(*arguments):
         save(*arguments)
@@ -123,7 +126,8 @@ def test_a_stopped_training_resumes_to_the_same_vectors(embed, shop, noisy_shop,
 
 
 def test_a_stopped_encoding_keeps_its_finished_batches(tmp_path):
-    keys, asked = pl.Series(list("abcde")), []
+    keys = pl.Series(list("abcde"))
+    asked = []
 
     def encode(rows):
         asked.append(rows.tolist())
@@ -139,7 +143,8 @@ def test_a_stopped_encoding_keeps_its_finished_batches(tmp_path):
 
 def test_new_items_join_the_old_space_only_through_its_fusion(embed, shop, noisy_shop, tmp_path):
     old, report = embed(noisy_shop, log=shop, **QUICK)
-    given, bundle = read_vectors(noisy_shop), recsmith.build_sids(report["out"], levels="2x8")
+    given = read_vectors(noisy_shop)
+    bundle = recsmith.build_sids(report["out"], levels="2x8")
     twins = write_vectors(tmp_path / "twins.parquet", "twin-" + given.ids[:20], given.values[:20])
     new, applied = embed(twins, "new", fusion=report["fusion"])
     np.testing.assert_allclose(new[f"twin-{given.ids[0]}"], old[given.ids[0]], atol=1e-5)
@@ -153,10 +158,8 @@ def test_what_learned_from_held_out_events_is_refused(embed, shop, noisy_shop, w
         return write("user_id,item_id\n" + "".join(f"{u},{i}\n" for u, items in histories.items() for i in items), name)
 
     histories = histories_of(shop)
-    whole, earlier = (
-        log_of(histories, "whole.csv"),
-        log_of({u: items[:-1] for u, items in histories.items()}, "early.csv"),
-    )
+    whole = log_of(histories, "whole.csv")
+    earlier = log_of({u: items[:-1] for u, items in histories.items()}, "early.csv")
     from_whole = embed(noisy_shop, log=whole, **QUICK)[1]["out"]
     recsmith.build_sids(from_whole, levels="2x8").save(tmp_path / "inherited")
     recsmith.build_sids(noisy_shop, levels="2x8", collisions="i2i:5", log=whole).save(tmp_path / "i2i")

@@ -21,9 +21,11 @@ def wide():
 
 
 def plain_negatives(user, touched, items, count, seed):
-    key, found = hash_ids(pl.Series([user]), derive_seed("negatives", seed)), []
+    key = hash_ids(pl.Series([user]), derive_seed("negatives", seed))
+    found = []
     while len(found) < min(count, items - len(set(touched))):
-        item, key = int(mix(key)[0]) % items, key + np.uint64(1)
+        item = int(mix(key)[0]) % items
+        key = key + np.uint64(1)
         if item not in touched and item not in found:
             found.append(item)
     return sorted(found)
@@ -68,7 +70,8 @@ def test_ranks_equal_a_plain_count_whatever_the_chunks(wide, protocol, monkeypat
     monkeypatch.setattr(evaluator, "CHUNK_CELLS", 50_000)
     table = evaluate(model, wide, protocol).to_frame()
     for row in range(0, 600, 29):
-        history, target = wide.test.queries.histories[row], wide.test.targets[row][0]
+        history = wide.test.queries.histories[row]
+        target = wide.test.targets[row][0]
         rivals = set(range(items)) - {target} - (set(history) if protocol == "full" else set())
         if protocol == "slmrec":
             rivals = plain_negatives(wide.test.users[row], [*history, target], items, 999, 0)
@@ -89,14 +92,16 @@ def test_a_repeated_target_is_a_counted_miss_unless_history_is_kept():
     split = dataset_of({"u": "aba", "v": "cde"}).leave_one_out()
     loves_a = Scorer(split.catalogue, lambda _: (split.catalogue.ids == "a").to_numpy())
     row = split.test.users.index_of("u")
-    masked, kept = evaluate(loves_a, split, "full"), evaluate(loves_a, split, "full", keep_seen=True)
+    masked = evaluate(loves_a, split, "full")
+    kept = evaluate(loves_a, split, "full", keep_seen=True)
     assert (masked.per_query("MRR")[row], masked.counts["masked_targets"]) == (0, 1)
     assert kept.per_query("MRR")[row] == 1
     assert evaluate(loves_a, split, "slmrec").counts == {"queries_short_of_negatives": 2}
 
 
 def test_faulty_models_are_refused(wide, split):
-    items, odd = len(wide.catalogue), wide.test.queries.histories[5].tolist()
+    items = len(wide.catalogue)
+    odd = wide.test.queries.histories[5].tolist()
     with pytest.raises(InputError, match=f"NaN score for query '{wide.test.users[5]}'"):
         evaluate(Scorer(wide.catalogue, lambda history: np.full(items, np.nan if history.tolist() == odd else 0)), wide)
     with pytest.raises(InputError, match="shape"):

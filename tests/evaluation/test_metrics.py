@@ -67,7 +67,8 @@ def test_random_rankings_equal_pytrec_eval(write, seed):
         names |= {f"{ours}@{k}": f"{theirs}_{k}" for k in (1, 5, 10)}
     peer = pytrec_eval.RelevanceEvaluator(qrels, set(names.values())).evaluate(run)
 
-    query, items = np.repeat(np.arange(60), [len(each) for each in targets]), np.concatenate(targets)
+    query = np.repeat(np.arange(60), [len(each) for each in targets])
+    items = np.concatenate(targets)
     ranks = count_ranks(scores, query, np.where(items < 50, scores[query, items % 50], np.nan))
     lists = [{"query_id": name, "items": sorted(row, key=row.get, reverse=True)} for name, row in run.items()]
     truth = write("query_id,item_id\n" + "".join(f"{name},{item}\n" for name, row in qrels.items() for item in row))
@@ -85,14 +86,16 @@ def test_the_interval_of_hits_is_wilsons():
 
 
 def test_intervals_cover_the_truth_95_times_in_100():
-    random, values = np.random.default_rng(0), 1 / np.arange(1, 51)
+    random = np.random.default_rng(0)
+    values = 1 / np.arange(1, 51)
     bounds = np.array([interval(random.choice(values, 400)) for _ in range(2000)])
     assert 0.93 < np.mean((bounds[:, 0] <= values.mean()) & (values.mean() <= bounds[:, 1])) < 0.97
 
 
 def test_paired_differences_equal_scipys():
     first, second = np.random.default_rng(0).random((2, 40))
-    ours, theirs = paired_difference(first, second), stats.ttest_rel(first, second)
+    ours = paired_difference(first, second)
+    theirs = stats.ttest_rel(first, second)
     assert (ours.low, ours.high, ours.p_value) == pytest.approx((*theirs.confidence_interval(), theirs.pvalue))
     assert paired_difference(first, first).p_value == 1
 

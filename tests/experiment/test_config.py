@@ -46,7 +46,8 @@ def test_without_content_the_default_run_names_what_it_leaves_out():
 def test_a_variant_starts_from_its_kind_and_a_student_from_its_teacher(split):
     settings = ["teacher.backbone=gpt2", "deep.kind=teacher", "deep.layers=12", "slmrec.base=deep", "time_budget=none"]
     stages = make_plan(build_config(assignments=settings), split, 3).stages
-    deep, student = stages["deep"].model.settings, stages["slmrec"].model.settings
+    deep = stages["deep"].model.settings
+    student = stages["slmrec"].model.settings
     assert (deep.backbone, deep.layers, deep.seed, deep.time_budget, student.backbone) == ("gpt2", 12, 3, None, "gpt2")
 
 

@@ -25,14 +25,16 @@ def test_weights_follow_their_items_and_new_items_get_sids(earlier, split):
     for before, after in ((base, warm_base), (generator, warm)):
         old = [item for item in after.suggest(history, 30).items if not item.endswith("7")][:10]
         assert len(set(old) & set(before.suggest(history, 10).items)) >= 7
-    old, new = sids_of(generator.semantic_ids), sids_of(warm.semantic_ids)
+    old = sids_of(generator.semantic_ids)
+    new = sids_of(warm.semantic_ids)
     assert old.items() < new.items()
     assert len(set(new.values())) == len(new) == len(split.catalogue)
 
 
 def test_content_is_turned_into_the_axes_that_the_weights_expect():
     generator = torch.Generator().manual_seed(0)
-    old, turn = torch.randn(30, 4, generator=generator), torch.linalg.qr(torch.randn(4, 4, generator=generator)).Q
+    old = torch.randn(30, 4, generator=generator)
+    turn = torch.linalg.qr(torch.randn(4, 4, generator=generator)).Q
     network = torch.nn.ModuleDict({"table": torch.nn.ParameterDict({"content": old.flip(0) @ turn})})
     carry_over(network, {"table.content": old[:25]}, pl.Series([-1] * 5 + list(range(24, -1, -1))).to_numpy(), "model")
     torch.testing.assert_close(network["table"]["content"].data, old.flip(0), atol=1e-4, rtol=0)

@@ -8,7 +8,8 @@ import pytest
 
 from recsmith import RecsmithError, load
 
-REVIEWS_PATH, METADATA_PATH = "/categoryFilesSmall/Gift_Cards_5.json.gz", "/metaFiles2/meta_Gift_Cards.json.gz"
+REVIEWS_PATH = "/categoryFilesSmall/Gift_Cards_5.json.gz"
+METADATA_PATH = "/metaFiles2/meta_Gift_Cards.json.gz"
 
 
 def reviews(count):
@@ -29,7 +30,8 @@ def server(monkeypatch, tmp_path):
             state.requests.append((self.path, self.headers["Range"]))
             if self.path not in files:
                 return self.send_error(404)
-            body, tag = files[self.path], f'"{len(files[self.path])}"'
+            body = files[self.path]
+            tag = f'"{len(files[self.path])}"'
             resumes = state.ranges and self.headers["Range"] and self.headers["If-Range"] in (None, tag)
             start = int(self.headers["Range"][6:-1]) if resumes else 0
             self.send_response(416 if start >= len(body) else 206 if resumes else 200)
@@ -75,7 +77,8 @@ def test_it_downloads_once(server):
 
 @pytest.mark.parametrize("ranges", [True, False])
 def test_a_broken_connection_is_picked_up(server, ranges):
-    server.cuts, server.ranges = [100, 200], ranges
+    server.cuts = [100, 200]
+    server.ranges = ranges
     assert interactions() == 300
     assert [asked for _, asked in server.requests[:3]] == [None, "bytes=100-", f"bytes={300 if ranges else 200}-"]
 
@@ -100,7 +103,8 @@ def test_a_part_that_was_already_whole(server):
 
 
 def test_a_page_in_place_of_the_file_is_not_cached(server):
-    whole, server.files[REVIEWS_PATH] = server.files[REVIEWS_PATH], b"<html>We have moved</html>"
+    whole = server.files[REVIEWS_PATH]
+    server.files[REVIEWS_PATH] = b"<html>We have moved</html>"
     with pytest.raises(RecsmithError, match="whole gzip"):
         interactions()
     server.files[REVIEWS_PATH] = whole

@@ -102,7 +102,8 @@ def test_padding_is_dropped_after_a_quoted_value_and_kept_inside_it(write):
 
 @given(st.text('a,"\n ', max_size=20))
 def test_the_quick_csv_path_equals_the_careful_one(tmp_path, body):
-    text, shape = "x,y\n" + body, delimited._Shape(",", ["x", "y"], 1)
+    text = "x,y\n" + body
+    shape = delimited._Shape(",", ["x", "y"], 1)
 
     def tidy(cells):
         rows = [tuple((cell or "").strip() for cell in row) for row in cells.rows()]

@@ -50,7 +50,8 @@ def test_candidates_score_as_in_the_whole_catalogue(zoo, split, queries, kind, w
 
 @pytest.mark.parametrize("keep_seen", [False, True])
 def test_it_recommends_what_it_scores_highest(zoo, split, queries, kind, keep_seen):
-    ranking, scores = zoo[kind].recommend(queries, 200, keep_seen=keep_seen), zoo[kind].score(queries)
+    ranking = zoo[kind].recommend(queries, 200, keep_seen=keep_seen)
+    scores = zoo[kind].score(queries)
     for row in range(len(queries)):
         items = ranking.items[row][ranking.items[row] != NO_ITEM]
         allowed = set(range(len(split.catalogue))) - set([] if keep_seen else queries.histories[row])

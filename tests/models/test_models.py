@@ -22,13 +22,15 @@ def test_popularity_counts_training_events_only():
 def test_item_knn_by_hand():
     split = dataset_of({"u": "abcyz", "v": "ab"}).leave_one_out()
     found = recsmith.ItemKNN(recency=0.5, damping=0.5).fit(split).suggest(["a", "b"])
-    a_to_c, b_to_c = 2**-0.5 / np.sqrt(2 * 1), 1 / np.sqrt(2 * 1)
+    a_to_c = 2**-0.5 / np.sqrt(2 * 1)
+    b_to_c = 1 / np.sqrt(2 * 1)
     assert (found.items[0], found.scores[0]) == ("c", pytest.approx(0.5 * a_to_c + b_to_c))
 
 
 @pytest.mark.parametrize("kind", ["sasrec", "gru4rec", "caser", "hgn", "hstu", "generator", "teacher"])
 def test_no_state_sees_a_later_event(zoo, kind):
-    history, network = list(range(9)), zoo[kind].network
+    history = list(range(9))
+    network = zoo[kind].network
     prefixes = queries_of(*(history[:end] for end in range(1, 10)))
     with torch.no_grad():
         states = network.states(pack(Ragged.from_lists([[20, 21], history]), CPU))[2:]

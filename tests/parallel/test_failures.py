@@ -37,7 +37,10 @@ def program(*arguments):
 
 
 def test_kills_at_random_moments(task, tmp_path):
-    (command, expected), out, moments, kills = task, tmp_path / "sids", random.Random(0), 0
+    (command, expected) = task
+    out = tmp_path / "sids"
+    moments = random.Random(0)
+    kills = 0
 
     def finished():
         return len(list(tmp_path.glob(".*.work/*/0*")))
@@ -61,7 +64,10 @@ def test_kills_at_random_moments(task, tmp_path):
 
 @pytest.mark.parametrize("room", [3, 30, 55, 70])
 def test_a_disk_that_fills_in_any_step(task, cli, tmp_path, monkeypatch, room):
-    (command, expected), out, write, written = task, tmp_path / "sids", spill.write_arrays, []
+    (command, expected) = task
+    out = tmp_path / "sids"
+    write = spill.write_arrays
+    written = []
 
     def filling(path, arrays):
         written.append(path)
@@ -80,7 +86,8 @@ def test_a_disk_that_fills_in_any_step(task, cli, tmp_path, monkeypatch, room):
 
 def test_an_output_that_cannot_be_written_whole_is_not_there(task, cli, tmp_path):
     """The system's limit on the size of a file lets the shards through, and stops the bundle."""
-    (command, expected), out = task, tmp_path / "sids"
+    (command, expected) = task
+    out = tmp_path / "sids"
     limited = (
         "import resource; resource.setrlimit(resource.RLIMIT_FSIZE, (40_000, 40_000)); "
         "from recsmith.cli.main import main; main()"

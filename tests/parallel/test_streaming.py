@@ -108,7 +108,8 @@ def test_inspect(tmp_path, levels):
 def test_score(tmp_path, kind):
     random = np.random.default_rng(0)
     rows = pl.DataFrame(random.integers([40, 30, 5], size=(900, 3)), ["query_id", "item_id", "score"])
-    truth, table = pl.DataFrame(random.integers([45, 30], size=(90, 2)), ["query_id", "item_id"]), None
+    truth = pl.DataFrame(random.integers([45, 30], size=(90, 2)), ["query_id", "item_id"])
+    table = None
     if kind != "scores":
         entry = pl.col("item_id") if kind == "items" else pl.concat_list(pl.col("item_id") % 7, "score")
         rows = rows.group_by("query_id").agg(entry.alias(kind))

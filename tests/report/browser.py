@@ -16,8 +16,12 @@ FLAGS = """
 
 class Browser:
     def __init__(self, commands, answers):
-        self._commands, self._answers, self._unread, self._calls = commands, answers, b"", 0
-        self.events, self._session = [], {}
+        self._commands = commands
+        self._answers = answers
+        self._unread = b""
+        self._calls = 0
+        self.events = []
+        self._session = {}
         target = self.call("Target.createTarget", url="about:blank")["targetId"]
         self._session = {"sessionId": self.call("Target.attachToTarget", targetId=target, flatten=True)["sessionId"]}
         for domain in ("Page", "Network", "Runtime", "Log"):

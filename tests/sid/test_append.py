@@ -30,7 +30,8 @@ def test_a_retired_item_leaves_keeps_its_suffix_and_can_return(bundle, tmp_path)
 
 
 def test_todays_whole_catalogue_adds_retires_and_notes_changed_vectors(bundle):
-    ids, vectors = [*OLD[0][100:], "new"], np.vstack([OLD[1][100:], OLD[1][:1]])
+    ids = [*OLD[0][100:], "new"]
+    vectors = np.vstack([OLD[1][100:], OLD[1][:1]])
     vectors[:3] += 1
     after, report = recsmith.append_sids(bundle, (ids, vectors), retire_missing=True)
     assert sorted(after.table.ids) == sorted(after.sample.ids) == sorted(ids)
@@ -76,7 +77,8 @@ def test_a_kill_between_the_two_renames_loses_nothing(bundle, tmp_path):
 
 
 def test_a_generator_trained_before_an_append_uses_the_table_after_it(zoo, split, tmp_path):
-    ids, vectors = split.catalogue.ids.to_list(), split.catalogue.vectors
+    ids = split.catalogue.ids.to_list()
+    vectors = split.catalogue.vectors
     before = recsmith.build_sids((ids, vectors), levels="2x6")
     given = split.with_catalogue(split.catalogue.with_sids(before.table))
     tiny("generator").fit(given, base=zoo["sasrec"]).save(tmp_path / "model")

@@ -27,7 +27,8 @@ def pairs(tmp_path_factory):
 
 
 def check_caps(bundle):
-    table, policy = bundle.table, bundle.policy
+    table = bundle.table
+    policy = bundle.policy
     sizes = Counter(sids_of(table).values())
     if policy.name == "suffix":
         assert max(sizes.values()) == 1
@@ -51,8 +52,10 @@ def test_every_policy_keeps_items_caps_and_prefixes_in_any_row_order(policy, pai
         return recsmith.build_sids((rows, np.array(points)[rows]), levels=levels, collisions=collisions, pairs=pairs)
 
     rows = list(range(len(points)))
-    bundle, plain = build(rows, policy), sids_of(build(rows, "none").table)
-    found, kept = sids_of(bundle.table), len(bundle.levels) - (bundle.policy.cap is not None)
+    bundle = build(rows, policy)
+    plain = sids_of(build(rows, "none").table)
+    found = sids_of(bundle.table)
+    kept = len(bundle.levels) - (bundle.policy.cap is not None)
     assert sorted(bundle.table.ids) == sorted(map(str, rows))
     assert all(found[item][:kept] == plain[item][:kept] for item in plain)
     assert sids_of(build(random.sample(rows, len(rows)), policy).table) == found
@@ -88,7 +91,8 @@ def placed(policy, distances, pairs=None):
 @given(st.integers(0, 10**6), st.integers(1, 18), st.integers(1, 3))
 def test_knn_equals_a_plain_reference(seed, items, cap):
     distances = np.random.default_rng(seed).random((min(items, 6 * cap), 6)) + np.arange(6) / 4
-    seated, movers = defaultdict(list), []
+    seated = defaultdict(list)
+    movers = []
     for item in distances.min(axis=1).argsort():
         own = seated[distances[item].argmin()]
         (own if len(own) < cap else movers).append(item)

@@ -47,7 +47,8 @@ def test_hitrate_equals_a_plain_reference_with_ties(seed, k):
     for item, related in zip(pairs.first, pairs.second, strict=True):
         cosines = (units @ units[item]).round(8)
         others = np.delete(cosines, item)
-        better, tied = (others > cosines[related]).sum(), (others == cosines[related]).sum()
+        better = (others > cosines[related]).sum()
+        tied = (others == cosines[related]).sum()
         shares.setdefault(item, []).append(np.mean([better + place < k for place in range(tied)]))
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(neighbours, "_FEWEST_ROWS", 3)
@@ -75,7 +76,8 @@ def test_a_log_teaches_by_training_events_and_judges_on_validation():
 
 
 def test_figures_worked_out_by_hand():
-    codes, vectors = [[0, 0], [0, 0], [0, 0], [0, 1], [1, 1], [1, 1]], [[1], [1], [4], [6], [8], [10]]
+    codes = [[0, 0], [0, 0], [0, 0], [0, 1], [1, 1], [1, 1]]
+    vectors = [[1], [1], [4], [6], [8], [10]]
     table = table_of(codes, (2, 4))
     figures = recsmith.inspect_sids(table, embeddings=(table.ids, np.array(vectors)))
     wanted = {"distinct_sids": 3, "items_sharing_a_sid": 5, "largest_group": 3, "collisions_of_identical_vectors": 2}

@@ -23,7 +23,8 @@ def test_rows_are_numbered_in_sorted_order_even_past_64_bits(rows):
 
 @given(tables)
 def test_walking_the_index_lists_every_sid_with_its_items(codes):
-    index, prefixes = PrefixIndex.of(codes), {0: ()}
+    index = PrefixIndex.of(codes)
+    prefixes = {0: ()}
     for level in index.levels:
         spans = {node: range(*level.first_child[node : node + 2]) for node in prefixes}
         prefixes = {child: (*prefixes[node], level.code[child]) for node in prefixes for child in spans[node]}

@@ -28,7 +28,8 @@ def build(kind, vectors=(IDS, VECTORS), **options):
 @pytest.mark.parametrize("offset", [0, 1000])
 def test_the_blocked_search_equals_plain_distances(monkeypatch, offset):
     monkeypatch.setattr(search, "_CODES_AT_ONCE", 7)
-    vectors, centroids = VECTORS[20:] + offset, VECTORS[:20] + offset
+    vectors = VECTORS[20:] + offset
+    centroids = VECTORS[:20] + offset
     order = squared_distances(vectors, centroids).argsort(axis=1)
     assert search.nearest(vectors, centroids).tolist() == order[:, 0].tolist()
     assert search.Distances(centroids).smallest(vectors, barred=order[:, 0]).tolist() == order[:, 1].tolist()
@@ -52,7 +53,8 @@ def test_repeated_vectors_weigh_as_often_as_they_occur():
 
 @pytest.mark.parametrize("kind", QUANTIZERS)
 def test_a_quantizer_is_repeatable_in_any_row_order_and_after_saving(kind, tmp_path):
-    bundle, order = build(kind), np.random.default_rng(1).permutation(len(IDS))
+    bundle = build(kind)
+    order = np.random.default_rng(1).permutation(len(IDS))
     assert sids_of(build(kind, (np.array(IDS)[order], VECTORS[order])).table) == sids_of(bundle.table)
     assert sids_of(build(kind, seed=1).table) != sids_of(bundle.table)
     bundle.save(tmp_path / "sids")
@@ -108,7 +110,8 @@ def test_sinkhorn_spreads_rows_that_all_prefer_one_code():
 @pytest.mark.parametrize(("every", "used"), [(0, 1), (1, 4)])
 def test_dead_codes_are_revived(every, used):
     torch.manual_seed(0)
-    codebook, vectors = torch.cat([torch.zeros(1, 8), torch.full((3, 8), 50.0)]), torch.tensor(VECTORS)
+    codebook = torch.cat([torch.zeros(1, 8), torch.full((3, 8), 50.0)])
+    vectors = torch.tensor(VECTORS)
     network = Autoencoder(torch.eye(8), [codebook], RQVAESettings(sinkhorn=0, revive_every=every))
     network.loss(vectors).backward()
     assert len(network.quantize(vectors).codes[0].unique()) == used

@@ -19,7 +19,8 @@ def test_packing_keeps_every_history_whole_and_apart(histories):
     ragged = Ragged.from_lists(histories)
     packed = pack(ragged, CPU)
     assert packed.items.flatten()[packed.slots].tolist() == ragged.values.tolist()
-    rows, places = ragged.rows, ragged.positions
+    rows = ragged.rows
+    places = ragged.positions
     expected = (rows[:, None] == rows) & (places[:, None] >= places)
     visible = torch.block_diag(*packed.visible()[:, 0].int())[packed.slots][:, packed.slots]
     assert visible.bool().tolist() == expected.tolist()
@@ -63,16 +64,19 @@ def test_the_fused_loss_equals_torchs_own(negatives, share):
         np.random.default_rng(0).integers(3000, size=(2000, 7)) // [1, 1, 1, 500, 500, 500, 1]
     )
     batch = Batches(histories, TrainingSettings(), CPU)[0]
-    counts, packed = torch.tensor(np.bincount(histories.values, minlength=3000)).float(), batch.inputs
+    counts = torch.tensor(np.bincount(histories.values, minlength=3000)).float()
+    packed = batch.inputs
     candidates = Candidates.draw(packed, batch.targets, packed.pairs(), counts, negatives, counts.sum())
-    events, width = len(packed.slots), len(candidates.items)
+    events = len(packed.slots)
+    width = len(candidates.items)
     leaves = [torch.randn(shape, requires_grad=True) for shape in ((events, 4), (width, 4), ())]
     taught = [torch.randn(shape) for shape in ((events, 3), (width, 3), ())]
     ours = item_cross_entropy(
         Logits(*leaves), candidates, batch.targets, Teaching(Logits(*taught), share) if share else None
     )
 
-    items, places = packed.items.flatten()[packed.slots], packed.event_positions.tolist()
+    items = packed.items.flatten()[packed.slots]
+    places = packed.event_positions.tolist()
     seen = torch.stack(
         [torch.isin(candidates.items, items[event - place : event + 1]) for event, place in enumerate(places)]
     )
@@ -88,10 +92,8 @@ def test_the_fused_loss_equals_torchs_own(negatives, share):
 def test_sampled_candidates_stand_for_the_whole_catalogue():
     torch.manual_seed(0)
     histories = Ragged.from_lists((np.random.default_rng(0).random((3000, 8)) ** 3 * 20_000).astype(int))
-    batches, counts = (
-        Batches(histories, TrainingSettings(), CPU),
-        torch.tensor(np.bincount(histories.values, minlength=20_000)).float(),
-    )
+    batches = Batches(histories, TrainingSettings(), CPU)
+    counts = torch.tensor(np.bincount(histories.values, minlength=20_000)).float()
     draws = [
         Candidates.draw(batch.inputs, batch.targets, batch.inputs.pairs(), counts, 1024, counts.sum())
         for batch in map(batches.__getitem__, range(10))
@@ -102,7 +104,8 @@ def test_sampled_candidates_stand_for_the_whole_catalogue():
 
 def test_dropout_keeps_the_mean_and_stops_in_service():
     torch.manual_seed(0)
-    dropout, ones = Dropout(0.25), torch.ones(100_001, 8)
+    dropout = Dropout(0.25)
+    ones = torch.ones(100_001, 8)
     dropped = dropout(ones)
     assert (dropped == 0).float().mean(dim=0).tolist() == pytest.approx([0.25] * 8, abs=0.01)
     assert dropped.mean().item() == pytest.approx(1, abs=0.01)

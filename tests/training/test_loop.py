@@ -18,7 +18,9 @@ from tests.helpers import CPU, tiny
 def train(split, scores, loss=lambda network, _: network.weight.sum(), hardware=None, **settings):
     """Train one weight against scripted validation scores. Returns the log, the weights validated, and the last."""
     settings = TrainingSettings(validation_steps=1, **settings)
-    network, script, validated = torch.nn.Linear(1, 1, bias=False), iter(scores), []
+    network = torch.nn.Linear(1, 1, bias=False)
+    script = iter(scores)
+    validated = []
     torch.nn.init.zeros_(network.weight)
 
     def validate():
@@ -79,7 +81,9 @@ class Killed(BaseException):
 @pytest.mark.parametrize("kind", ["sasrec-content", "bert4rec", "generator", "teacher", "slmrec"])
 def test_resuming_mid_epoch_gives_the_weights_of_an_unbroken_run(zoo, kind, precision, tmp_path, monkeypatch):
     settings = {"max_epochs": 2, "precision": precision}
-    unbroken, update, updates = zoo.fit(tiny(kind, **settings)), Trainer._update, []
+    unbroken = zoo.fit(tiny(kind, **settings))
+    update = Trainer._update
+    updates = []
 
     def mortal_update(trainer):
         updates.append(trainer._log.steps)

@@ -16,10 +16,13 @@ def _every_table_is_large(monkeypatch):
 
 def test_only_the_batchs_rows_move_and_the_average_equals_a_plain_one():
     network = torch.nn.ModuleDict({"table": ItemTable(20, 3), "head": torch.nn.Linear(3, 1)})
-    optimiser, table = Optimiser(network, LoopSettings(averaging_epochs=1), 7), network["table"].ids
-    plain, draws = table.detach().clone(), torch.Generator().manual_seed(0)
+    optimiser = Optimiser(network, LoopSettings(averaging_epochs=1), 7)
+    table = network["table"].ids
+    plain = table.detach().clone()
+    draws = torch.Generator().manual_seed(0)
     for step in range(1, 60):
-        rows, before = torch.randint(19, (3,), generator=draws), table.detach().clone()
+        rows = torch.randint(19, (3,), generator=draws)
+        before = table.detach().clone()
         network["head"](network["table"](rows)).square().sum().backward()
         optimiser.update(step)
         assert (table != before).any(dim=1).nonzero()[:, 0].tolist() == rows.unique().tolist()

@@ -82,7 +82,8 @@ _SCALE_FLAGS = {
 def _with_flags(
     wrapper: Callable[..., None], command: Callable[..., None], flags: Mapping[str, Any]
 ) -> Callable[..., None]:
-    own, wrapper = inspect.signature(command), wraps(command)(wrapper)
+    own = inspect.signature(command)
+    wrapper = wraps(command)(wrapper)
     added = [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
         for name, annotation in flags.items()

@@ -25,7 +25,8 @@ def show_notes() -> None:
                 name_flags(record.getMessage()), style="yellow" if record.levelno >= logging.WARNING else None
             )
 
-    logger.handlers, logger.propagate = [Notes()], False
+    logger.handlers = [Notes()]
+    logger.propagate = False
     logger.setLevel(logging.INFO)
 
 

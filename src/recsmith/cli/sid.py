@@ -44,7 +44,8 @@ def build(
     from recsmith.sid.quantizers.registry import quantizer_type
     from recsmith.sid.sid_folders import build_sids_into
 
-    write_report, kind = report_writer(report, overwrite), quantizer_type(quantizer)
+    write_report = report_writer(report, overwrite)
+    kind = quantizer_type(quantizer)
     chosen = kind(levels, seed, **kind.settings_type.checked(plain_settings(assignments or ()), quantizer).model_dump())
     figures = build_sids_into(
         vectors,
@@ -86,7 +87,8 @@ def inspect(
     from recsmith.sid.commands import inspect_sids
 
     write_report = report_writer(report, overwrite)
-    cutoffs, dataset = flags.cutoffs(k), flags.dataset(context.params)
+    cutoffs = flags.cutoffs(k)
+    dataset = flags.dataset(context.params)
     figures = inspect_sids(
         table, levels=levels, embeddings=embeddings, log=dataset, pairs=pairs, k=cutoffs, items=items
     )

@@ -19,7 +19,8 @@ def run_together(program: Callable[[], None]) -> None:
     if command != ["sid", "build"] and not set(command[:1]) & set(_RUN_BY_ALL):
         raise InputError("torchrun is for run, demo and sid build. Start this command by itself, or with --ray.")
     with together() as leads, open(os.devnull, "w") as nowhere, redirect_stdout(sys.stdout if leads else nowhere):  # noqa: PTH123
-        console.quiet, current_group().workers_wait = not leads, command[0] not in _RUN_BY_ALL
+        console.quiet = not leads
+        current_group().workers_wait = command[0] not in _RUN_BY_ALL
         if current_group().workers_wait and not leads:
             current_group().serve_calls()
             return

@@ -60,13 +60,16 @@ def stable_order(keys: Ints) -> Ints:
 
 def row_groups(rows: Ints) -> Ints:
     """A number for each row of whole numbers from 0: equal rows share one, and they count up in sorted order."""
-    keys, span = np.zeros(len(rows), dtype=np.int64), 1
+    keys = np.zeros(len(rows), dtype=np.int64)
+    span = 1
     for column in rows.T:
         size = int(column.max(initial=0)) + 1
         if span * size >= 2**63:  # close the gaps, to make room for this column
             keys, column = (np.unique(each, return_inverse=True)[1] for each in (keys, column))
-            span, size = int(keys.max()) + 1, int(column.max()) + 1
-        keys, span = keys * size + column.astype(np.int64), span * size
+            span = int(keys.max()) + 1
+            size = int(column.max()) + 1
+        keys = keys * size + column.astype(np.int64)
+        span = span * size
     return np.unique(keys, return_inverse=True)[1]
 
 

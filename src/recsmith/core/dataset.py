@@ -90,7 +90,8 @@ class Dataset:
                 f"{self.provenance.source}: no user has {_FEWEST_EVENTS_TO_HOLD_OUT} events, so nothing can be held "
                 "out. Check that the user and item columns are the right ones, or loosen the filters."
             )
-        ends, tested = self.histories.lengths, self.histories.lengths >= _FEWEST_EVENTS_TO_HOLD_OUT
+        ends = self.histories.lengths
+        tested = self.histories.lengths >= _FEWEST_EVENTS_TO_HOLD_OUT
         validation, test = (self._holdout(ends - from_end, (ends - from_end + 1) * tested) for from_end in (2, 1))
         return self._split("leave-one-out", self._training_lengths, validation, test)
 
@@ -102,7 +103,8 @@ class Dataset:
             return [self._split("given", self._given.training, *self._given_holdouts)]
         splits: list[Split] = []
         for cut in self._cuts:
-            validation, test = self._window(cut, cut.validation, cut.test), self._window(cut, cut.test, cut.end)
+            validation = self._window(cut, cut.validation, cut.test)
+            test = self._window(cut, cut.test, cut.end)
             follows = splits[-1].training if splits else None
             splits.append(self._split(cut.name, self._before(cut.validation), validation, test, follows))
         return splits
@@ -119,15 +121,21 @@ class Dataset:
         In the search task, the query is the first of those events', and the targets are those that share it.
         """
         rows = np.flatnonzero((until > earlier) & (earlier > 0))
-        whole, items, lengths = self.histories.take(rows), len(self.catalogue), (until - earlier)[rows]
+        whole = self.histories.take(rows)
+        items = len(self.catalogue)
+        lengths = (until - earlier)[rows]
         first = self.histories.offsets[rows] + earlier[rows]
-        events, query, texts = spans(first, lengths), np.repeat(np.arange(len(rows)), lengths), None
+        events = spans(first, lengths)
+        query = np.repeat(np.arange(len(rows)), lengths)
+        texts = None
         if self.texts is not None:
             texts = self.texts[first]
             same = self.texts[events].eq_missing(texts[query]).to_numpy()
-            events, query = events[same], query[same]
+            events = events[same]
+            query = query[same]
         query, targets = np.divmod(sorted_set(query * items + self.histories.values[events]), items)
-        queries, answers = Queries(whole.head(earlier[rows]), texts), Ragged.from_rows(query, targets, len(rows))
+        queries = Queries(whole.head(earlier[rows]), texts)
+        answers = Ragged.from_rows(query, targets, len(rows))
         negatives = None if self.negatives is None else self.negatives.take(rows)
         if negatives is not None and not negatives.lengths.all():
             lacking = listed(self.users[rows[negatives.lengths == 0]], 5)
@@ -230,7 +238,8 @@ class Dataset:
 
     def _test_window(self, name: str | None) -> dict[str, Any]:
         cut = next((cut for cut in self._cuts if cut.name == name), self._cuts[-1])
-        test, training = self._window(cut, cut.test, cut.end), self._before(cut.validation)
+        test = self._window(cut, cut.test, cut.end)
+        training = self._before(cut.validation)
         window = {
             "training_events": int(training.sum()),
             "test_targets": len(test.targets.values),

@@ -82,7 +82,8 @@ def numbered(ids: pl.Series) -> tuple[pl.Series, Ints]:
     members[groups] = np.arange(len(ids))
     distinct = ids.gather(members)
     if not distinct.gather(groups).equals(ids):  # two ids share a hash
-        distinct, groups = ids.unique().sort(), ids.rank("dense").to_numpy() - 1
+        distinct = ids.unique().sort()
+        groups = ids.rank("dense").to_numpy() - 1
     order = hash_order(distinct, hash_ids(distinct))
     return distinct.gather(order), np.argsort(order)[groups]
 
@@ -98,7 +99,8 @@ class InParts:
 
 def fingerprint_of_texts(parts: Callable[[], Iterable[pl.Series]], count: int, size: int) -> str:
     """What stands in a fingerprint for a column of `count` texts and `size` bytes."""
-    data, lengths = (_bytes_of(part)[0] for part in parts()), (_bytes_of(part)[1] for part in parts())
+    data = (_bytes_of(part)[0] for part in parts())
+    lengths = (_bytes_of(part)[1] for part in parts())
     return fingerprint(InParts(np.uint8, (size,), data), InParts(np.int64, (count,), lengths))
 
 

@@ -36,7 +36,8 @@ class Quantizer(ABC):
 
     def alternatives(self, vectors: Floats, count: int) -> Ints:
         """Each vector's `count` best codes for the last level, best first, with the earlier levels as encoded."""
-        codes, errors = np.array(self.encode(vectors)), np.empty((len(vectors), self.levels[-1]))
+        codes = np.array(self.encode(vectors))
+        errors = np.empty((len(vectors), self.levels[-1]))
         for last in range(self.levels[-1]):
             codes[:, -1] = last
             errors[:, last] = self.errors(vectors, codes)

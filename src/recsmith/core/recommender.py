@@ -55,7 +55,8 @@ class Recommender(ABC):
         scores = np.full((len(queries), k), -np.inf)
         for rows in chunks(len(queries), CHUNK_CELLS // len(self.catalogue)):
             part = self._recommend(queries.take(rows), k, keep_seen)
-            items[rows], scores[rows] = part.items, part.scores
+            items[rows] = part.items
+            scores[rows] = part.scores
         return Ranking(items, scores)
 
     def _recommend(self, queries: Queries, k: int, keep_seen: bool) -> Ranking:
@@ -83,7 +84,8 @@ class Recommender(ABC):
         queries = Queries(Ragged.from_lists([indices[indices != NO_ITEM]]), self.typed(query, 1))
         ranking = self.recommend(queries, min(k, len(self.catalogue)), keep_seen=keep_seen)
         found = ranking.items[0] != NO_ITEM
-        items, titles = ranking.items[0][found], self.catalogue.titles
+        items = ranking.items[0][found]
+        titles = self.catalogue.titles
         return Suggestions(
             items=self.catalogue.ids.gather(items).to_list(),
             scores=ranking.scores[0][found].tolist(),

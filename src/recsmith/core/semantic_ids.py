@@ -60,7 +60,8 @@ class SemanticIds:
             )
         misfits = np.flatnonzero(((self.codes < 0) | (self.codes >= self.levels)).any(axis=1))
         if len(misfits):
-            item, codes = self.ids[int(misfits[0])], self.codes[misfits[0]].tolist()
+            item = self.ids[int(misfits[0])]
+            codes = self.codes[misfits[0]].tolist()
             raise InputError(f"The SID {codes} of item {item!r} does not fit the levels {list(self.levels)}.")
 
     def __len__(self) -> int:

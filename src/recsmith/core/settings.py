@@ -18,7 +18,8 @@ class Settings(BaseModel):
             return cls.model_validate(dict(values))
         except ValidationError as error:
             fault = error.errors()[0]
-            key, reason = ".".join(map(str, fault["loc"])), fault["msg"].removeprefix("Value error, ")
+            key = ".".join(map(str, fault["loc"]))
+            reason = fault["msg"].removeprefix("Value error, ")
             if fault["type"] == "extra_forbidden":
                 raise unknown_name(f"{owner} setting", key, cls.model_fields) from None
             place = f"{key} = {fault['input']!r}: " if key else ""

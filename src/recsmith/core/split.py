@@ -64,13 +64,15 @@ class Holdout:
     @property
     def repeated_targets(self) -> int:
         """How many targets are in their query's history."""
-        targets, seen = self.targets, self.queries.histories
+        targets = self.targets
+        seen = self.queries.histories
         items = int(max(targets.values.max(initial=0), seen.values.max(initial=0))) + 1
         return int(np.isin(targets.rows * items + targets.values, seen.rows * items + seen.values).sum())
 
     @cached_property
     def fingerprint(self) -> str:
-        histories, targets = self.queries.histories, self.targets
+        histories = self.queries.histories
+        targets = self.targets
         parts = self.users, histories.values, histories.offsets, targets.values, targets.offsets
         return fingerprint(*parts, *present(self.queries.texts, self.negatives and self.negatives.values))
 

@@ -15,7 +15,8 @@ from recsmith.core.errors import InputError
 from recsmith.core.settings import Settings
 
 _TIME_CUTOFFS = ("0.8", "0.9")
-_STAGE_CUTOFFS, _STAGE_WINDOW = tuple(str(end / 11) for end in (4, 7, 10)), str(1 / 11)
+_STAGE_CUTOFFS = tuple(str(end / 11) for end in (4, 7, 10))
+_STAGE_WINDOW = str(1 / 11)
 """FORGE's periods of 4, 3 and 3 days, and one more to test the last on."""
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)

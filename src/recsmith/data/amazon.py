@@ -50,7 +50,8 @@ def is_named(log: object) -> bool:
 
 def _fetch(name: str, metadata: bool) -> Path:
     prefix, _, asked = name.partition(":")
-    release, variable = _RELEASES[prefix], f"RECSMITH_{prefix.upper()}_URL"
+    release = _RELEASES[prefix]
+    variable = f"RECSMITH_{prefix.upper()}_URL"
     categories = sorted(f"{_IN_BOTH} {release.own_categories}".split())
     category = next((known for known in categories if plain(known) == plain(asked)), None)
     if category is None:

@@ -10,16 +10,17 @@ from recsmith.core.dataset import Dataset
 
 _QUANTILES = {"least": 0, "quarter": 0.25, "median": 0.5, "three_quarters": 0.75, "99%": 0.99, "most": 1}
 _NOTABLE_SHARE = 0.05
-_FEWEST_GUESSES, _TIMES_CHANCE = 5, 10
+_FEWEST_GUESSES = 5
+_TIMES_CHANCE = 10
 
 
 def audited(dataset: Dataset, stage: str | None = None) -> dict[str, Any]:
     """The dataset's summary, with an `audit`."""
-    summary, histories, items = dataset.summary(stage), dataset.histories, len(dataset.catalogue)
-    counts, pairs = (
-        np.sort(np.bincount(histories.values, minlength=items)),
-        np.sort(histories.rows * items + histories.values),
-    )
+    summary = dataset.summary(stage)
+    histories = dataset.histories
+    items = len(dataset.catalogue)
+    counts = np.sort(np.bincount(histories.values, minlength=items))
+    pairs = np.sort(histories.rows * items + histories.values)
     audit = {
         "history_length": _quantiles(histories.lengths),
         "item_events": _quantiles(counts),
@@ -40,10 +41,12 @@ def _next_id(dataset: Dataset) -> dict[str, Any]:
     """How often a user's last item has the id that follows the one before, as ids numbered by first appearance do."""
     ids = dataset.catalogue.ids.to_frame("id")
     order = ids.select(pl.arg_sort_by(pl.col("id").str.len_bytes(), "id")).to_series().to_numpy()
-    ends, places = dataset.histories.offsets[1:][dataset.histories.lengths > 1], np.argsort(order)
+    ends = dataset.histories.offsets[1:][dataset.histories.lengths > 1]
+    places = np.argsort(order)
     before, last = (places[dataset.histories.values[ends - back]] for back in (2, 1))
     # Ids that merely keep like items together are as often just below as just above.
-    hits, mirrored = int((last == before + 1).sum()), int((last == before - 1).sum())
+    hits = int((last == before + 1).sum())
+    mirrored = int((last == before - 1).sum())
     chance = max(len(ends) / len(places), mirrored / 3)
     return {"hit_rate": hits / max(len(ends), 1), "leaks": hits >= max(_FEWEST_GUESSES, _TIMES_CHANCE * chance)}
 
@@ -56,7 +59,9 @@ def _look_alikes(ids: pl.Series) -> list[str]:
 
 
 def _warnings(summary: dict[str, Any], audit: dict[str, Any]) -> list[str]:
-    found, tested, content = [], summary["test_users"], summary["content"]
+    found = []
+    tested = summary["test_users"]
+    content = summary["content"]
     if audit["next_id"]["leaks"]:
         found.append(
             f'The order of the item ids leaks the answer: "the last id plus one" is the last item of '

@@ -19,7 +19,8 @@ from recsmith.io.tables.table import Table
 
 HISTORY = Column("history", ("userhistory", "itemidlist|history"))
 _TARGET = Column("item", ("targetitem",))
-_PROMPT, _ANSWER = Column("prompt", ("input", "user")), Column("item", ("answer", "output"))
+_PROMPT = Column("prompt", ("input", "user"))
+_ANSWER = Column("item", ("answer", "output"))
 _QUERY = Column("query", ("query", "search(query|text|terms?)|querytext"), required=False)
 _NEWEST_FIRST = "userhistory"
 
@@ -81,7 +82,8 @@ def _listed(table: Table, role: str, separator: str | None = None) -> pl.Series:
 
 
 def _prompted_sids(table: Table, levels: str) -> pl.Series:
-    depth, prompts = len(parse_levels(levels)), table.texts("prompt").fill_null("")
+    depth = len(parse_levels(levels))
+    prompts = table.texts("prompt").fill_null("")
     tokens = prompts.str.count_matches(r"C\d+")
     if not tokens.sum():
         raise table.fault(0, "prompt", "holds no SIDs such as C12C8200C16390, and this is no log of users and items.")
@@ -93,7 +95,8 @@ def events_of(examples: pl.DataFrame) -> pl.DataFrame:
     """`user, item, part, query` from examples that have a `part`. A row with no user stands for one."""
     if examples["user"].has_nulls():
         names = pl.format("row {} of part {}", pl.int_range(1, pl.len() + 1).over("part"), "part")
-        rows, before = examples.with_columns(user=names), pl.col("part").clip(upper_bound=CONTEXT)
+        rows = examples.with_columns(user=names)
+        before = pl.col("part").clip(upper_bound=CONTEXT)
         halves = [
             rows.select("user", item="history", part=before, query=pl.lit(None, pl.String)),
             rows.select("user", item="targets", part="part", query="query"),

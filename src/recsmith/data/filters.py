@@ -28,7 +28,8 @@ def build_dataset(
 
     def keep(reason: str, rows: pl.Expr | Bools) -> None:
         nonlocal events
-        before, events = events.height, events.filter(rows)
+        before = events.height
+        events = events.filter(rows)
         if events.height < before:
             dropped[reason] = before - events.height
 
@@ -56,7 +57,8 @@ def build_dataset(
         raise InputError(f"{source}: no row is left (dropped: {reasons}). Check the columns, or loosen the filters.")
 
     lengths, used = (np.bincount(events[role].to_numpy(), minlength=len(ids)) for role, ids in names.items())
-    users, items = names["user"].filter(lengths > 0), names["item"].filter(used > 0)
+    users = names["user"].filter(lengths > 0)
+    items = names["item"].filter(used > 0)
     if more_items is not None:
         items = in_hash_order(pl.concat([items, more_items]))
     histories = Ragged(indices_in(items, names["item"])[events["item"].to_numpy()], offsets_of(lengths[lengths > 0]))
@@ -83,9 +85,11 @@ def _order(events: pl.DataFrame) -> Ints:
 def _repeats(events: pl.DataFrame) -> Bools:
     """Of ordered events: those equal to an earlier one. Only rows that share a moment need comparing."""
     moment = [events[name].to_numpy() for name in ("user", "part", "time") if name in events.columns]
-    starts, repeats = np.ones(events.height + 1, dtype=np.bool_), np.zeros(events.height, dtype=np.bool_)
+    starts = np.ones(events.height + 1, dtype=np.bool_)
+    repeats = np.zeros(events.height, dtype=np.bool_)
     starts[1:-1] = np.any([column[1:] != column[:-1] for column in moment], axis=0)
-    rows, items = np.flatnonzero(~(starts[:-1] & starts[1:])), events["item"].to_numpy()
+    rows = np.flatnonzero(~(starts[:-1] & starts[1:]))
+    items = events["item"].to_numpy()
     keys = np.cumsum(starts)[rows] * (int(items.max(initial=0)) + 1) + items[rows]
     repeats[rows] = ~pl.Series(keys).is_first_distinct().to_numpy()
     return repeats
@@ -99,7 +103,9 @@ def _core(events: pl.DataFrame, least: int) -> Bools:
         common = (np.bincount(users)[users] >= least) & (np.bincount(items)[items] >= least)
         if common.all():
             break
-        rows, users, items = rows[common], users[common], items[common]
+        rows = rows[common]
+        users = users[common]
+        items = items[common]
     kept = np.zeros(events.height, dtype=np.bool_)
     kept[rows] = True
     return kept

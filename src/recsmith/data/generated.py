@@ -34,7 +34,8 @@ def generated_shop(users: int = 2_500, items: int = 1_500, seed: int = 0) -> Dat
     An item's vector is a noisy sum of its aisle's and its style's, so content helps most with rare items.
     """
     random = np.random.default_rng(seed)
-    aisle, style = random.integers(len(_AISLES), size=items), random.integers(len(_STYLES), size=items)
+    aisle = random.integers(len(_AISLES), size=items)
+    style = random.integers(len(_STYLES), size=items)
     appeal = random.lognormal(sigma=0.8, size=items)
     in_aisle = np.where(aisle == np.arange(len(_AISLES))[:, None], 1.0, 0.004)
     in_style = np.where(style == np.arange(len(_STYLES))[:, None], 1.0, 0.04)

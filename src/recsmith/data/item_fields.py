@@ -80,7 +80,8 @@ def _as_text(table: Table, name: str) -> pl.Series:
 
 def with_image_sources(table: Table) -> Table:
     """`image` becomes a path, from the table's own folder, and `image bytes` holds the pictures stored in it."""
-    cells, stored = table.frame["image"], pl.Series([None] * len(table), dtype=pl.Binary)
+    cells = table.frame["image"]
+    stored = pl.Series([None] * len(table), dtype=pl.Binary)
     if isinstance(cells.dtype, pl.List):
         cells = cells.list.first()
     if isinstance(cells.dtype, pl.Struct) and {"bytes", "path"} <= set(cells.struct.fields):  # as Hugging Face has it

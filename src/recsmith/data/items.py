@@ -44,7 +44,8 @@ def with_item_text(
             "Check that both files are of the same shop and spell ids alike."
         )
     counts = {"item_rows_outside_catalogue": int((~known).sum())}
-    table, ids = table.where(known), ids.filter(known)
+    table = table.where(known)
+    ids = ids.filter(known)
     roles = [f"text {name}" for name in text_columns] or _text_columns(table)
     if not roles:
         logger.warning("%s has no text column; name one with --text-columns.", source)
@@ -69,7 +70,8 @@ def with_item_text(
 def titled(ids: pl.Series, source: Source) -> Catalogue:
     """A few items with their titles, out of a table of any size."""
     if not isinstance(source, Frame):
-        pieces, wanted = pieces_of(source, _ROWS_AT_ONCE), ids.implode()
+        pieces = pieces_of(source, _ROWS_AT_ONCE)
+        wanted = ids.implode()
         tables = (each for piece in pieces for each in read_piece(piece, Request([ITEM_KEY], lambda _: True)))
         found = [table.having("item", table.ids("item")).named().filter(pl.first().is_in(wanted)) for table in tables]
         source = Frame(str(source), pl.concat(found, how="diagonal_relaxed"))

@@ -60,9 +60,11 @@ def load_with(log: str, options: DataOptions) -> Dataset:
 
 
 def _load(log: Source, options: DataOptions, tables: Mapping[str, Source], embeddings: Sequence[Source]) -> Dataset:
-    file, items = log, tables.get("items")
+    file = log
+    items = tables.get("items")
     if amazon.is_named(log):
-        file, items = amazon.fetch_reviews(str(log)), items or amazon.fetch_metadata(str(log))
+        file = amazon.fetch_reviews(str(log))
+        items = items or amazon.fetch_metadata(str(log))
     if (options.drop_uncoded and "sids" not in tables) or (options.all_items and not (items or "sids" in tables)):
         raise InputError("--drop-uncoded goes with --sids, and --all-items with --items or --sids.")
     sids = read_for_history(tables["sids"]) if "sids" in tables else None
@@ -85,7 +87,8 @@ def _load(log: Source, options: DataOptions, tables: Mapping[str, Source], embed
 
 def _events(log: Source, options: DataOptions, tables: Mapping[str, Source]) -> tuple[pl.DataFrame, bool]:
     """The events of every part, and whether they came from prompts."""
-    names, path = {VALIDATION: "validation", TEST: "test"}, path_of(log)
+    names = {VALIDATION: "validation", TEST: "test"}
+    path = path_of(log)
     files: Mapping[int, Source] = {TRAIN: log} | {part: tables[name] for part, name in names.items() if name in tables}
     asked_for_another = "split" in options.model_fields_set and options.split != "given"
     if len(files) > 1 and (TEST not in files or asked_for_another):
@@ -109,23 +112,29 @@ def _events(log: Source, options: DataOptions, tables: Mapping[str, Source]) -> 
 def _with_content(
     dataset: Dataset, options: DataOptions, items: Source | None, embeddings: Sequence[Source], sids: SemanticIds | None
 ) -> Dataset:
-    catalogue, counts, lineage = dataset.catalogue, dict[str, int](), Lineage()
+    catalogue = dataset.catalogue
+    counts = dict[str, int]()
+    lineage = Lineage()
     if items is not None:
         catalogue, counts = with_item_text(catalogue, items, options.item_column, options.text_columns)
     if embeddings:
         vectors, vector_counts = joined_vectors(catalogue.ids, embeddings)
-        catalogue, lineage = catalogue.with_vectors(vectors.values), vectors.lineage
+        catalogue = catalogue.with_vectors(vectors.values)
+        lineage = vectors.lineage
         counts |= vector_counts
     if sids is not None:
-        catalogue, lineage = catalogue.with_sids(sids), lineage.including(*sids.lineage.behaviour)
+        catalogue = catalogue.with_sids(sids)
+        lineage = lineage.including(*sids.lineage.behaviour)
         counts["sids_outside_catalogue"] = len(sids) - len(catalogue)
     provenance = replace(dataset.provenance, content=counts, lineage=lineage)
     return replace(dataset, catalogue=catalogue, provenance=provenance)
 
 
 def _with_negatives(dataset: Dataset, source: Source) -> Dataset:
-    given, size = read_negatives(source), len(dataset.catalogue)
-    users, items = indices_in(dataset.users, given["user"]), indices_in(dataset.catalogue.ids, given["item"])
+    given = read_negatives(source)
+    size = len(dataset.catalogue)
+    users = indices_in(dataset.users, given["user"])
+    items = indices_in(dataset.catalogue.ids, given["item"])
     known = (users != NO_ITEM) & (items != NO_ITEM)
     negatives = Ragged.from_rows(*np.divmod(sorted_set(users[known] * size + items[known]), size), len(dataset.users))
     counts = {"negatives_outside_catalogue": int(((users != NO_ITEM) & ~known).sum())}

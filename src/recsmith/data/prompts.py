@@ -12,7 +12,8 @@ def with_items_for_sids(
     events: pl.DataFrame, table: SemanticIds | None, levels: str, source: object
 ) -> tuple[pl.DataFrame, SemanticIds]:
     """Each SID becomes one of its items, always the same. One that the table lacks becomes an item of that name."""
-    sizes, names = parse_levels(levels), events["item"].unique().sort()
+    sizes = parse_levels(levels)
+    names = events["item"].unique().sort()
     spelled = names.filter(names.str.contains(rf"^(C\d{{1,9}}){{{len(sizes)}}}$"))
     if table is None and len(spelled) < len(names):
         others = listed(names.filter(~names.is_in(spelled.implode())), 3)

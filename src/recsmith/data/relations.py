@@ -23,7 +23,8 @@ _WINDOW = 3
 
 
 def co_occurrences(histories: Ragged) -> Pairs:
-    items, users = histories.values, histories.rows
+    items = histories.values
+    users = histories.rows
     starts = [np.flatnonzero(users[gap:] == users[:-gap]) for gap in range(1, _WINDOW + 1)]
     later = [start + gap for gap, start in enumerate(starts, 1)]
     return Pairs.of(items[np.concatenate(starts)], items[np.concatenate(later)]).both_ways()
@@ -36,7 +37,8 @@ def relations_of_log(dataset: Dataset) -> Relations:
     """
     split = dataset.splits()[0]
     training = co_occurrences(split.train)
-    last, targets = split.validation.queries.histories.tail(1).values, split.validation.targets
+    last = split.validation.queries.histories.tail(1).values
+    targets = split.validation.targets
     behaviour = Behaviour(
         "log", dataset.provenance.source, split.fingerprint, sample_training_events(split, dataset.users)
     )
@@ -46,7 +48,8 @@ def relations_of_log(dataset: Dataset) -> Relations:
 def read_pairs(source: Source) -> Relations:
     """`item_id,related_id`. The same pairs serve to learn from and to judge on."""
     table = read_table(source, Request([_RELATED, ITEM_KEY]))
-    first, second = table.ids("item", complete=True), table.ids("related", complete=True)
+    first = table.ids("item", complete=True)
+    second = table.ids("related", complete=True)
     ids = in_hash_order(pl.concat([first, second]))
     pairs = Pairs.of(indices_in(ids, first), indices_in(ids, second))
     behaviour = Behaviour("pairs", str(source), fingerprint(ids, pairs.first, pairs.second))
@@ -55,7 +58,8 @@ def read_pairs(source: Source) -> Relations:
 
 def relations_among(relations: Relations, ids: pl.Series) -> Relations:
     """`Relations.among`, which says what it leaves out and refuses to leave nothing."""
-    kept, source = relations.among(ids), relations.behaviour.source
+    kept = relations.among(ids)
+    source = relations.behaviour.source
     if not len(kept.judged):
         raise InputError(
             f"{source}: no pair of its items (such as {relations.ids[0]!r}) is among those given (such as {ids[0]!r}). "

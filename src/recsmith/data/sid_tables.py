@@ -25,7 +25,8 @@ from recsmith.io.tables.request import Request
 from recsmith.io.tables.sources import Source, path_of
 from recsmith.io.tables.table import Table
 
-BUNDLE_TABLE, BUNDLE_RETIRED = "sids.parquet", "retired.parquet"
+BUNDLE_TABLE = "sids.parquet"
+BUNDLE_RETIRED = "retired.parquet"
 FORGE_LEVELS = "3x8192"
 _WHOLE_SID = Column("sid", ("sid|semanticid|codes",), required=False)
 _LEVEL_NAME = re.compile(r"(?:code|codebooklv)(\d+)")
@@ -82,12 +83,14 @@ def codes_of(table: Table, levels: str | None) -> pl.Series:
 
 def code_matrix(table: Table, levels: str | None) -> tuple[pl.Series, Ints]:
     """The ids that have a SID, and their codes, which must be of one length."""
-    ids, columns = table.ids("item", complete=True), table.frame.select(_level_columns(table))
+    ids = table.ids("item", complete=True)
+    columns = table.frame.select(_level_columns(table))
     plain_codes = 0 < columns.width <= MOST_LEVELS and all(kind.is_integer() for kind in columns.dtypes)
     if plain_codes and not any(columns.null_count().row(0)) and min(columns.min().row(0)) >= 0:
         return ids, columns.cast(pl.Int64).to_numpy()
     lists = codes_of(table, levels)
-    ids, lists = ids.filter(lists.is_not_null()), lists.drop_nulls()
+    ids = ids.filter(lists.is_not_null())
+    lists = lists.drop_nulls()
     if lists.list.len().n_unique() > 1:
         raise InputError(f"{table.files[0]}: its SIDs differ in length, which a table read in shards may not.")
     return ids, lists.explode().to_numpy().reshape(len(ids), -1) if len(ids) else np.empty((0, 1), np.int64)
@@ -133,7 +136,8 @@ def shape_of(
 ) -> tuple[tuple[int, ...], bool]:
     """A table's levels, and whether the last is a suffix: from `levels`, its stamp, or else its `largest` codes."""
     seen = tuple(code + 1 for code in largest)
-    sizes, has_suffix = stamp.levels or seen, stamp.has_suffix if stamp.levels else counts
+    sizes = stamp.levels or seen
+    has_suffix = stamp.has_suffix if stamp.levels else counts
     if levels is None:
         return sizes, has_suffix
     given = parse_levels(levels)
@@ -149,7 +153,8 @@ def shape_of(
 
 def read_for_history(source: Source) -> SemanticIds:
     """With a bundle's retired items too, since a log still holds them."""
-    table, path = read_semantic_ids(source).table, bundle_at(source)
+    table = read_semantic_ids(source).table
+    path = bundle_at(source)
     if path is None:
         return table
     with reading_stored(path):
@@ -166,14 +171,16 @@ def last_level_counts(codes: Ints) -> bool:
     """Whether a third or later last level numbers the items of each prefix, from 0 or from 1."""
     if codes.shape[1] < 3:
         return False
-    prefixes, last = row_groups(codes[:, :-1]), codes[:, -1].astype(np.int64)
+    prefixes = row_groups(codes[:, :-1])
+    last = codes[:, -1].astype(np.int64)
     start = last - ranks_in_groups(prefixes, last)
     return bool(np.isin(start, (0, 1)).all() and len(sorted_set(2 * prefixes + start)) == prefixes.max() + 1)
 
 
 def _rectangle(source: Source, rows: pl.DataFrame) -> Ints:
     """Some tools add a last code only to the items that collide. The others then get one that is not in use."""
-    lists, lengths = rows["codes"], rows["codes"].list.len().to_numpy()
+    lists = rows["codes"]
+    lengths = rows["codes"].list.len().to_numpy()
     depth = int(lengths.max())
     if lengths.min() < depth - 1:
         short, long = (rows["item"][int(place)] for place in (lengths.argmin(), lengths.argmax()))

@@ -73,7 +73,8 @@ def _from_dates(table: Table, role: str, cells: pl.Series, order: DateOrder | No
 
     orders: list[DateOrder] = [order] if order else ["day-first", "month-first"]
     readings = sorted(((read_as(each), each) for each in orders), key=lambda reading: reading[0].null_count())
-    (times, chosen), (other, _) = readings[0], readings[-1]
+    (times, chosen) = readings[0]
+    (other, _) = readings[-1]
     table.refuse(times.is_null() & cells.is_not_null(), role, _UNREADABLE)
     if other.null_count() > times.null_count():
         logger.info("%s: dates are %s.", table.files[0], chosen)
@@ -105,7 +106,8 @@ def _time_of_day(parts: pl.DataFrame) -> pl.Series:
 
 def _days_since_epoch(spelling: str, day_first: bool) -> int | None:
     text = re.sub(r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b|\bof\b", "", spelling.lower())
-    numbers, words = re.findall(r"[0-9]+", text), re.findall(r"[a-z]+", text)
+    numbers = re.findall(r"[0-9]+", text)
+    words = re.findall(r"[a-z]+", text)
     if len(words) == 1 and len(words[0]) >= 3 and len(numbers) == 2:
         month = next((str(number) for number, name in enumerate(_MONTHS, 1) if name.startswith(words[0])), "0")
         year, day = numbers if len(numbers[0]) == 4 else reversed(numbers)

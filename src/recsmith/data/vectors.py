@@ -40,7 +40,8 @@ def is_archive(path: Path) -> bool:
 
 
 def ids_and_values(table: Table, source: object) -> tuple[pl.Series, Floats]:
-    ids, lists = table.ids("item", complete=True), _lists(table)
+    ids = table.ids("item", complete=True)
+    lists = _lists(table)
     widths = lists.list.len().fill_null(0)
     refuse_items(source, ids, widths == 0, "these items have no vector")
     width = widths.mode().max()
@@ -77,7 +78,8 @@ def _read_archive(path: Path) -> ItemVectors:
                     f"{path} holds {listed(archive.files)}, not 'ids' and 'embeds'. If that is a pickled dict, open it "
                     f"yourself only if you trust it: a pickle can run any code. {advice}"
                 )
-            ids, values = archive["ids"], archive["embeds"]
+            ids = archive["ids"]
+            values = archive["embeds"]
     except InputError:
         raise
     except (ValueError, EOFError, zipfile.BadZipFile) as error:
@@ -104,7 +106,10 @@ def joined_vectors(ids: pl.Series, sources: Sequence[Source]) -> tuple[ItemVecto
 
     An item that a file lacks gets that file's mean.
     """
-    blocks, outside, lacking, lineage = [], 0, np.zeros(len(ids), dtype=np.bool_), Lineage()
+    blocks = []
+    outside = 0
+    lacking = np.zeros(len(ids), dtype=np.bool_)
+    lineage = Lineage()
     for source in sources:
         given = read_vectors(source)
         values, found = vectors_of(ids, given, source)

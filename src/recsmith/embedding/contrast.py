@@ -31,13 +31,17 @@ def train_fusion(
     fusion: Fusion, inputs: Tensor, relations: Relations, cache: Path | None, group: ProcessGroup
 ) -> dict[str, Any]:
     """`relations` are among the rows of `inputs`. The fusion stays as it was unless training validates better."""
-    settings, device = fusion.settings, device_named(fusion.settings.device)
+    settings = fusion.settings
+    device = device_named(fusion.settings.device)
     training, judged = _parts(relations)
     used = np.unique(np.concatenate([training.first, judged.first, judged.second]))
     places = np.searchsorted(used, np.arange(len(inputs)))
-    pairs, judged = pair_table(training.renumbered(places), device), judged.renumbered(places)
-    rows, network = inputs[tensor(used)].to(device), deepcopy(fusion.network).to(device)
-    dropout, widths = Dropout(settings.dropout), torch.tensor(list(fusion.widths.values()), device=device)
+    pairs = pair_table(training.renumbered(places), device)
+    judged = judged.renumbered(places)
+    rows = inputs[tensor(used)].to(device)
+    network = deepcopy(fusion.network).to(device)
+    dropout = Dropout(settings.dropout)
+    widths = torch.tensor(list(fusion.widths.values()), device=device)
     k = min(_NEIGHBOURS, max(1, len(used) // 10))
 
     def loss(batch: Tensor) -> Tensor:
@@ -65,7 +69,8 @@ def train_fusion(
     if checkpoint:
         checkpoint.unlink()
     if helped := account.best_score > before:
-        fusion.network, fusion.lineage = network, fusion.lineage.including(relations.behaviour)
+        fusion.network = network
+        fusion.lineage = fusion.lineage.including(relations.behaviour)
     else:
         logger.warning("Training on co-occurrence did not raise the validation hitrate, so it is not used.")
     figures = {"k": k, "hitrate_before": before, "hitrate_after": account.best_score, "used": helped}
@@ -74,7 +79,8 @@ def train_fusion(
 
 def _parts(relations: Relations) -> tuple[Pairs, Pairs]:
     """A log has validation pairs of its own. Of a file's pairs a tenth is set aside, in both directions."""
-    training, judged = relations.training, relations.judged
+    training = relations.training
+    judged = relations.judged
     if relations.behaviour.kind == "pairs":
         low, high = np.sort([training.first, training.second], axis=0).astype(np.uint64)
         aside = mix(mix(low + np.uint64(derive_seed("aside"))) ^ high) % np.uint64(_ONE_PAIR_IN) == 0

@@ -40,7 +40,8 @@ def embed(
     With `log` or `pairs`, the fusion learns from co-occurrence. With `fusion`, that earlier one is applied instead,
     so that new items get vectors in the same space as the old.
     """
-    path, folder = Path(out), Path(out).with_suffix(".fusion")
+    path = Path(out)
+    folder = Path(out).with_suffix(".fusion")
     if path.suffix.lower() != ".parquet":
         raise InputError(f"{path}: vectors are written as Parquet. Give --out a name that ends in .parquet.")
     if fusion is not None and (log is not None or pairs is not None or settings.keys() - _FREE_WITH_A_FUSION):

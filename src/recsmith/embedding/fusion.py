@@ -84,9 +84,12 @@ class Fusion:
         if unknown := given.keys() - self.widths.keys():
             raise InputError(f"The fusion was made from {', '.join(self.widths)}, and cannot read {min(unknown)}.")
         inputs = np.zeros((items, len(self.network.mean)), np.float32)
-        mean, scale, start = self.network.mean.cpu().numpy(), self.network.scale.cpu().numpy(), 0
+        mean = self.network.mean.cpu().numpy()
+        scale = self.network.scale.cpu().numpy()
+        start = 0
         for name, width in self.widths.items():
-            columns, start = slice(start, start + width), start + width
+            columns = slice(start, start + width)
+            start = start + width
             if name not in given:
                 logger.warning("The fusion was made with %s too, which none of these items has.", name)
             elif (found := given[name].values.shape[1]) != width:

@@ -31,7 +31,8 @@ def image_vectors(
 ) -> tuple[Floats, Bools]:
     """The vectors of the pictures that can be read, and which those are."""
     keys = pl.Series([image and _key(image) for image in images], dtype=pl.String)
-    distinct, load = keys.drop_nulls().unique().sort(), cache(_image_encoder)
+    distinct = keys.drop_nulls().unique().sort()
+    load = cache(_image_encoder)
     sources = dict(zip(keys, images, strict=True))
     if distinct.is_empty():
         return np.empty((0, 0), np.float32), np.zeros(len(images), np.bool_)

@@ -55,7 +55,8 @@ def _dealt(job: Job, source: str | Path, number: int, dealing: _Dealing) -> list
 
 
 def _deal(out: Path, piece: Piece, shared: tuple[_Dealing, bool]) -> None:
-    (dealing, ready_made), settings = shared, shared[0].settings
+    (dealing, ready_made) = shared
+    settings = shared[0].settings
     wanted = Request(
         [item_key(settings.item_column), IMAGE.named(settings.image_column, "--image-column")], lambda _: True
     )
@@ -98,8 +99,10 @@ def _without_notes() -> Iterator[None]:
 
 
 def check_room(job: Job, tables: Sequence[Source], recipe: Recipe, out: Path) -> None:
-    sizes, relations = [size_of(str(table)) for table in tables], recipe.related.relations
-    rows, width = sizes[0].rows, _OTHER_VALUES + sum(VectorFiles.at(str(table)).width for table in tables[1:])
+    sizes = [size_of(str(table)) for table in tables]
+    relations = recipe.related.relations
+    rows = sizes[0].rows
+    width = _OTHER_VALUES + sum(VectorFiles.at(str(table)).width for table in tables[1:])
     held = min(rows, max(scale().shard_rows or _ITEMS_IN_A_SHARD, _SAMPLE + len(relations.ids if relations else ())))
     written = 4 * rows * recipe.settings.dim
     disks = {job.folder: 2 * sum(size.bytes for size in sizes) + written, out: 2 * written}
@@ -107,10 +110,12 @@ def check_room(job: Job, tables: Sequence[Source], recipe: Recipe, out: Path) ->
 
 
 def in_shards(job: Job, tables: Sequence[Source], recipe: Recipe, out: Path) -> dict[str, Any]:
-    rows, relations = size_of(str(tables[0])).rows, recipe.related.relations
+    rows = size_of(str(tables[0])).rows
+    relations = recipe.related.relations
     lineages = [VectorFiles.at(str(table)).lineage for table in tables[1:]]
     recipe.related.check(*lineages)
-    ranges, related = even_ranges(rows, scale().shard_rows or _ITEMS_IN_A_SHARD), relations.ids if relations else None
+    ranges = even_ranges(rows, scale().shard_rows or _ITEMS_IN_A_SHARD)
+    related = relations.ids if relations else None
     dealing = _Dealing(ranges, even_ranges(rows, _SAMPLE)[0], pl.Series(related, dtype=pl.String), recipe.settings)
     dealt = [_dealt(job, str(table), number, dealing) for number, table in enumerate(tables)]
 
@@ -123,7 +128,8 @@ def in_shards(job: Job, tables: Sequence[Source], recipe: Recipe, out: Path) -> 
         model.save(folder / "fusion", overwrite=False)
         return result
 
-    model, training = recipe.fusion, None
+    model = recipe.fusion
+    training = None
     if model is None:
         fitted = job.once("Fitting", fit)
         model = Fusion.load(fitted.folder / "fusion", {"device": recipe.settings.device})
@@ -159,9 +165,11 @@ def _embed_part(out: Path, part: int, shared: tuple[Recipe, list[list[Shard]]]) 
 
 
 def _added_up(results: list[dict[str, Any]]) -> dict[str, Any]:
-    having, widths = Counter[str](), {}
+    having = Counter[str]()
+    widths = {}
     for name, block in (pair for result in results for pair in result["modalities"].items()):
-        having[name], widths[name] = having[name] + block["items"], block["width"]
+        having[name] = having[name] + block["items"]
+        widths[name] = block["width"]
     totals = {key: sum(result[key] for result in results) for key in ("items", "items_without_content")}
     return (
         results[0] | totals | {"modalities": {name: {"items": having[name], "width": widths[name]} for name in having}}

@@ -42,7 +42,8 @@ def build_blocks(
 ) -> list[Block]:
     """Cheap ones first, so that a fault in those shows before the long work."""
     wanted: Sequence[Kind] = settings.modalities or ("vectors", "side", "text", "image")
-    device, blocks = device_named(settings.device), list[Block]()
+    device = device_named(settings.device)
+    blocks = list[Block]()
     if "vectors" in wanted:
         blocks += _ready_made(items, [*[items.source] * items.has_vectors, *files])
     if "side" in wanted and side:

@@ -41,7 +41,9 @@ class Recipe:
         self, items: Source, ready_made: Sequence[Source | None], is_part: bool = False
     ) -> tuple[Fusion, ItemVectors, dict[str, Any]]:
         """To a table that fits in memory. With no fusion yet, one is fitted on it first."""
-        fields, given, settings = self.read(items), self.fusion, self.settings
+        fields = self.read(items)
+        given = self.fusion
+        settings = self.settings
         relations = self.related.among(fields.ids)
         wants_side = not settings.modalities or "side" in settings.modalities
         side = given.side if given else describe_fields(fields.side) if wants_side else {}

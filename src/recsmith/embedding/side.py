@@ -15,8 +15,10 @@ from recsmith.io.tables.table import Table
 Fields = Mapping[str, list[float] | None]
 """By plain name: the quantiles of an amount, or None for labels."""
 
-_BUCKETS, _HASHES = 128, 4
-_QUANTILES, _WAVES = 33, 4
+_BUCKETS = 128
+_HASHES = 4
+_QUANTILES = 33
+_WAVES = 4
 
 
 def describe_fields(table: Table) -> Fields:
@@ -33,7 +35,8 @@ def describe_fields(table: Table) -> Fields:
 
 def side_vectors(table: Table, fields: Fields) -> tuple[Floats, Bools]:
     """The vectors of the items that have any field, and which those are."""
-    columns, parts = {plain(name): name for name in table.extras}, []
+    columns = {plain(name): name for name in table.extras}
+    parts = []
     for field, quantiles in fields.items():
         if field not in columns:
             parts.append(np.zeros((len(table), _BUCKETS if quantiles is None else _WAVES), np.float32))
@@ -51,10 +54,8 @@ def side_vectors(table: Table, fields: Fields) -> tuple[Floats, Bools]:
 
 def _hashed(labels: list[list[str]]) -> Floats:
     counts = np.array([len(each) for each in labels])
-    rows, flat = (
-        np.repeat(np.arange(len(labels)), counts),
-        pl.Series([x for each in labels for x in each], dtype=pl.String),
-    )
+    rows = np.repeat(np.arange(len(labels)), counts)
+    flat = pl.Series([x for each in labels for x in each], dtype=pl.String)
     vectors = np.zeros((len(labels), _HASHES, _BUCKETS // _HASHES), np.float32)
     for number in range(_HASHES):
         bucket, sign = np.divmod(hash_ids(flat, number) % np.uint64(2 * vectors.shape[2]), np.uint64(2))

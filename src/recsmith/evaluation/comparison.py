@@ -161,7 +161,8 @@ def _best_on_validation(entrants: dict[str, _Entrant]) -> str:
 
 
 def _summary(entrant: _Entrant) -> dict[str, Any]:
-    by_seed, row = [float(values.mean()) for values in entrant.values], entrant.rows[0]
+    by_seed = [float(values.mean()) for values in entrant.values]
+    row = entrant.rows[0]
     return {
         "model": entrant.label,
         "mean": float(entrant.mean.mean()),
@@ -176,7 +177,8 @@ def _summary(entrant: _Entrant) -> dict[str, Any]:
 def _slices(feature: Ints, entrants: dict[str, _Entrant]) -> list[dict[str, Any]]:
     """Up to four bands of about equal size. Equal values stay in one band."""
     edges = np.unique(np.quantile(feature, [0.25, 0.5, 0.75, 1.0], method="lower"))
-    means, bands = {label: entrant.mean for label, entrant in entrants.items()}, []
+    means = {label: entrant.mean for label, entrant in entrants.items()}
+    bands = []
     for low, high in pairwise([-1, *edges]):
         inside = (feature > low) & (feature <= high)
         values = {label: float(mean[inside].mean()) for label, mean in means.items()}

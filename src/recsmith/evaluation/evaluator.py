@@ -51,7 +51,9 @@ class Evaluator:
         group: ProcessGroup = SINGLE_PROCESS,
     ) -> None:
         self._group = group
-        self.catalogue, self.holdout, self.protocol = catalogue, holdout, protocol
+        self.catalogue = catalogue
+        self.holdout = holdout
+        self.protocol = protocol
         self.negatives_seed = negatives_seed
         self._negatives: dict[tuple[int, int], Ints] = {}
 
@@ -60,16 +62,20 @@ class Evaluator:
         """The competing items, in words."""
         if self.protocol.negatives is None or (given := self.holdout.negatives) is None:
             return self.protocol.candidates
-        fewest, most = int(given.lengths.min()), int(given.lengths.max())
+        fewest = int(given.lengths.min())
+        most = int(given.lengths.max())
         return f"the target against {'up to ' * (fewest < most)}{most} given negatives"
 
     def __call__(self, model: Recommender) -> Evaluation:
         if model.catalogue.fingerprint != self.catalogue.fingerprint:
             raise InputError("The model was trained on another catalogue, so its item indices mean other items.")
-        protocol, watch = self.protocol, _Stopwatch()
+        protocol = self.protocol
+        watch = _Stopwatch()
         sampled = protocol.negatives is not None
         width = None if sampled else model.beam_width(protocol.largest_k)
-        group, counts, own = self._group, Counter[str](), dict[int, Ranks]()
+        group = self._group
+        counts = Counter[str]()
+        own = dict[int, Ranks]()
         size = CHUNK_CELLS // (protocol.negatives or width or len(self.catalogue))
         shares = list(chunks(len(self.holdout), min(size, -(-len(self.holdout) // group.size))))[
             group.rank :: group.size
@@ -93,7 +99,8 @@ class Evaluator:
                 if len(own) == 1 < len(shares) and (expected := watch.seconds * len(shares)) > _SECONDS_WORTH_A_NOTE:
                     note = "Ranking under %s will take about %s; --test-users N takes a sample."
                     logger.info(note, protocol.name, duration(expected))
-        everyone, counts = group.all_gather((own, counts, watch.seconds)), Counter()
+        everyone = group.all_gather((own, counts, watch.seconds))
+        counts = Counter()
         for theirs, counted, _ in everyone:
             own |= theirs
             counts.update(counted)

@@ -53,7 +53,8 @@ def spill(job: Job, source: str | Path) -> Spilled:
     size = _shard_rows() if scored else min(_shard_rows(), _LISTS_IN_A_SHARD)
     pieces = list(enumerate(pieces_of(source, size)))
     shards = job.step("Reading predictions", _spill, pieces, (request, size))
-    entries, truth = first.rows.select("entry").clear(), None
+    entries = first.rows.select("entry").clear()
+    truth = None
     if first.entries != "items":
         entries = pl.scan_parquet(files_in(shards, "*.entries"), glob=False).unique().collect(engine="streaming")
     if first.truth is not None:
@@ -67,9 +68,12 @@ def spill(job: Job, source: str | Path) -> Spilled:
 
 
 def _spill(out: Path, task: tuple[int, Piece], shared: tuple[Request, int]) -> int:
-    (place, piece), (request, size), count = task, shared, 0
+    (place, piece) = task
+    (request, size) = shared
+    count = 0
     for number, table in enumerate(piece_batches(piece, request, size)):
-        given, name = predictions_of(table, f"{place + 1}.{number + 1}."), out / f"{number:06d}"
+        given = predictions_of(table, f"{place + 1}.{number + 1}.")
+        name = out / f"{number:06d}"
         rows = given.rows.with_columns(pl.col("entry").fill_null(""))
         runs = rows["query"].rle().struct.unnest()
         keys = np.repeat(hash_ids(runs["value"]), runs["len"].to_numpy())

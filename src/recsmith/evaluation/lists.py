@@ -86,10 +86,12 @@ def _in_order(rows: pl.DataFrame) -> pl.DataFrame:
 def _placed_by_score(rows: pl.DataFrame, targets: pl.DataFrame, queries: int) -> pl.DataFrame:
     """Rows above a query's best target are counted, and only those among its targets are ranked."""
     hits = rows.filter(pl.col("pair").is_in(_pair_hashes(targets).implode()))
-    highest, lowest = np.full(queries, -np.inf), np.full(queries, np.inf)
+    highest = np.full(queries, -np.inf)
+    lowest = np.full(queries, np.inf)
     np.maximum.at(highest, hits["query"].to_numpy(), hits["score"].to_numpy())
     np.minimum.at(lowest, hits["query"].to_numpy(), hits["score"].to_numpy())
-    query, scores = rows["query"].to_numpy(), rows["score"].to_numpy()
+    query = rows["query"].to_numpy()
+    scores = rows["score"].to_numpy()
     is_above = scores > highest[query]
     above: Ints = np.bincount(query[is_above], minlength=queries)
     among = rows.filter(~is_above & (scores >= lowest[query]))

@@ -39,7 +39,8 @@ def _recall(ranks: Ranks, k: int) -> Floats:
 
 
 def _ndcg(ranks: Ranks, k: int) -> Floats:
-    group, targets = ranks.tied + 1, np.bincount(ranks.query)
+    group = ranks.tied + 1
+    targets = np.bincount(ranks.query)
     k = min(k, max(int((ranks.better + group).max()), int(targets.max())))
     gain_up_to = np.concatenate([[0.0], np.cumsum(1 / np.log2(np.arange(2, k + 2)))])
     gain = gain_up_to[np.clip(ranks.better + group, 0, k)] - gain_up_to[np.clip(ranks.better, 0, k)]
@@ -52,7 +53,8 @@ def _first_hit(ranks: Ranks, k: int | None) -> Floats:
     starts = np.flatnonzero(np.diff(ranks.query, prepend=-1))
     in_best_group = place == np.minimum.reduceat(place, starts)[ranks.query]
     best = np.maximum.reduceat(np.where(in_best_group, np.arange(len(place)), 0), starts)
-    better, group = ranks.better[best], ranks.tied[best] + 1
+    better = ranks.better[best]
+    group = ranks.tied[best] + 1
     targets = np.bincount(ranks.query[in_best_group])
     found = better != UNRANKED
 

@@ -22,14 +22,16 @@ def draw_negatives(users: pl.Series, touched: Ragged, items: int, count: int, se
     for user in np.flatnonzero(available <= count).tolist():
         negatives[user, : available[user]] = np.setdiff1d(np.arange(items), touched[user])
 
-    pending, draws = np.flatnonzero(available > count), count + count // 4 + 8
+    pending = np.flatnonzero(available > count)
+    draws = count + count // 4 + 8
     while len(pending):
         enough = np.zeros(len(pending), dtype=np.bool_)
         for part in chunks(len(pending), _CELLS_IN_CACHE // draws):
             rows = pending[part]
             enough[part], found = _first_untouched(keys[rows], touched.take(rows), items, count, draws)
             negatives[rows[enough[part]]] = found
-        pending, draws = pending[~enough], draws * 2
+        pending = pending[~enough]
+        draws = draws * 2
     return negatives
 
 

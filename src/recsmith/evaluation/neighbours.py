@@ -84,7 +84,8 @@ class Probe:
         with progress("Finding neighbours", len(self.asked)) as advance:
             for rows in chunks(len(self.asked), _FEWEST_ROWS):
                 pairs = slice(*np.searchsorted(self.query, [rows.start, rows.stop]))
-                owner, own = self.query[pairs] - rows.start, self.cosines[pairs]
+                owner = self.query[pairs] - rows.start
+                own = self.cosines[pairs]
                 for columns in chunks(len(others), _CELLS_AT_ONCE // _FEWEST_ROWS):
                     cosines = self.directions[rows] @ others[columns].T
                     # Neither the item itself nor the related one is counted, however its cosine was rounded.
@@ -98,7 +99,8 @@ class Probe:
         return counts
 
     def hitrate(self, better: Ints, as_good: Ints, cutoffs: Sequence[int]) -> Hitrate:
-        tied, pairs = as_good - better + 1, np.bincount(self.query)
+        tied = as_good - better + 1
+        pairs = np.bincount(self.query)
         shares = {str(k): np.bincount(self.query, np.clip((k - better) / tied, 0, 1)) / pairs for k in cutoffs}
         values = {k: float(each.mean()) for k, each in shares.items()}
         return Hitrate(values, {k: interval(each) for k, each in shares.items()}, len(self.asked), self.sampled)

@@ -50,7 +50,8 @@ def compare_arms(
     rows: pl.DataFrame, control: str | None, allocation: Mapping[str, float] | None, seed: int
 ) -> dict[str, Any]:
     torn = rows.select(pl.col("arm").n_unique().over("user") > 1).to_series()
-    in_several, rows = rows["user"].filter(torn).n_unique(), rows.filter(~torn)
+    in_several = rows["user"].filter(torn).n_unique()
+    rows = rows.filter(~torn)
     arms = sorted(rows["arm"].unique())
     if not 2 <= len(arms) <= _MOST_ARMS:
         raise InputError(

@@ -47,7 +47,8 @@ def count_ranks(scores: Floats, query: Ints, target_scores: Floats) -> Ranks:
 
     NaN is the one mark that cannot be mistaken for a score: minus infinity is an ordinary one.
     """
-    better, equal = np.empty(len(query), np.int64), np.empty(len(query), np.int64)
+    better = np.empty(len(query), np.int64)
+    equal = np.empty(len(query), np.int64)
     one_target_each = len(query) == len(scores)
     for part in chunks(len(query), (1 << 18) // max(1, scores.shape[1])):
         rows = scores[part] if one_target_each else scores[query[part]]

@@ -38,7 +38,8 @@ def score(
     metrics = (*(f"{name}@{each}" for name in ("HR", "Recall", "NDCG") for each in check_cutoffs(k)), "MRR")
     if within_sid not in get_args(WithinSid):
         raise unknown_name("order within a SID", within_sid, get_args(WithinSid))
-    source, table = source_of(predictions, "predictions"), None if sids is None else source_of(sids, "SID")
+    source = source_of(predictions, "predictions")
+    table = None if sids is None else source_of(sids, "SID")
     answers = None if truth is None else read_truth(source_of(truth, "truth"))
 
     def references(given: Predictions) -> tuple[pl.DataFrame, tuple[str, ...], pl.DataFrame | None, WithinSid]:
@@ -62,10 +63,12 @@ def score(
         large_scoring.check_room(job, str(source))
         with job.running():
             spilled = large_scoring.spill(job, str(source))
-            evaluation, rows = large_scoring.judge(job, spilled, *references(spilled.summary)), spilled.rows
+            evaluation = large_scoring.judge(job, spilled, *references(spilled.summary))
+            rows = spilled.rows
     else:
         given = read_predictions(source)
-        evaluation, rows = evaluate_lists(given.rows, *references(given)), given.rows.height
+        evaluation = evaluate_lists(given.rows, *references(given))
+        rows = given.rows.height
     if evaluation.counts["queries_without_prediction"] == len(evaluation.query_ids):
         logger.warning("No query of the truth has a prediction. Check that both files spell query ids alike.")
     if evaluation.counts.get("unknown_sids") == rows:
@@ -77,8 +80,10 @@ def _entries(source: Source, given: Predictions, truth: pl.DataFrame, levels: st
     """`item, entry`. Of a large table, only the targets and the items of predicted SIDs are kept."""
     if (path := path_of(table_in(source))) is None or not streams(path):
         return _spelled(source, read_sid_rows(source, levels).rows, given, levels)
-    predicted, targets = given.rows["entry"].unique().implode(), truth["item"].unique().implode()
-    kept, size = [], 0.0
+    predicted = given.rows["entry"].unique().implode()
+    targets = truth["item"].unique().implode()
+    kept = []
+    size = 0.0
     for rows in _batches(path, levels):
         kept.append(
             _spelled(source, rows, given, levels).filter(

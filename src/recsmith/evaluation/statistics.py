@@ -18,7 +18,8 @@ def interval(values: Floats) -> tuple[float, float]:
     It is Wilson's interval at the sample size that gives a proportion the values' own variance. Unlike
     mean +- 1.96 standard errors, it stays inside [0, 1] and keeps a width when no query was a hit.
     """
-    mean, variance = min(float(values.mean()), 1.0), float(values.var())
+    mean = min(float(values.mean()), 1.0)
+    variance = float(values.var())
     size = len(values) * (mean * (1 - mean) / variance if variance > 1e-18 else 1.0)
     pull = _Z_95**2 / size
     centre = (mean + pull / 2) / (1 + pull)
@@ -37,7 +38,8 @@ class Difference:
 def paired_difference(first: Floats, second: Floats) -> Difference:
     """The mean of `first - second` over the same queries, with its 95% interval and two-sided p, by Student's t."""
     differences = first - second
-    count, mean = len(differences), float(differences.mean())
+    count = len(differences)
+    mean = float(differences.mean())
     if count < 2:
         return Difference(mean, -1.0, 1.0, 1.0)
     error = float(differences.std(ddof=1)) / math.sqrt(count)

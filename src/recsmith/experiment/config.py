@@ -58,7 +58,10 @@ def build_config(
     """A table holds one model's settings. Any other key belongs to the run, to the data, or else to every model."""
     layers = [_read_toml(file)] if file else []
     layers += map(_with_lists, [*map(_assignment, assignments), flags or {}])
-    run, data, shared, by_model = dict[str, Any](), dict[str, Any](), dict[str, Any](), dict[str, dict[str, Any]]()
+    run = dict[str, Any]()
+    data = dict[str, Any]()
+    shared = dict[str, Any]()
+    by_model = dict[str, dict[str, Any]]()
     for key, value in (pair for layer in layers for pair in layer.items()):
         if isinstance(value, dict):
             by_model.setdefault(key, {}).update(value)
@@ -126,7 +129,9 @@ def _assignment(text: str) -> dict[str, Any]:
     match = re.fullmatch(r"\s*(?:([\w.-]+)\.)?([\w-]+)\s*=(.*)", text, re.DOTALL)
     if match is None:
         raise InputError(f"--set {text!r} is not like max_epochs=5 or sasrec.dim=64.")
-    model, key, written = match[1], match[2].replace("-", "_"), match[3].strip()
+    model = match[1]
+    key = match[2].replace("-", "_")
+    written = match[3].strip()
     try:
         value = tomllib.loads(f"value = {written}")["value"]
     except tomllib.TOMLDecodeError:

@@ -25,7 +25,8 @@ def request_latency(model: Recommender, queries: Queries) -> float:
     """The median seconds to recommend ten items to one user."""
     times: list[float] = []
     for row in range(min(len(queries), _REQUESTS)):
-        query, started = queries.take(slice(row, row + 1)), time.perf_counter()
+        query = queries.take(slice(row, row + 1))
+        started = time.perf_counter()
         model.recommend(query, 10)
         times.append(time.perf_counter() - started)
         if len(times) >= 5 and sum(times) > _SECONDS_OF_REQUESTS:
@@ -37,7 +38,9 @@ class PeakMemory:
     """The most memory held during a block: torch's on a GPU, and otherwise the whole process's, sampled."""
 
     def __init__(self, device: torch.device) -> None:
-        self.bytes, self._device, self._done = 0, device, threading.Event()
+        self.bytes = 0
+        self._device = device
+        self._done = threading.Event()
         self._watcher = threading.Thread(target=self._watch, daemon=True)
 
     def _watch(self) -> None:

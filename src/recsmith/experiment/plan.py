@@ -51,7 +51,8 @@ def make_plan(
     config: RunConfig, split: Split, seed: int, earlier: Plan | None = None, warm: WarmStart | None = None
 ) -> Plan:
     """`earlier` is the plan of the split that this one follows."""
-    plan, run = Plan(), config.run
+    plan = Plan()
+    run = config.run
     selector = protocol_named(run.protocols[0], run.keep_seen)
 
     def add(name: str, waiting: tuple[str, ...], cold: bool = False) -> Stage:
@@ -71,11 +72,17 @@ def make_plan(
         start_key: str | None
         if earlier is not None:
             before = earlier.stages[label]
-            start, start_key, is_warm = before.model, before.key, before.warm
+            start = before.model
+            start_key = before.key
+            is_warm = before.warm
         elif cold or warm is None or (stored := warm.model(name)) is None:
-            start, start_key, is_warm = None, None, False
+            start = None
+            start_key = None
+            is_warm = False
         else:
-            start, start_key, is_warm = stored, stored.record.key, True
+            start = stored
+            start_key = stored.record.key
+            is_warm = True
             stored.check_as_start(split, name)
         if is_warm and base is not None and not base.warm:
             raise InputError(f"The run to start from has {name}, but not its base, {base.name}. Give it the same base.")

@@ -16,7 +16,9 @@ from recsmith.training.settings import ModelSettings
 class Recorder:
     def __init__(self, data: str, split: Split, holdout: Holdout) -> None:
         """`data` is the dataset's fingerprint, and `holdout` the users who are tested."""
-        self._data, self._split, self._holdout = data, split, holdout
+        self._data = data
+        self._split = split
+        self._holdout = holdout
         self._popularity = np.bincount(split.train.values, minlength=len(split.catalogue))
 
     def ranks(self, evaluation: Evaluation) -> pl.DataFrame:

@@ -51,8 +51,12 @@ class Run:
         workspace: Path,
         earlier: "Run | None",
     ) -> None:
-        self._folder, self._workspace, self._settings = folder, workspace, config.run
-        run, self._split, self._earlier = config.run, split, earlier
+        self._folder = folder
+        self._workspace = workspace
+        self._settings = config.run
+        run = config.run
+        self._split = split
+        self._earlier = earlier
         self._warm = None if run.warm_start is None else WarmStart.at(run.warm_start, run.device)
         if self._warm is not None and self._warm.folder.path.resolve() == folder.path.resolve():
             raise InputError(f"{folder.path} is the run to start from. Choose another --out.")
@@ -101,7 +105,8 @@ class Run:
         return with_format("run", self._document | {"results": asked, "folder": str(self._folder.path)})
 
     def _take_over(self, overwrite: bool) -> dict[str, Any]:
-        folder, identity = self._folder, self._document["identity"]
+        folder = self._folder
+        identity = self._document["identity"]
         if folder.exists():
             earlier = folder.read()
             if changes := _changes(earlier["identity"], identity):

@@ -6,12 +6,14 @@ from recsmith.core.arrays import NO_ITEM, Ints
 from recsmith.core.recommender import Recommender
 from recsmith.core.split import Holdout
 
-_USERS, _ITEMS = 3, 5
+_USERS = 3
+_ITEMS = 5
 
 
 def samples(model: Recommender, holdout: Holdout, keep_seen: bool) -> list[dict[str, Any]]:
     """The users are drawn before any answer is seen, so hits are not picked out."""
-    chosen, catalogue = holdout.sample(_USERS, 0), model.catalogue
+    chosen = holdout.sample(_USERS, 0)
+    catalogue = model.catalogue
     ranking = model.recommend(chosen.queries, _ITEMS, keep_seen=keep_seen)
 
     def named(items: Ints) -> list[str]:

@@ -44,12 +44,15 @@ def run_study(config: RunConfig, out: Path | None, overwrite: bool) -> Iterator[
 
 def run_splits(dataset: Dataset, config: RunConfig, out: Path, overwrite: bool) -> list[list[dict[str, Any]]]:
     """For each stage, or for the one split: the results of each seed."""
-    seeds, staged = config.run.seeds, dataset.splitting.split == "stages"
+    seeds = config.run.seeds
+    staged = dataset.splitting.split == "stages"
 
     def folder(split: Split, seed: int) -> Path:
         return out.joinpath(*[split.name] * staged, *[f"seed-{seed}"] * (len(seeds) > 1))
 
-    splits, runs, results = dataset.splits(), dict[int, Run](), []
+    splits = dataset.splits()
+    runs = dict[int, Run]()
+    results = []
     workspace = folder(splits[0], seeds[0]) / WORK  # shared, so that text is encoded once
     for split in splits:
         for seed in seeds:
@@ -71,7 +74,8 @@ def _default_folder(dataset: Dataset, config: RunConfig) -> Path:
     run = config.run
     settings = run.model_dump(include={"seeds", "negatives_seed", "keep_seen", "test_users"}), run.protocols[0]
     models = config.model_dump(mode="json", include={"shared", "by_model"})
-    catalogue, splitting = dataset.catalogue, dataset.splitting.model_dump(include={"split", "cutoffs", "window"})
+    catalogue = dataset.catalogue
+    splitting = dataset.splitting.model_dump(include={"split", "cutoffs", "window"})
     sids = catalogue.sids and catalogue.sids.fingerprint
     others = present(
         run.warm_start, *config.data.model_dump(include={"validation", "test", "given_negatives"}).values()

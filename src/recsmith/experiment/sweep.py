@@ -60,7 +60,9 @@ def sweep_sids(
 
     `settings` go by the name of a quantizer or, with `train`, of `sasrec` or `generator`.
     """
-    settings, cutoffs, related = settings or {}, check_cutoffs(k), Related.read(log, pairs)
+    settings = settings or {}
+    cutoffs = check_cutoffs(k)
+    related = Related.read(log, pairs)
     policies = list(dict.fromkeys(map(Policy.parse, _listed(collisions))))
     sources = {str(source): source for source in as_sources(inputs, "vectors")}
     fits = _plan(list(sources), _listed(quantizers), _listed(levels), settings)
@@ -82,7 +84,8 @@ def sweep_sids(
     best: tuple[float, SidBundle] | None = None
     for fit in fits:
         control = fit.quantizer == RandomCodes.kind
-        started, size = time.perf_counter(), sample_size(fit.levels)
+        started = time.perf_counter()
+        size = sample_size(fit.levels)
         quantizer = quantizer_type(fit.quantizer)(fit.levels, seed, **settings.get(fit.quantizer, {}))
         encoded = Encoded.by_fitting(vectors[fit.input], quantizer, size, relations)
         seconds = time.perf_counter() - started

@@ -19,11 +19,10 @@ class Trial:
     def __init__(self, dataset: Dataset | None, seed: int, settings: Mapping[str, Mapping[str, Any]]) -> None:
         if dataset is None:
             raise InputError("--train needs a log to train on. Give it with --log.")
-        self._split, self._settings = (
-            dataset.splits()[0],
-            {"seed": seed, "item_features": False, **settings.get("generator", {})},
-        )
-        self._base, self._fitted = SASRec(**{"seed": seed, **settings.get("sasrec", {})}), False
+        self._split = dataset.splits()[0]
+        self._settings = {"seed": seed, "item_features": False, **settings.get("generator", {})}
+        self._base = SASRec(**{"seed": seed, **settings.get("sasrec", {})})
+        self._fitted = False
         Generator(**self._settings)  # a faulty setting is refused before any work
 
     def __call__(self, table: SemanticIds) -> dict[str, Any]:
@@ -31,7 +30,8 @@ class Trial:
         split = self._split.with_catalogue(self._split.catalogue.with_sids(table))
         model = Generator(**self._settings)
         if model.settings.item_features and not self._fitted:
-            self._base, self._fitted = self._base.fit(self._split, _PROTOCOL), True
+            self._base = self._base.fit(self._split, _PROTOCOL)
+            self._fitted = True
         model.fit(split, _PROTOCOL, base=self._base if self._fitted else None)
         result = evaluate(model, split, _PROTOCOL, on="validation")
         return {"metrics": result.metrics, "intervals": result.intervals, "train_seconds": model.record.train_seconds}

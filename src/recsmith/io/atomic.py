@@ -88,7 +88,8 @@ def write_batches(path: Path, batches: Iterable[pl.DataFrame]) -> None:
         with replacing(path) as draft:
             write_workbook(draft, batches)
         return
-    risky, separator = False, "\t" if suffix == ".tsv" else ","
+    risky = False
+    separator = "\t" if suffix == ".tsv" else ","
     with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
         for number, batch in enumerate(batches):
             if suffix == ".jsonl":
@@ -102,7 +103,8 @@ def write_batches(path: Path, batches: Iterable[pl.DataFrame]) -> None:
 
 def write_parquet(path: Path, batches: Iterable[pl.DataFrame], **options: Any) -> None:
     """polars cannot append to a Parquet file, but it can stream many into one."""
-    batches, folder = iter(batches), path.parent / f".{path.name}.parts"
+    batches = iter(batches)
+    folder = path.parent / f".{path.name}.parts"
     first = list(islice(batches, 2))
     with replacing(path) as draft:
         remove(folder)

@@ -55,7 +55,8 @@ def _size(path: Path) -> int:
 
 
 def _fetch_with_retries(url: str, part: Path, version: Path, advice: str) -> None:
-    fruitless, cause = 0, ""
+    fruitless = 0
+    cause = ""
     for _ in range(_MOST_TRIES):
         before = _size(part)
         try:
@@ -79,7 +80,8 @@ def _fetch_with_retries(url: str, part: Path, version: Path, advice: str) -> Non
 
 
 def _fetch(url: str, part: Path, version: Path) -> None:
-    have, headers = _size(part), {}
+    have = _size(part)
+    headers = {}
     if have:
         headers["Range"] = f"bytes={have}-"
         if _size(version):  # the server starts over if its file has changed since

@@ -20,7 +20,8 @@ def write_workbook(path: Path, batches: Iterable[pl.DataFrame]) -> None:
     from openpyxl.cell import WriteOnlyCell
     from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 
-    book, rows = Workbook(write_only=True), 1
+    book = Workbook(write_only=True)
+    rows = 1
     sheet = book.create_sheet("table")
 
     def cell(value: object) -> object:
@@ -30,7 +31,8 @@ def write_workbook(path: Path, batches: Iterable[pl.DataFrame]) -> None:
         if ILLEGAL_CHARACTERS_RE.search(text):
             raise InputError(f"A workbook cannot hold the control characters of {text!r}. Write CSV or Parquet.")
         stored = WriteOnlyCell(sheet, text)
-        stored.data_type, stored.number_format = "s", "@"
+        stored.data_type = "s"
+        stored.number_format = "@"
         return stored
 
     try:

@@ -29,7 +29,8 @@ from recsmith.parallel.process_group import SINGLE_PROCESS, ProcessGroup, curren
 from recsmith.training.checkpoint import checkpoint_path
 from recsmith.training.settings import ModelSettings
 
-_ITEMS, _WEIGHTS = "items.parquet", "weights.safetensors"
+_ITEMS = "items.parquet"
+_WEIGHTS = "weights.safetensors"
 
 SettingsT = TypeVar("SettingsT", bound=ModelSettings, covariant=True)
 
@@ -156,10 +157,12 @@ class Model(Recommender, Generic[SettingsT]):
             texts=split.train_texts if self.can_search else None,
             group=group,
         )
-        self.catalogue, started = split.catalogue, time.perf_counter()
+        self.catalogue = split.catalogue
+        started = time.perf_counter()
         record = self._fit(data)
         record.train_seconds += time.perf_counter() - started
-        record.trained_on, record.key = split.training, key
+        record.trained_on = split.training
+        record.key = key
         if split.users is not None and record.training is not None:
             record.events = sample_training_events(split, split.users)
         recipe = self.settings.model_dump(mode="json", exclude={"seed"}), self._content_of(split), selector.name

@@ -64,7 +64,8 @@ class DenseNetwork(Network):
 
     def catalogue_vectors(self) -> Tensor:
         """Every item's vector. For use between spells of training only."""
-        items, device = len(self.counts), self.counts.device
+        items = len(self.counts)
+        device = self.counts.device
         return self.kept("vectors", lambda: self.item_vectors(torch.arange(items, device=device)).float())
 
     def candidates(self, batch: Batch) -> Candidates:
@@ -94,13 +95,15 @@ class DenseNetwork(Network):
 
     def scores(self, states: Tensor, recent: Ragged, candidates: Tensor | None) -> Tensor:
         """The dot product, plus the repeat bias for `recent` items, plus the content match."""
-        device, items = states.device, len(self.counts)
+        device = states.device
+        items = len(self.counts)
         terms = [(states, self.catalogue_vectors())]
         if self.match_weight and (content := self.content) is not None:
             terms.append((self.match_weight * self.content_profiles(recent, content), content))
 
         def whole_catalogue(rows: slice) -> Tensor:
-            scores, seen = states[rows] @ terms[0][1].T, recent.take(rows)
+            scores = states[rows] @ terms[0][1].T
+            seen = recent.take(rows)
             for left, right in terms[1:]:
                 scores.addmm_(left[rows], right.T)
             scores[tensor(seen.rows, device), tensor(seen.values, device)] += self.repeat_bias
@@ -138,7 +141,8 @@ class DenseModel(NeuralModel[SettingsT, NetworkT], Generic[SettingsT, NetworkT])
         """
         if self.network.content is None or not isinstance(self.settings, MatchSettings):
             return score
-        trial, given = _ReadOnce(self), self.settings.match_weight
+        trial = _ReadOnce(self)
+        given = self.settings.match_weight
         best = 0.0, score if given is None else -1.0
         for weight in _MATCH_WEIGHTS if given is None else (given,):
             self.network.match_weight.fill_(weight)
@@ -157,11 +161,14 @@ class _ReadOnce(Recommender):
     """A model that remembers its states, for validating many weights at the price of one."""
 
     def __init__(self, model: DenseModel[DenseSettings, Any]) -> None:
-        self.catalogue, self._model, self._states = model.catalogue, model, dict[str, Tensor]()
+        self.catalogue = model.catalogue
+        self._model = model
+        self._states = dict[str, Tensor]()
 
     @torch.no_grad()
     def score(self, queries: Queries, candidates: Ints | None = None) -> Floats:
-        model, recent = self._model, queries.histories.tail(self._model.settings.max_length)
+        model = self._model
+        recent = queries.histories.tail(self._model.settings.max_length)
         key = fingerprint(recent.values, recent.offsets)
         if key not in self._states:
             self._states[key] = model.read(queries)

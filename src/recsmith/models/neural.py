@@ -162,7 +162,8 @@ class NeuralModel(Model[SettingsT], Generic[SettingsT, NetworkT]):
         return self._structure, self.network.state_dict()
 
     def _restore(self, structure: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-        self._structure, self.network = structure, self._blank(structure, tensors)
+        self._structure = structure
+        self.network = self._blank(structure, tensors)
         self.network.load_state_dict(tensors, assign=True)
         self.network.to(self.device).eval()
 

@@ -13,7 +13,8 @@ from recsmith.core.errors import InputError
 Precision: TypeAlias = Literal["auto", "fp32", "bf16"]
 
 # Cautious rates of whole training steps, in operations a second for one CPU thread.
-_FP32_RATE, _BF16_RATE = 3e10, 8e10
+_FP32_RATE = 3e10
+_BF16_RATE = 8e10
 _THREADS_THAT_SCALE = 4
 
 

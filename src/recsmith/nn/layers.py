@@ -38,8 +38,10 @@ class LinearPlusMLP(nn.Module):
     def __init__(self, start: Tensor, hidden: int, dropout: float = 0.0) -> None:
         super().__init__()
         outputs, inputs = start.shape
-        self.direct, self.hidden = nn.Linear(inputs, outputs), nn.Linear(inputs, hidden)
-        self.dropout, self.out = Dropout(dropout), nn.Linear(hidden, outputs)
+        self.direct = nn.Linear(inputs, outputs)
+        self.hidden = nn.Linear(inputs, hidden)
+        self.dropout = Dropout(dropout)
+        self.out = nn.Linear(hidden, outputs)
         with torch.no_grad():
             self.direct.weight.copy_(start)
             for weight in (self.direct.bias, self.out.weight, self.out.bias):
@@ -53,8 +55,10 @@ class TransformerBlock(nn.Module):
     def __init__(self, dim: int, heads: int, dropout: float) -> None:
         super().__init__()
         self.heads = heads
-        self.attention_norm, self.mlp_norm = nn.LayerNorm(dim), nn.LayerNorm(dim)
-        self.query_key_value, self.merge = nn.Linear(dim, 3 * dim), nn.Linear(dim, dim)
+        self.attention_norm = nn.LayerNorm(dim)
+        self.mlp_norm = nn.LayerNorm(dim)
+        self.query_key_value = nn.Linear(dim, 3 * dim)
+        self.merge = nn.Linear(dim, dim)
         self.mlp = nn.Sequential(nn.Linear(dim, 2 * dim), nn.GELU(), nn.Linear(2 * dim, dim))
         self.dropout = Dropout(dropout)
 

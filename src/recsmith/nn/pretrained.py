@@ -13,7 +13,8 @@ def loading_pretrained(name: str, setting: str) -> Iterator[None]:
     os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
     from transformers.utils import logging
 
-    verbosity, bars = logging.get_verbosity(), logging.is_progress_bar_enabled()
+    verbosity = logging.get_verbosity()
+    bars = logging.is_progress_bar_enabled()
     logging.set_verbosity_error()  # layers that we leave out on purpose would each be reported
     logging.disable_progress_bar()
     try:

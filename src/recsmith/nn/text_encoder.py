@@ -23,10 +23,12 @@ _ROWS_AT_ONCE = 1 << 16
 
 def text_vectors(texts: pl.Series, encoder: str, device: torch.device, folder: Path | None) -> Floats:
     """A vector for each text, from the cache in `folder` if it was encoded before."""
-    distinct, load = texts.filter(texts != "").unique().sort(), cache(_text_encoder)
+    distinct = texts.filter(texts != "").unique().sort()
+    load = cache(_text_encoder)
 
     def encode(rows: Ints) -> Floats:
-        model, batch = load(encoder, device), distinct[rows].to_list()
+        model = load(encoder, device)
+        batch = distinct[rows].to_list()
         with Hardware.detect(device).autocast():
             vectors = model.encode(batch, convert_to_tensor=True, show_progress_bar=False)
         return torch.nn.functional.normalize(vectors.float(), dim=1).cpu().numpy()

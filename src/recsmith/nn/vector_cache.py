@@ -31,7 +31,8 @@ def cached_vectors(
     keys: pl.Series, encode: Callable[[Ints], Floats], folder: Path | None, label: str, batch: int
 ) -> Floats:
     """A vector for each of the distinct `keys`. `encode` is given the places of those that the folder lacks."""
-    places, parts = [], []
+    places = []
+    parts = []
     for shard in sorted(folder.glob("[!.]*.parquet")) if folder else ():
         with reading_stored(shard):
             found = indices_in(keys, pl.read_parquet(shard, columns=["key"], glob=False)["key"])

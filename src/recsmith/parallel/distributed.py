@@ -19,7 +19,8 @@ class _Processes(ProcessGroup):
         from accelerate import PartialState
 
         self.state = PartialState(cpu=not torch.cuda.is_available(), timeout=_LONGEST_WAIT)
-        self.rank, self.size = self.state.process_index, self.state.num_processes
+        self.rank = self.state.process_index
+        self.size = self.state.num_processes
 
     def all_gather(self, value: Value) -> list[Value]:
         from accelerate.utils import gather_object
@@ -88,8 +89,6 @@ def _all_rows(weight: Tensor) -> Tensor:
     from accelerate.utils import gather, pad_across_processes
 
     own = weight[:0].to_sparse(1) if weight.grad is None else weight.grad.coalesce()
-    rows, values = (
-        gather(pad_across_processes(own.indices()[0], pad_index=-1)),
-        gather(pad_across_processes(own.values())),
-    )
+    rows = gather(pad_across_processes(own.indices()[0], pad_index=-1))
+    values = gather(pad_across_processes(own.values()))
     return torch.sparse_coo_tensor(rows[rows >= 0][None], values[rows >= 0], weight.shape, check_invariants=False)

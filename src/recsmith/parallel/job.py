@@ -25,7 +25,8 @@ from recsmith.parallel.scale import scale
 from recsmith.parallel.sizing import NoRoom
 from recsmith.parallel.workers import Need, Runner, run_here, workers
 
-_SUMMARY, _PUBLISHING = "summary.json", "publishing"
+_SUMMARY = "summary.json"
+_PUBLISHING = "publishing"
 
 Work = Callable[[Path, Any, Any], Any]
 """Given an empty folder, a task and what all tasks share: writes files, and returns JSON values."""
@@ -47,7 +48,8 @@ def files_in(shards: Sequence[Shard], pattern: str) -> list[Path]:
 
 def _finish(placed: tuple[Path, Any], shared: tuple[Work, Any, ReadOptions]) -> None:
     """A worker that Ray took for dead may still be running, so each try has its own draft, and the first one wins."""
-    (folder, task), (work, context, choices) = placed, shared
+    (folder, task) = placed
+    (work, context, choices) = shared
     if not folder.parent.is_dir():
         raise InputError(f"A worker cannot see {folder.parent}. Inputs, --out and --scratch must be on shared storage.")
     draft = folder.with_name(f".{folder.name}.{uuid.uuid4().hex}")
@@ -74,7 +76,8 @@ class Job:
         )
         place = scale().scratch or (cache_folder() / "work" if out is None else out.resolve().parent)
         self._stem = "job" if out is None else f"{out.resolve().name}.{fingerprint(str(out.resolve()))[:6]}"
-        self._has_output, self.folder = out is not None, place.resolve() / f".{self._stem}.{key}.work"
+        self._has_output = out is not None
+        self.folder = place.resolve() / f".{self._stem}.{key}.work"
         self._run: Runner = run_here
 
     @property

@@ -37,10 +37,12 @@ def size_of(source: str | Path) -> Size:
     for file in files_of(Path(source).expanduser()):
         stored = file.stat().st_size
         if (exact := parquet_rows(file)) is not None:
-            rows, total = rows + exact, total + stored
+            rows = rows + exact
+            total = total + stored
         else:
             start, growth = unpacked_start(file)
-            rows, total = rows + stored * growth * (start.count(b"\n") + 1) / (len(start) + 1), total + stored * growth
+            rows = rows + stored * growth * (start.count(b"\n") + 1) / (len(start) + 1)
+            total = total + stored * growth
     return Size(round(rows), round(total))
 
 

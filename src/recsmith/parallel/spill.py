@@ -20,7 +20,9 @@ KeyRange = tuple[int, int]
 EVERY_KEY = (0, 2**64 - 1)
 PLACE = "place"
 """A column that is not stored: each row's file and its number there, for `fetch`."""
-_KEYS, _TEXT, _ENDS = "keys", "text ", "ends "
+_KEYS = "keys"
+_TEXT = "text "
+_ENDS = "ends "
 _ROW_BITS = 32
 
 
@@ -96,7 +98,8 @@ def _part(stored: Any, start: int, stop: int) -> np.ndarray:
 
 
 def _first_above(stored: Any, key: int) -> int:
-    low, high = 0, stored.get_shape()[0]
+    low = 0
+    high = stored.get_shape()[0]
     while low < high:
         middle = (low + high) // 2
         low, high = (low, middle) if int(stored[middle : middle + 1][0]) > key else (middle + 1, high)
@@ -105,7 +108,8 @@ def _first_above(stored: Any, key: int) -> int:
 
 def fetch(files: Sequence[Path], places: Ints, name: str) -> np.ndarray:
     """One column of single rows, of which there is at least one. Pages are let go of file by file."""
-    order, found = np.argsort(places), []
+    order = np.argsort(places)
+    found = []
     numbers, rows = np.divmod(places[order], 1 << _ROW_BITS)
     for number in np.unique(numbers):
         with reading_stored(files[number]), safe_open(files[number], "numpy") as file:

@@ -20,7 +20,8 @@ def slice_grids(comparison: Row) -> list[Grid]:
 
 
 def mean_grid(comparison: Row) -> Grid:
-    protocol, metric = comparison["protocol"], comparison["metric"]
+    protocol = comparison["protocol"]
+    metric = comparison["metric"]
     rows = [
         [
             model["model"],

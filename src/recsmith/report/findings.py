@@ -5,7 +5,8 @@ from recsmith.report.wording import Row, figure, span
 
 def findings(comparison: Row) -> list[str]:
     """`comparison` sets every model against the one with the best test figure."""
-    protocol, metric = comparison["protocol"], comparison["metric"]
+    protocol = comparison["protocol"]
+    metric = comparison["metric"]
     best, *others = sorted(
         comparison["models"], key=lambda model: (model["model"] != comparison["baseline"], -model["mean"])
     )
@@ -14,7 +15,8 @@ def findings(comparison: Row) -> list[str]:
     if not others:
         return [f"{name} has a test {metric} of {figures}. Add models to see how good that is."]
     gaps = {pair["model"]: pair for pair in comparison["differences"]}
-    gap, second = gaps[others[0]["model"]], others[0]["model"]
+    gap = gaps[others[0]["model"]]
+    second = others[0]["model"]
     lead = f"{figure(-gap['mean'], protocol)} {span((-gap['high'], -gap['low']), protocol)}"
     verdict = "is significant" if gap["significant"] else "is not significant: on other users, it could go either way"
     return [

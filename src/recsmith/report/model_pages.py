@@ -28,7 +28,8 @@ _RULES = (
 
 def run_page(document: Row, comparison: Row, waiting: Sequence[str] = ()) -> Page:
     """`comparison` is of the run's own models, against the best. Those `waiting` have no results yet."""
-    groups, data = by_protocol(document), document["data"]
+    groups = by_protocol(document)
+    data = document["data"]
     rows = groups[comparison["protocol"]]
     tables = [protocol_grid(each) for each in groups.values()] + new_item_grids(document)
     best = next(row for row in rows if row["model"] == comparison["baseline"])
@@ -116,12 +117,14 @@ def _samples(row: Row) -> Iterator[Grid]:
         for each in row.get("samples", [])
     ]
     if cells:
-        header, note = ["last seen", "recommended", "chosen next"], "Test users drawn at random. \u2713 marks a hit."
+        header = ["last seen", "recommended", "chosen next"]
+        note = "Test users drawn at random. \u2713 marks a hit."
         yield Grid(f"What {row['model']} recommends", header, cells, [note], text_columns=3)
 
 
 def _protocol(document: Row, groups: dict[str, list[Row]]) -> list[str]:
-    machine, first = document["environment"], document["results"][0]
+    machine = document["environment"]
+    first = document["results"][0]
     versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
     return [
         f"{_SPLITS.get(first['split'], _BY_TIME)} {_RULES}",

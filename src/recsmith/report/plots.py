@@ -49,7 +49,8 @@ def lines(
     """A line for each series, with its points marked if they are few. `notes` are written beside points."""
     from matplotlib import ticker
 
-    svg, columns = io.StringIO(), 3 if max(map(len, series)) < 16 else 2 if max(map(len, series)) < 26 else 1
+    svg = io.StringIO()
+    columns = 3 if max(map(len, series)) < 16 else 2 if max(map(len, series)) < 26 else 1
     with _axes(svg, 3.3 + 0.25 * -(-len(series) // columns)) as axes:
         drawn = [
             axes.plot(*zip(*points, strict=True), marker=_MARKERS[place // 10 % 5] if len(points) < 12 else None)[0]

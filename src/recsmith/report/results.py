@@ -17,7 +17,8 @@ def by_protocol(document: Row) -> dict[str, list[Row]]:
 
 def headline_grid(document: Row) -> Grid:
     """The one table: each model's main figure under each protocol, and its cost."""
-    groups, data = by_protocol(document), document["data"]
+    groups = by_protocol(document)
+    data = document["data"]
     columns = [(name, metric) for name in groups for metric in _shown(name, alone=len(groups) == 1)]
     cells = {(row["model"], row["protocol"]): row for row in document["results"]}
     models = {row["model"]: row for row in document["results"]}
@@ -78,7 +79,8 @@ def new_item_grids(document: Row) -> list[Grid]:
 
 def warm_start_grids(document: Row) -> list[Grid]:
     def cells(row: Row) -> list[str]:
-        warm, cold = row["warm"], row["cold"]
+        warm = row["warm"]
+        cold = row["cold"]
         reached = [f"{each['epoch']:.1f} ({duration(each['seconds'])})" if each else "never" for each in (warm, cold)]
         return [row["model"], f"{row['level']:.4f}", *reached, f"{cold['epoch'] / warm['epoch']:.1f}x" if warm else ""]
 
@@ -111,7 +113,8 @@ def _cell(row: Row, metric: str) -> str:
 
 
 def _protocol_notes(rows: Sequence[Row], cut_off: bool) -> list[str]:
-    first, counts = rows[0], rows[0]["counts"]
+    first = rows[0]
+    counts = rows[0]["counts"]
     note = f"{first['protocol']}: {first['candidates']}."
     if short := counts.get("queries_short_of_negatives"):
         note += f" {short:,} users have fewer such items, and meet all that they have."

@@ -30,10 +30,8 @@ def usage_parts(figures: Row, title: str = "Levels") -> list[Grid | Chart]:
 
 
 def inspection_page(figures: Row, table: str, command: str) -> Page:
-    verdict, shared = (
-        figures["verdict"],
-        (figures["before_suffix"] or figures)["items_sharing_a_sid"] / figures["items"],
-    )
+    verdict = figures["verdict"]
+    shared = (figures["before_suffix"] or figures)["items_sharing_a_sid"] / figures["items"]
     said = {"problem": list[str](), "note": list[str]()}
     for each in verdict["findings"]:
         said[each["severity"]].append(f"{each['what']} {each['advice']}")
@@ -52,12 +50,11 @@ def inspection_page(figures: Row, table: str, command: str) -> Page:
 
 
 def sweep_page(result: Row, command: str) -> Page:
-    rows, measure = result["results"], result["ranked_by"]
+    rows = result["results"]
+    measure = result["ranked_by"]
     names = [f"{place}. {row['quantizer']} {row['shape']} {row['collisions']}" for place, row in enumerate(rows, 1)]
-    best, control = (
-        next((row for row in rows if not row["control"]), rows[0]),
-        next(row for row in rows if row["control"]),
-    )
+    best = next((row for row in rows if not row["control"]), rows[0])
+    control = next(row for row in rows if row["control"])
     recipe = f"{best['quantizer']} at {best['shape']} with {best['collisions']}, from {best['input']}"
     interval = f" {span(best['score_interval'])}" if best["score_interval"] else ""
     findings = [

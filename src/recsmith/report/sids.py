@@ -91,7 +91,8 @@ def collision_grid(figures: Row) -> Grid:
 
 
 def level_grid(figures: Row, title: str = "Levels") -> Grid:
-    header, rows = ["level", "codes", "used", "entropy\n(bits)", "Gini", "largest\ncode"], []
+    header = ["level", "codes", "used", "entropy\n(bits)", "Gini", "largest\ncode"]
+    rows = []
     agreement = figures["prefix_agreement"] or []
     for number, level in enumerate(figures["by_level"], 1):
         name = "suffix" if figures["before_suffix"] and number == len(figures["by_level"]) else str(number)
@@ -112,9 +113,11 @@ def sweep_grids(result: Row) -> Iterator[Grid]:
     results = result["results"]
     inputs = {row["input"] for row in results}
     short = len({Path(name).stem for name in inputs}) == len(inputs)
-    cutoffs, rows = list(results[0]["quantized_hitrate"] or ()), []
+    cutoffs = list(results[0]["quantized_hitrate"] or ())
+    rows = []
     for row in results:
-        semantic, problems = row["before_suffix"] or row, row["verdict"]["findings"]
+        semantic = row["before_suffix"] or row
+        problems = row["verdict"]["findings"]
         cells = [Path(row["input"]).stem if short else row["input"], row["quantizer"], row["shape"], row["collisions"]]
         cells += [figure(row["quantized_hitrate"][k]) for k in cutoffs]
         cells += [f"{row['prefix_agreement'][0]['lift'] or 0:.1f}x"] if row["prefix_agreement"] else []

@@ -39,7 +39,8 @@ def recommend_for_log(
     if not known.all():
         logger.warning("Passing over %s events whose items the model does not know.", f"{int((~known).sum()):,}")
     queries = Queries(Ragged.from_rows(dataset.histories.rows[known], items[known], len(dataset.users)), texts)
-    order, k = dataset.users.arg_sort().to_numpy().astype(np.int64), min(k, len(model.catalogue))
+    order = dataset.users.arg_sort().to_numpy().astype(np.int64)
+    k = min(k, len(model.catalogue))
     with progress("Recommending", len(order)) as advance:
         for rows in chunks(len(order), _ROWS_AT_ONCE // k):
             ranking = model.recommend(queries.take(order[rows]), k, keep_seen=keep_seen)

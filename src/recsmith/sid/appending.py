@@ -49,7 +49,8 @@ def changes_to(
     """An item that is both given and retired is retired."""
     kept = ~_within(vectors.ids, retire)
     given = _rows(vectors, kept)
-    leaving, returning = _within(old.ids, retire), _within(gone.ids, given.ids)
+    leaving = _within(old.ids, retire)
+    returning = _within(gone.ids, given.ids)
     if retire_missing:
         leaving |= ~_within(old.ids, vectors.ids)
     staying = _joined(old.take(np.flatnonzero(~leaving)), gone.take(np.flatnonzero(returning)))
@@ -77,14 +78,18 @@ def check_some_stay(items: int) -> None:
 def append(
     bundle: SidBundle, vectors: ItemVectors | None, retire: pl.Series, retire_missing: bool, relations: Relations | None
 ) -> Appended:
-    old, policy = bundle.table, bundle.policy
+    old = bundle.table
+    policy = bundle.policy
     vectors = bundle.sample.take(slice(0)) if vectors is None else vectors
     quantizer = checked_quantizer(bundle, vectors)
     changes = changes_to(old, bundle.retired, vectors=vectors, retire=retire, retire_missing=retire_missing)
-    staying, retired, new = changes.staying, changes.retired, Encoded.by(changes.new, quantizer)
+    staying = changes.staying
+    retired = changes.retired
+    new = Encoded.by(changes.new, quantizer)
     check_some_stay(len(staying) + len(new.table))
 
-    pairs, behaviour = None, new.table.lineage.behaviour
+    pairs = None
+    behaviour = new.table.lineage.behaviour
     if len(new.table):
         check_policy(policy, relations is not None)
         warn_of_small_space(bundle.levels, policy, len(staying) + len(new.table))
@@ -111,13 +116,15 @@ def _within(ids: pl.Series, others: pl.Series) -> np.ndarray:
 
 
 def _joined(first: SemanticIds, second: SemanticIds) -> SemanticIds:
-    ids, levels = pl.concat([first.ids, second.ids]), tuple(map(max, first.levels, second.levels))
+    ids = pl.concat([first.ids, second.ids])
+    levels = tuple(map(max, first.levels, second.levels))
     table = replace(first, ids=ids, codes=np.vstack([first.codes, second.codes]), levels=levels)
     return table.take(indices_in(ids, in_hash_order(ids)))
 
 
 def checked_quantizer(bundle: SidBundle, vectors: ItemVectors) -> Quantizer:
-    quantizer, sample = bundle.quantizer, bundle.sample
+    quantizer = bundle.quantizer
+    sample = bundle.sample
     if quantizer is None:
         raise InputError(
             "This bundle was built with your own quantizer, which it cannot hold. Append in Python, to "
@@ -142,7 +149,8 @@ def checked_quantizer(bundle: SidBundle, vectors: ItemVectors) -> Quantizer:
 def changed_vectors(sample: ItemVectors, given: ItemVectors) -> int:
     """How many of the sampled items came with another vector than before."""
     rows = indices_in(sample.ids, given.ids)
-    before, now = sample.values[rows[rows != NO_ITEM]], given.values[rows != NO_ITEM]
+    before = sample.values[rows[rows != NO_ITEM]]
+    now = given.values[rows != NO_ITEM]
     differing = np.flatnonzero(hash_vectors(before) != hash_vectors(now))
     gaps = np.linalg.norm(before[differing] - now[differing], axis=1)
     return int((gaps > 0.02 * np.linalg.norm(before[differing], axis=1)).sum())  # less is an encoder's rounding

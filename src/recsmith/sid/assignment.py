@@ -114,9 +114,11 @@ def _hashes_of(codes: Ints) -> Hashes:
 
 def _encode(out: Path, keys: KeyRange, placing: Placing) -> dict[str, Any]:
     changes, places = placing.changes(keys)
-    new, levels = Encoded.by(changes.new, placing.quantizer), placing.quantizer.levels
+    new = Encoded.by(changes.new, placing.quantizer)
+    levels = placing.quantizer.levels
     tables = new.table, changes.staying, changes.retired
-    depth, others = changes.staying.codes.shape[1], len(changes.staying) + len(changes.retired)
+    depth = changes.staying.codes.shape[1]
+    others = len(changes.staying) + len(changes.retired)
     codes = np.vstack([np.pad(table.codes, ((0, 0), (0, depth - table.codes.shape[1]))) for table in tables])
     columns: dict[str, Any] = {
         "codes": codes.astype(np.int32),
@@ -134,7 +136,8 @@ def _encode(out: Path, keys: KeyRange, placing: Placing) -> dict[str, Any]:
 
 def _resolve(out: Path, keys: KeyRange, shared: tuple[Placing, Sequence[Path]]) -> dict[str, Any]:
     placing, files = shared
-    quantizer, count = placing.quantizer, len(read_rows(files, keys))
+    quantizer = placing.quantizer
+    count = len(read_rows(files, keys))
     require_memory(
         f"Resolving the collisions of {count:,} items at once",
         count * _BYTES_TO_RESOLVE_A_ROW,
@@ -154,7 +157,8 @@ def _resolve(out: Path, keys: KeyRange, shared: tuple[Placing, Sequence[Path]]) 
     preferences = Preferences(new["error"], lambda each, k: checked_alternatives(quantizer, vectors(each), k), pairs)
     published = np.vstack([staying["codes"], *[retired["codes"]] * (placing.policy.name == "suffix")])
     placed = resolve(placing.policy, nearest, placing.seed, preferences, published)
-    codes, errors = placed.without_suffix().codes, new["error"].copy()
+    codes = placed.without_suffix().codes
+    errors = new["error"].copy()
     moved = np.flatnonzero(codes[:, -1] != nearest.codes[:, -1])
     for part in chunks(len(moved), _VECTORS_AT_ONCE):
         errors[moved[part]] = quantizer.errors(vectors(moved[part]), codes[moved[part]])

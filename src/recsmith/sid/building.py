@@ -28,13 +28,15 @@ def warn_of_small_space(levels: Sequence[int], policy: Policy, items: int) -> No
 
 
 def bundled(encoded: Encoded, policy: Policy, seed: int, sample: int, relations: Relations | None) -> SidBundle:
-    vectors, nearest = encoded.vectors, encoded.table
+    vectors = encoded.vectors
+    nearest = encoded.table
     related = relations if policy.name == "i2i" else None
     pairs = related.among(vectors.ids).training if related else None
     table = resolve(policy, nearest, seed, encoded.preferences(pairs))
     if related is not None:
         table = replace(table, lineage=table.lineage.including(related.behaviour))
-    codes, errors = table.without_suffix().codes, encoded.errors.copy()
+    codes = table.without_suffix().codes
+    errors = encoded.errors.copy()
     moved = codes[:, -1] != nearest.codes[:, -1]
     errors[moved] = encoded.quantizer.errors(vectors.values[moved], codes[moved])
     record = BuildRecord(

@@ -22,7 +22,8 @@ from recsmith.sid.policy import Policy
 from recsmith.sid.quantizers.base import BuiltInQuantizer
 from recsmith.sid.quantizers.registry import quantizer_type
 
-_SAMPLE, _WEIGHTS = "sample.parquet", "quantizer.safetensors"
+_SAMPLE = "sample.parquet"
+_WEIGHTS = "quantizer.safetensors"
 _USERS_OWN = "custom"
 
 
@@ -103,13 +104,16 @@ class SidBundle:
     def _load(cls, path: Path, quantizer: Quantizer | None, whole: bool) -> "SidBundle":
         manifest = SID_BUNDLE.read(path)
         with reading_stored(path):
-            stamp, record, stored = read_metadata([path / BUNDLE_TABLE]), manifest["record"], manifest["quantizer"]
+            stamp = read_metadata([path / BUNDLE_TABLE])
+            record = manifest["record"]
+            stored = manifest["quantizer"]
             sample = pl.read_parquet(path / _SAMPLE, glob=False)
             rows, gone = (
                 pl.scan_parquet(path / name, glob=False).slice(0, None if whole else size).collect()
                 for name, size in ((BUNDLE_TABLE, len(sample)), (BUNDLE_RETIRED, 0))
             )
-            table, retired = _table_of(rows, stamp), _table_of(gone, stamp)
+            table = _table_of(rows, stamp)
+            retired = _table_of(gone, stamp)
             changed = whole and table.fingerprint != manifest["table"]
             if changed or not sample["item_id"].equals(table.ids[: len(sample)]):
                 raise InputError(f"{path}: its table was changed after it was written. Restore it from a copy.")

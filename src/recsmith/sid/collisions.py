@@ -52,7 +52,8 @@ def resolve(
     everyone = table.codes if published is None else np.vstack([table.codes, published])
     last = everyone[:, -1].copy()
     last[: len(table)] = _UNPLACED
-    prefixes, draws = row_groups(everyone[:, :-1]), hash_ids(table.ids, derive_seed("collisions", seed))
+    prefixes = row_groups(everyone[:, :-1])
+    draws = hash_ids(table.ids, derive_seed("collisions", seed))
     seating = _Seating(prefixes, last, table.levels[-1], policy.cap)
     if policy.name == "random":
         seating.in_turn(draws)
@@ -66,7 +67,9 @@ class _Seating:
     """Fills in `last`, the last codes of the first items. The others have theirs already."""
 
     def __init__(self, prefixes: Ints, last: Ints, size: int, cap: int) -> None:
-        self._prefixes, self._last, self._size = prefixes, last, size
+        self._prefixes = prefixes
+        self._last = last
+        self._size = size
         order = np.argsort(prefixes, kind="stable")
         self._members = Ragged.from_rows(prefixes[order], order, int(prefixes.max()) + 1)
         # A prefix with more items than room spreads them evenly.
@@ -83,7 +86,8 @@ class _Seating:
         fresh = np.flatnonzero(~np.isin(own, theirs))
         self._last[fresh] = turns[fresh] % self._size
         for prefix in np.intersect1d(own, theirs):
-            loads, members = self._loads(prefix), self._members[prefix]
+            loads = self._loads(prefix)
+            members = self._members[prefix]
             waiting = members[members < len(draws)]
             for item in waiting[np.argsort(turns[waiting])]:
                 self._last[item] = code = loads.argmin()
@@ -97,16 +101,19 @@ class _Seating:
         stays = ahead + ranks_in_groups(sids[: len(wished)], preferences.errors, draws) < self._caps[own]
         self._last[: len(wished)][stays] = wished[stays]
 
-        movers, pairs = np.flatnonzero(~stays), preferences.pairs
+        movers = np.flatnonzero(~stays)
+        pairs = preferences.pairs
         if pairs is not None:
             pairs = pairs.where(self._prefixes[pairs.first] == self._prefixes[pairs.second])
         # At most this many of a prefix's codes can be full, so one more is enough to ask for.
         needed = np.minimum(self._members.lengths // self._caps + 1, self._size)[own[movers]]
         order = np.lexsort((draws[movers], preferences.errors[movers], own[movers], needed))
-        prefix, loads = 0, self._loads(0)
+        prefix = 0
+        loads = self._loads(0)
         for item, choices in _choices(movers[order], needed[order], preferences):
             if own[item] != prefix:
-                prefix, loads = own[item], self._loads(own[item])
+                prefix = own[item]
+                loads = self._loads(own[item])
             if pairs is not None:
                 choices = np.concatenate([self._codes_of_related(item, pairs), choices])
             self._last[item] = code = choices[(loads[choices] < self._caps[prefix]).argmax()]

@@ -122,7 +122,8 @@ def inspect_sids(
     items: TableLike | Catalogue | None = None,
 ) -> dict[str, Any]:
     """Usage, collisions, error, hitrate and prefix agreement, and a verdict. `items` gives the examples titles."""
-    cutoffs, related = check_cutoffs(k), Related.read(log, pairs)
+    cutoffs = check_cutoffs(k)
+    related = Related.read(log, pairs)
     if (
         isinstance(sids, str | Path)
         and isinstance(embeddings, str | Path | None)
@@ -139,12 +140,16 @@ def inspected(
     sids: Sids, levels: str | None, embeddings: Vectors | None, related: Related, cutoffs: Sequence[int]
 ) -> dict[str, Any]:
     """In memory."""
-    uncoded, guessed = 0, False
+    uncoded = 0
+    guessed = False
     if isinstance(sids, str | Path) and bundle_at(sids):
         sids = SidBundle.load(sids)
     elif not isinstance(sids, SemanticIds | SidBundle):
         read = read_semantic_ids(source_of(sids, "SID"), levels)
-        sids, uncoded, guessed, levels = read.table, read.uncoded, read.levels_guessed, None
+        sids = read.table
+        uncoded = read.uncoded
+        guessed = read.levels_guessed
+        levels = None
     table, sample = (sids.table, sids.sample) if isinstance(sids, SidBundle) else (sids, None)
     if levels is not None and parse_levels(levels) not in (table.levels, table.without_suffix().levels):
         raise InputError(f"This table has the levels {format_levels(table.levels)}, not {levels}. Drop --levels.")
@@ -157,7 +162,8 @@ def inspected(
                 f"None of the vectors' ids (such as {given.ids[0]!r}) has a SID (as {table.ids[0]!r} has)."
             )
     relations = related.among(table.ids, table.lineage, *([vectors.lineage] if vectors else []))
-    evidence, own = Evidence(vectors, relations, cutoffs), are_own_vectors(sample, vectors)
+    evidence = Evidence(vectors, relations, cutoffs)
+    own = are_own_vectors(sample, vectors)
     return inspect(sids, evidence, own_vectors=own, levels_guessed=guessed) | {"items_without_sid": uncoded}
 
 
@@ -193,13 +199,15 @@ def append_sids(
 
     `vectors` may hold published items too. With `retire_missing`, they are the whole of today's catalogue.
     """
-    leaving, given = ids_to_retire(retire), None if vectors is None else as_vectors(vectors)
+    leaving = ids_to_retire(retire)
+    given = None if vectors is None else as_vectors(vectors)
     if retire_missing and given is None:
         raise InputError(NEEDS_ALL_VECTORS)
     related = Related.read(log, pairs)
     related.check(bundle.table.lineage, *([given.lineage] if given else []))
     appended = append(bundle, given, leaving, retire_missing, related.relations)
-    after, new = appended.bundle, appended.new
+    after = appended.bundle
+    new = appended.new
     report = {"items": len(after.table), **appended.counts, "appended_since_build": after.record.appended}
     if not len(new.table):
         return after, with_verdict(report | {"drift": None, "refit": None})

@@ -25,7 +25,8 @@ def drift(record: BuildRecord, old: Ints, new: Ints, mse_new: float) -> dict[str
 
     `old` and `new` count the items of each first code.
     """
-    shares, added = old / old.sum(), int(new.sum())
+    shares = old / old.sum()
+    added = int(new.sum())
 
     def shift(counts: Ints) -> float:
         return float(np.abs(counts / added - shares).sum() / 2)
@@ -45,7 +46,9 @@ def refit(appended: Appended, relations: Relations | None) -> dict[str, Any] | N
     A quantizer flatters the vectors that it was fitted on, so some items are held out of this fit. The new ones
     show what a refit would gain. The old ones show how much error an item gains merely by being unseen.
     """
-    bundle, new, present = appended.bundle, appended.new, appended.bundle.quantizer
+    bundle = appended.bundle
+    new = appended.new
+    present = appended.bundle.quantizer
     if not isinstance(present, BuiltInQuantizer) or (present.learns_from_pairs and relations is None):
         return None
     sample = bundle.sample
@@ -57,7 +60,8 @@ def refit(appended: Appended, relations: Relations | None) -> dict[str, Any] | N
     fitted = np.flatnonzero(indices_in(pl.concat([held_old.ids, held_new.ids]), sample.ids) == NO_ITEM)
     second = type(present)(present.levels, present.seed, **present.settings.model_dump())
     refitted = Encoded.by_fitting(sample.take(fitted), second, len(fitted), relations)
-    codes, published = refitted.table.codes, bundle.table.without_suffix().codes[fitted]
+    codes = refitted.table.codes
+    published = bundle.table.without_suffix().codes[fitted]
     seen = refitted.errors[indices_in(new.vectors.ids, refitted.table.ids) == NO_ITEM].mean()
     penalty = max(0.0, float(Encoded.by(held_old, second).errors.mean() - seen))
     return {

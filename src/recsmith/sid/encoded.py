@@ -40,12 +40,14 @@ class Encoded:
         cls, vectors: ItemVectors, quantizer: Quantizer, sample: int, relations: Relations | None = None
     ) -> "Encoded":
         """Fit on the first `sample` vectors, and encode them all."""
-        first, rest = vectors.values[:sample], vectors.values[sample:]
+        first = vectors.values[:sample]
+        rest = vectors.values[sample:]
         if isinstance(quantizer, BuiltInQuantizer) and quantizer.learns_from_pairs and relations is not None:
             codes = quantizer.fit_encode(first, relations.among(vectors.ids[:sample]).training)
             lineage = vectors.lineage.including(relations.behaviour)
         else:
-            codes, lineage = quantizer.fit_encode(_for(quantizer, first)), vectors.lineage
+            codes = quantizer.fit_encode(_for(quantizer, first))
+            lineage = vectors.lineage
         if len(rest):
             codes = np.concatenate([codes, quantizer.encode(_for(quantizer, rest))])
         encoded = cls._checked(vectors, quantizer, codes)
@@ -59,7 +61,8 @@ class Encoded:
 
     @classmethod
     def _checked(cls, vectors: ItemVectors, quantizer: Quantizer, codes: Ints) -> "Encoded":
-        name, codes = type(quantizer).__name__, np.asarray(codes)
+        name = type(quantizer).__name__
+        codes = np.asarray(codes)
         if codes.dtype.kind not in "iu":
             raise InputError(f"{name}.encode must give whole numbers, not {codes.dtype}.")
         try:

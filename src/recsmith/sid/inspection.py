@@ -83,7 +83,8 @@ def inspect(
     """JSON values. `own_vectors` says that the evidence is in the space of the bundle's codebooks."""
     bundle = subject if isinstance(subject, SidBundle) else None
     table = subject.table if isinstance(subject, SidBundle) else subject
-    semantic, cap = table.without_suffix(), bundle.policy.cap if bundle else None
+    semantic = table.without_suffix()
+    cap = bundle.policy.cap if bundle else None
 
     def examples(sid: list[int]) -> list[str]:
         return table.ids.filter((semantic.codes == sid).all(axis=1))[:EXAMPLES].to_list()

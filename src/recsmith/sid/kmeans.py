@@ -64,7 +64,9 @@ def kmeans(vectors: Floats, count: int, rounds: int, seed: int, start: Ints | No
 
 def _far_apart(points: Floats, count: int, seed: int) -> Ints:
     """k-means++, in growing batches: a point's chance follows its squared distance from those chosen so far."""
-    random, chosen, gaps = np.random.default_rng(seed), [np.zeros(1, np.int64)], np.full(len(points), np.inf)
+    random = np.random.default_rng(seed)
+    chosen = [np.zeros(1, np.int64)]
+    gaps = np.full(len(points), np.inf)
     taken = 1
     while taken < count:
         newest = points[chosen[-1]]
@@ -79,9 +81,11 @@ def _far_apart(points: Floats, count: int, seed: int) -> Ints:
 
 class _Clusters:
     def __init__(self, points: Floats, copies: Ints, count: int) -> None:
-        self._points, self._copies = points, copies.astype(np.float64)
+        self._points = points
+        self._copies = copies.astype(np.float64)
         self._of_point = np.full(len(points), _UNPLACED)
-        self._sums, self._sizes = np.zeros((count, points.shape[1])), np.zeros(count)
+        self._sums = np.zeros((count, points.shape[1]))
+        self._sizes = np.zeros(count)
         self.centroids = np.zeros(self._sums.shape, points.dtype)
 
     def move(self, points: Ints, targets: Ints) -> None:
@@ -97,9 +101,12 @@ class _Clusters:
 
     def improve(self, rows: slice, for_each_block: ForEachBlock) -> None:
         """Move each of these points to where it adds the least error, if that is less than it adds now."""
-        points, own, copies = self._points[rows], self._of_point[rows], self._copies[rows]
+        points = self._points[rows]
+        own = self._of_point[rows]
+        copies = self._copies[rows]
         sizes = np.maximum(self._sizes, 1)
-        distances, best = Distances(self.centroids, sizes / (sizes + 1)), np.empty(len(points), np.int64)
+        distances = Distances(self.centroids, sizes / (sizes + 1))
+        best = np.empty(len(points), np.int64)
 
         def search(block: slice) -> None:
             best[block] = distances.smallest(points[block], own[block])

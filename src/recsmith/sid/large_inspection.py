@@ -34,7 +34,8 @@ _SAMPLE = 1 << 18
 
 def check_room(job: Job, table: str | Path, levels: str | None, embeddings: str | Path | None) -> None:
     source = str(table_in(table))
-    rows, depth = size_of(source).rows, code_matrix(first_batch(source, SIDS), levels)[1].shape[1]
+    rows = size_of(source).rows
+    depth = code_matrix(first_batch(source, SIDS), levels)[1].shape[1]
     vectors = 0 if embeddings is None else 16 * VectorFiles.at(embeddings).width * min(rows, _SAMPLE)
     memory = vectors + 2 * min(rows, 4 * coded_rows()) * 40 * depth
     require_room(f"Inspecting {rows:,} SIDs", memory, "Lower --shard-rows.", {job.folder: rows * (10 + 2 * depth)})
@@ -48,12 +49,15 @@ def inspect_in_shards(
     related: Related,
     cutoffs: tuple[int, ...],
 ) -> dict[str, Any]:
-    folder, source = bundle_at(table), str(table_in(table))
-    bundle, relations = folder and SidBundle.first_rows(folder), related.relations
+    folder = bundle_at(table)
+    source = str(table_in(table))
+    bundle = folder and SidBundle.first_rows(folder)
+    relations = related.relations
     origin = None if embeddings is None else VectorFiles.at(embeddings)
     sample, asked = (bundle.sample if bundle else None, None) if origin is None else _sample(job, origin, relations)
     wanted = [each.ids for each in (sample, relations) if each is not None]
-    files, cap = TableFiles(source, levels, coded_rows()), bundle.policy.cap if bundle else None
+    files = TableFiles(source, levels, coded_rows())
+    cap = bundle.policy.cap if bundle else None
     found = survey(job, files, cap, pl.concat([pl.Series(dtype=pl.String), *wanted]).unique())
     at_hand, guessed = _rows_at_hand(found, levels)
     if sample is not None and not (sample := sample.among(at_hand.ids)):
@@ -85,7 +89,8 @@ def inspect_in_shards(
 
 def _rows_at_hand(found: Survey, levels: str | None) -> tuple[SemanticIds, bool]:
     """And whether the levels are a guess."""
-    source, largest = found.origin.source, found.usage.largest_codes
+    source = found.origin.source
+    largest = found.usage.largest_codes
     stamp = read_metadata(files_of(Path(source).expanduser()))
     sizes, has_suffix = shape_of(source, stamp, largest, found.usage.last_level_counts, levels)
     if any(code >= size for code, size in zip(largest, sizes, strict=True)):

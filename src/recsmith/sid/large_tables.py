@@ -38,7 +38,8 @@ _COUNTS = "added", "returned", "retired", "already_there", "unknown_retirements"
 def check_room(job: Job, out: Path, vectors: VectorFiles | None, published: int, sample: int, width: int) -> None:
     """Memory goes to the sample, a shard of vectors and a shard of codes, with their working copies."""
     rows = 0 if vectors is None else size_of(vectors.source).rows
-    shard, sampled = min(rows, vectors.shard_rows if vectors else 0), 4 * width * min(sample, rows + published)
+    shard = min(rows, vectors.shard_rows if vectors else 0)
+    sampled = 4 * width * min(sample, rows + published)
     memory = 6 * sampled + 8 * 4 * width * shard + 400 * min(rows + published, coded_rows())
     disks = {job.folder: rows * (4 * width + 30) + (rows + published) * 150, out: (rows + published) * 40 + sampled}
     require_room(f"Placing {rows + published:,} items", memory, "Lower --sample or --shard-rows.", disks)
@@ -49,7 +50,9 @@ def build(
 ) -> BuildRecord:
     """`record` holds the policy, the seed and the size of the sample. Returns it complete."""
     related.check(origin.lineage)
-    vectors, policy, relations = SpilledVectors.of(job, origin), Policy.parse(record.collisions), related.relations
+    vectors = SpilledVectors.of(job, origin)
+    policy = Policy.parse(record.collisions)
+    relations = related.relations
     warn_of_small_space(quantizer.levels, policy, vectors.count)
     sample = vectors.first(record.sample_size)
     lineage = origin.lineage
@@ -85,11 +88,13 @@ def append(
     retire_missing: bool,
     refit: bool,
 ) -> dict[str, Any]:
-    before, relations = SidBundle.first_rows(folder), related.relations
+    before = SidBundle.first_rows(folder)
+    relations = related.relations
     related.check(before.table.lineage, *([origin.lineage] if origin else []))
     none = before.sample.take(slice(0))
     like = none if origin is None else replace(none, values=np.empty((0, origin.width)), lineage=origin.lineage)
-    quantizer, vectors = checked_quantizer(before, like), SpilledVectors.of(job, origin) if origin else None
+    quantizer = checked_quantizer(before, like)
+    vectors = SpilledVectors.of(job, origin) if origin else None
     (published, kept), (retired, gone) = (spill_table(job, folder / name) for name in (BUNDLE_TABLE, BUNDLE_RETIRED))
     ids = Rows(hash_ids(leaving), texts={"id": leaving})
     listed = list(job.once("Listing retirements", lambda shard: ids.write(shard / "ids.rows")).folder.glob("*.rows"))
@@ -106,7 +111,8 @@ def append(
         retire_missing,
     )
     placed = place(job, placing, kept + gone + (vectors.count if vectors else 0))
-    totals, lineage = placed.totals, before.table.lineage
+    totals = placed.totals
+    lineage = before.table.lineage
     check_some_stay(totals["items"])
     if added := totals["added"]:
         check_policy(before.policy, relations is not None)

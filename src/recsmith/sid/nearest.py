@@ -45,7 +45,9 @@ class Distances:
 
     def __init__(self, centroids: Floats, weights: Floats | None = None) -> None:
         # Far from the origin, the product would lose the digits that tell centroids apart.
-        self._origin, self._count, width = centroids.mean(axis=0), len(centroids), centroids.shape[1]
+        self._origin = centroids.mean(axis=0)
+        self._count = len(centroids)
+        width = centroids.shape[1]
         self._blocks = []
         for codes in chunks(len(centroids), _CODES_AT_ONCE):
             block = np.ones((width + 1 + (weights is not None), codes.stop - codes.start), centroids.dtype)
@@ -55,7 +57,8 @@ class Distances:
             self._blocks.append(block if weights is None else block * weights[codes].astype(block.dtype))
 
     def _extended(self, vectors: Floats) -> Floats:
-        rows, width = np.ones((len(vectors), len(self._blocks[0])), self._origin.dtype), vectors.shape[1]
+        rows = np.ones((len(vectors), len(self._blocks[0])), self._origin.dtype)
+        width = vectors.shape[1]
         centred = np.subtract(vectors, self._origin, out=rows[:, :width])
         if rows.shape[1] == width + 2:
             rows[:, -1] = np.einsum("ij,ij->i", centred, centred)
@@ -63,9 +66,11 @@ class Distances:
 
     def smallest(self, vectors: Floats, barred: Ints | None = None) -> Ints:
         """For a block of vectors: each one's nearest centroid, other than the one that is `barred` to it."""
-        rows, everyone = self._extended(vectors), np.arange(len(vectors))
+        rows = self._extended(vectors)
+        everyone = np.arange(len(vectors))
         best = np.empty((len(self._blocks), len(rows)), np.intp)
-        least, space = np.empty(best.shape, rows.dtype), np.empty(len(rows) * self._blocks[0].shape[1], rows.dtype)
+        least = np.empty(best.shape, rows.dtype)
+        space = np.empty(len(rows) * self._blocks[0].shape[1], rows.dtype)
         for number, block in enumerate(self._blocks):
             distances = np.matmul(rows, block, out=space[: len(rows) * block.shape[1]].reshape(len(rows), -1))
             if barred is not None:

@@ -30,7 +30,8 @@ class PrefixIndex:
     @classmethod
     def of(cls, codes: Ints) -> "PrefixIndex":
         """Index the SIDs of a catalogue, given as (items, levels)."""
-        levels, nodes = [], np.zeros(len(codes), dtype=np.int64)
+        levels = []
+        nodes = np.zeros(len(codes), dtype=np.int64)
         for column in codes.T:
             size = int(column.max()) + 1
             keys, nodes = np.unique(nodes * size + column, return_inverse=True)

@@ -45,18 +45,23 @@ def build_sids_into(
     **settings: Any,
 ) -> dict[str, Any]:
     """`build_sids` at any size: writes the bundle to `out`, and returns what `inspect_sids` says of it."""
-    out, cutoffs, policy = Path(out).expanduser(), check_cutoffs(k), Policy.parse(collisions)
+    out = Path(out).expanduser()
+    cutoffs = check_cutoffs(k)
+    policy = Policy.parse(collisions)
     chosen, size = sids.chosen_quantizer(quantizer, levels, seed, sample, settings)
     if items is not None:  # now, so that a faulty file wastes no build
         first_batch(items, Request([ITEM_KEY]))
     if not streams(vectors):
         SID_BUNDLE.check_free(out, overwrite)
-        related, given = Related.read(log, pairs), sids.as_vectors(vectors)
+        related = Related.read(log, pairs)
+        given = sids.as_vectors(vectors)
         bundle = sids.built(given, chosen, policy, seed, size, related)
         bundle.save(out, overwrite=overwrite)
-        figures, record = sids.inspected(bundle, None, given, related, cutoffs), bundle.record
+        figures = sids.inspected(bundle, None, given, related, cutoffs)
+        record = bundle.record
     else:
-        related, origin = Related.read(log, pairs), VectorFiles.at(vectors)
+        related = Related.read(log, pairs)
+        origin = VectorFiles.at(vectors)
         check_policy(policy, related.relations is not None)
         record = BuildRecord(str(policy), seed, size, items=0, mse=0, mse_before_collisions=0, moved=0)
         recipe = chosen.settings.model_dump(mode="json") if isinstance(chosen, BuiltInQuantizer) else None
@@ -87,7 +92,8 @@ def append_sids_into(
     overwrite: bool = False,
 ) -> dict[str, Any]:
     """`append_sids` at any size: replaces the bundle's folder, or writes `out`. `retire` is a file, or the ids."""
-    folder, target = Path(bundle).expanduser(), Path(out or bundle).expanduser()
+    folder = Path(bundle).expanduser()
+    target = Path(out or bundle).expanduser()
     SID_BUNDLE.read(folder)
     leaving = sids.ids_to_retire(read_item_ids(retire) if isinstance(retire, str | Path) else retire)
     if retire_missing and vectors is None:
@@ -100,10 +106,12 @@ def append_sids_into(
             if out is not None or report["added"] or report["returned"] or report["retired"]:
                 after.save(target, overwrite=True)
             return report | {"out": str(target)}
-        related, origin = Related.read(log, pairs), None if vectors is None else VectorFiles.at(vectors)
+        related = Related.read(log, pairs)
+        origin = None if vectors is None else VectorFiles.at(vectors)
         job = Job([vectors, folder], ("append", fingerprint(leaving), retire_missing, related.fingerprint), target)
         SID_BUNDLE.check_free(target, overwrite or out is None or job.was_publishing)
-        before, published = SidBundle.first_rows(folder), size_of(folder / BUNDLE_TABLE).rows
+        before = SidBundle.first_rows(folder)
+        published = size_of(folder / BUNDLE_TABLE).rows
         large_tables.check_room(job, target, origin, published, before.record.sample_size, before.sample.width)
         with job.running():
             flags = {"retire_missing": retire_missing, "refit": refit}

@@ -67,7 +67,8 @@ class Survey:
 
 def survey(job: Job, origin: TableFiles, cap: int | None, wanted: pl.Series) -> Survey:
     shards = job.step("Reading SIDs", _spill, origin.pieces, (origin, wanted), "one core")
-    depths, first_codes = {depth for shard in shards for depth in shard.summary["depths"]}, Counter[int]()
+    depths = {depth for shard in shards for depth in shard.summary["depths"]}
+    first_codes = Counter[int]()
     if len(depths) != 1:
         problem = (
             "its SIDs differ in length, which a table read in shards may not" if depths else "no row has a whole SID"
@@ -75,7 +76,8 @@ def survey(job: Job, origin: TableFiles, cap: int | None, wanted: pl.Series) -> 
         raise InputError(f"{origin.source}: {problem}.")
     for shard in shards:
         first_codes.update(dict(shard.summary["first codes"]))
-    size, (code, most) = _SHARDS_IN_A_PART * coded_rows(), first_codes.most_common(1)[0]
+    size = _SHARDS_IN_A_PART * coded_rows()
+    (code, most) = first_codes.most_common(1)[0]
     require_memory(
         f"Counting the {most:,} items of the first code {code} at once",
         2 * max(most, size) * max(depths) * _BYTES_TO_TALLY_A_CODE,
@@ -93,7 +95,10 @@ def survey(job: Job, origin: TableFiles, cap: int | None, wanted: pl.Series) -> 
 
 
 def _spill(out: Path, piece: Piece, shared: tuple[TableFiles, pl.Series]) -> dict[str, Any]:
-    (origin, wanted), first_codes, depths, uncoded = shared, Counter[int](), set(), 0
+    (origin, wanted) = shared
+    first_codes = Counter[int]()
+    depths = set()
+    uncoded = 0
     for number, (ids, codes, lacking) in enumerate(origin.batches(piece)):
         uncoded += lacking
         if not len(ids):
@@ -109,12 +114,15 @@ def _spill(out: Path, piece: Piece, shared: tuple[TableFiles, pl.Series]) -> dic
 
 
 def _code_ranges(counts: Counter[int], size: int) -> Iterator[KeyRange]:
-    low, held, codes = 0, 0, sorted(counts)
+    low = 0
+    held = 0
+    codes = sorted(counts)
     for code, following in zip(codes, [*codes[1:], None], strict=True):
         held += counts[code]
         if following is None or held + counts[following] > size:
             yield low, code
-            low, held = code + 1, 0
+            low = code + 1
+            held = 0
 
 
 def _tally(_: Path, keys: KeyRange, shared: tuple[Sequence[Path], int | None]) -> Tally:

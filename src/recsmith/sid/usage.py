@@ -25,10 +25,13 @@ def gini(counts: Ints, places: int | None = None) -> float:
 
 
 def _gini(repeats_of: Mapping[int, int], places: int) -> float:
-    below, weighted, total = places - sum(repeats_of.values()), 0, 0
+    below = places - sum(repeats_of.values())
+    weighted = 0
+    total = 0
     for value, repeats in sorted(repeats_of.items()):
         weighted += value * (repeats * below + repeats * (repeats + 1) // 2)
-        below, total = below + repeats, total + value * repeats
+        below = below + repeats
+        total = total + value * repeats
     return float(Fraction(2 * weighted - (places + 1) * total, places * total))
 
 
@@ -56,18 +59,25 @@ def _fullest(columns: Sequence[Ints], starts: Ints, sizes: Ints) -> list[Any]:
     """The largest groups, as their size and their codes. Of equal ones, the first."""
     if len(sizes) > _LISTED:
         large = np.flatnonzero(sizes >= np.partition(sizes, -_LISTED)[-_LISTED])
-        starts, sizes = starts[large], sizes[large]
+        starts = starts[large]
+        sizes = sizes[large]
     best = np.argsort(-sizes, kind="stable")[:_LISTED]
     return [[int(sizes[group]), [int(column[starts[group]]) for column in columns]] for group in best]
 
 
 def tally(codes: Ints, cap: int | None) -> Tally:
     """Of some rows of a table, which hold every item of their first codes."""
-    columns, changes = _sorted_columns(codes), np.zeros(len(codes), dtype=np.bool_)
-    levels, starts, sizes, changes[0] = [], np.zeros(1, np.int64), np.array([len(codes)]), True
+    columns = _sorted_columns(codes)
+    changes = np.zeros(len(codes), dtype=np.bool_)
+    levels = []
+    starts = np.zeros(1, np.int64)
+    sizes = np.array([len(codes)])
+    changes[0] = True
     for depth, column in enumerate(columns, 1):
         changes[1:] |= column[1:] != column[:-1]
-        parents, parent_sizes, starts = starts, sizes, np.flatnonzero(changes)
+        parents = starts
+        parent_sizes = sizes
+        starts = np.flatnonzero(changes)
         sizes = np.diff(starts, append=len(codes))
         shared = np.flatnonzero(sizes > 1) if depth >= len(columns) - 1 else starts[:0]
         largest = _fullest(columns[:depth], starts[shared], sizes[shared])
@@ -143,7 +153,8 @@ class Usage:
 
     def overflow(self, cap: int) -> dict[str, Any]:
         """The prefixes that hold a SID with more items than the cap."""
-        sizes, fullest = self._summed(0, "sizes"), _first_few(each["fullest"] for each in self.tallies)
+        sizes = self._summed(0, "sizes")
+        fullest = _first_few(each["fullest"] for each in self.tallies)
         return {
             "cap": cap,
             "prefixes": sum(each["crowded"] for each in self.tallies),

@@ -12,7 +12,8 @@ Figures = Mapping[str, Any]
 SMALL_SPACE = "code space too small"
 _COLLAPSED = 0.25
 """A level has collapsed if its entropy is that of fewer than this share of the codes that it could fill."""
-_MANY_COLLISIONS, _SOME_COLLISIONS = 0.3, 0.05
+_MANY_COLLISIONS = 0.3
+_SOME_COLLISIONS = 0.05
 _MANY_MOVED = 0.3
 _SMALLEST_LIFT = 1.5
 _HITRATE_KEPT = 0.6
@@ -46,7 +47,8 @@ def _semantic_levels(figures: Figures) -> list[int]:
 
 
 def _space(figures: Figures) -> Iterator[Finding]:
-    levels, overflow = _semantic_levels(figures), figures["overflow"]
+    levels = _semantic_levels(figures)
+    overflow = figures["overflow"]
     room = math.prod(levels) * (overflow["cap"] if overflow else 1)
     if room < figures["items"]:
         what = f"{format_levels(levels)} has room for {room:,} items, and there are {figures['items']:,}."
@@ -66,9 +68,11 @@ def _collapse(figures: Figures) -> Iterator[Finding]:
     counts_in_turn = str(figures["collisions"]).startswith("random")
     levels = figures["by_level"][: len(_semantic_levels(figures)) - counts_in_turn]
     whole = figures["items_with_vector"] == figures["items"]
-    distinct, prefixes = figures["distinct_vectors"] if whole else figures["items"], 0
+    distinct = figures["distinct_vectors"] if whole else figures["items"]
+    prefixes = 0
     for number, level in enumerate(levels, 1):
-        effective, could_fill = 2 ** level["entropy_bits"], min(level["size"], distinct)
+        effective = 2 ** level["entropy_bits"]
+        could_fill = min(level["size"], distinct)
         if prefixes >= distinct:
             what = f"The levels before level {number} already tell every distinct item apart."
             yield Finding("more codes than needed", "note", what, "Fewer or smaller --levels would share more.")
@@ -85,8 +89,11 @@ def _collapse(figures: Figures) -> Iterator[Finding]:
 
 
 def _collisions(figures: Figures) -> Iterator[Finding]:
-    items, suffixed, cap = figures["items"], figures["before_suffix"], (figures["overflow"] or {}).get("cap")
-    counts, identical = suffixed or figures, figures["collisions_of_identical_vectors"] or 0
+    items = figures["items"]
+    suffixed = figures["before_suffix"]
+    cap = (figures["overflow"] or {}).get("cap")
+    counts = suffixed or figures
+    identical = figures["collisions_of_identical_vectors"] or 0
     share = counts["items_sharing_a_sid"] / items
     if share > _SOME_COLLISIONS and cap is None:
         what = f"{share:.0%} of the items share a SID, up to {counts['largest_group']:,} on one"
@@ -108,7 +115,8 @@ def _collisions(figures: Figures) -> Iterator[Finding]:
 
 
 def _meaning(figures: Figures) -> Iterator[Finding]:
-    agreement, hitrate = figures["prefix_agreement"], figures["hitrate"]
+    agreement = figures["prefix_agreement"]
+    hitrate = figures["hitrate"]
     if agreement and (lift := agreement[0]["lift"]) is not None and lift < min(_SMALLEST_LIFT, _ceiling(agreement)):
         yield Finding(
             "meaningless prefixes",
@@ -119,7 +127,9 @@ def _meaning(figures: Figures) -> Iterator[Finding]:
     if not hitrate or hitrate["queries"] < _FEWEST_QUERIES:
         return
     k = next(iter(hitrate["chance"]))
-    chance, given, kept = hitrate["chance"][k], figures["embedding_hitrate"][k], figures["quantized_hitrate"][k]
+    chance = hitrate["chance"][k]
+    given = figures["embedding_hitrate"][k]
+    kept = figures["quantized_hitrate"][k]
     if chance < 0.5 and given < _SMALLEST_LIFT * chance:
         what = f"The vectors themselves find {given:.1%} of related items in {k} neighbours; chance is {chance:.1%}."
         yield Finding("weak vectors", "problem", what, "Embed more fields, or learn from behaviour: `embed --log`.")
@@ -154,7 +164,9 @@ def _gaps(figures: Figures) -> Iterator[Finding]:
 
 def findings_on_drift(report: Figures) -> list[Finding]:
     """Of an append."""
-    findings, drift, refit = [], report["drift"], report["refit"]
+    findings = []
+    drift = report["drift"]
+    refit = report["refit"]
     advice = "Plan a new `sid build`, and train the generator again: a refit changes SIDs."
     if refit and refit["mse_new_now"] > 1.25 * refit["mse_without_drift"] + 1e-12:
         what = (

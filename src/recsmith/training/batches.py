@@ -55,10 +55,14 @@ class Batches:
         texts: pl.Series | None = None,
         processes: int = 1,
     ) -> None:
-        self._histories, self._settings, self._device, self._shift = histories, settings, device, shift
+        self._histories = histories
+        self._settings = settings
+        self._device = device
+        self._shift = shift
         self._texts = texts
         inputs = np.maximum(histories.lengths - shift, 0)
-        self.events, self.places = int(inputs.sum()), len(histories.values)
+        self.events = int(inputs.sum())
+        self.places = len(histories.values)
         if histories.lengths.max() < 2:
             raise InputError(
                 "No user has two training events, so there is no sequence to learn from. "
@@ -83,12 +87,15 @@ class Batches:
             )
             marks = np.arange(1, self.per_epoch) * self.events / self.per_epoch
             cuts = np.searchsorted(offsets_of(self._lengths[order]), marks)
-            self._epoch, self._plan = epoch, np.split(order, cuts)
+            self._epoch = epoch
+            self._plan = np.split(order, cuts)
         return self._batch_of(number, self._plan[place])
 
     def _batch_of(self, number: int, windows: Ints) -> Batch:
-        starts, lengths = self._starts[windows], self._lengths[windows]
-        events, ahead = spans(starts, lengths), np.arange(self._settings.lookahead)
+        starts = self._starts[windows]
+        lengths = self._lengths[windows]
+        events = spans(starts, lengths)
+        ahead = np.arange(self._settings.lookahead)
         following = events[:, None] + self._shift + ahead
         exists = following < np.repeat(self._limits[windows], lengths)[:, None]
         texts = None if self._texts is None else self._texts[following[:, 0]]

@@ -82,7 +82,9 @@ class Trainer:
         checkpoint: Path | None,
         group: ProcessGroup = SINGLE_PROCESS,
     ) -> None:
-        self._task, self._settings, self._hardware = task, settings, hardware
+        self._task = task
+        self._settings = settings
+        self._hardware = hardware
         self._checkpoint = checkpoint if group.is_main_process else None
         self._group = group
         self._steps_per_epoch = task.batches.per_epoch / settings.accumulation / self._group.size
@@ -100,8 +102,10 @@ class Trainer:
             logger.info("%s: resuming from update %d.", self._task.label, self._log.steps)
         broadcast_tensors(self._optimiser.tensors().values(), self._group)
         self._log = self._group.broadcast(self._log)
-        state, first_step = self._log, self._log.steps
-        saved_at, origin = state.seconds, time.perf_counter() - state.seconds
+        state = self._log
+        first_step = self._log.steps
+        saved_at = state.seconds
+        origin = time.perf_counter() - state.seconds
         pause: float = _SECONDS_BETWEEN_CHECKPOINTS
         self._task.network.train()
         with progress(f"Training {self._task.label}", self._schedule.last_step, state.steps) as advance:
@@ -127,7 +131,9 @@ class Trainer:
 
     def _update(self) -> None:
         """Each process takes its own batches, and all apply the same mean gradient."""
-        state, batches, total = self._log, self._settings.accumulation * self._group.size, 0.0
+        state = self._log
+        batches = self._settings.accumulation * self._group.size
+        total = 0.0
         for number in range(state.steps * batches + self._group.rank, (state.steps + 1) * batches, self._group.size):
             with seeded(derive_seed("step", self._settings.seed, number), self._hardware.device):
                 with self._hardware.autocast():
@@ -151,29 +157,34 @@ class Trainer:
         return "clock" if budget is not None and self._log.seconds + self._validation_seconds >= budget else None
 
     def _validate(self) -> None:
-        state, started = self._log, time.perf_counter()
+        state = self._log
+        started = time.perf_counter()
         with self._optimiser.averaged(), self._hardware.autocast():
             self._task.network.eval()
             score = self._group.broadcast(self._task.validate())
         self._task.network.train()
         self._validation_seconds = time.perf_counter() - started
 
-        epoch, loss = state.steps / self._steps_per_epoch, sum(state.round_losses) / len(state.round_losses)
+        epoch = state.steps / self._steps_per_epoch
+        loss = sum(state.round_losses) / len(state.round_losses)
         state.curve.append({"epoch": epoch, "seconds": state.seconds, "loss": loss, "validation": score})
         state.round_losses.clear()
         logger.debug("%s: epoch %.1f, loss %.3f, validation %.4f", self._task.label, epoch, loss, score)
         if score > state.best_score:
-            state.best_score, state.best_epoch = score, epoch
+            state.best_score = score
+            state.best_epoch = epoch
             self._optimiser.keep_as_best()
         if score > state.mark * _SMALLEST_GAIN:
-            state.mark, state.stale_rounds = score, 0
+            state.mark = score
+            state.stale_rounds = 0
         else:
             state.stale_rounds += 1
         if state.stale_rounds >= self._settings.patience:
             state.stopped_by = "patience"
 
     def _announce(self, step_seconds: float) -> None:
-        schedule, budget = self._schedule, self._settings.time_budget
+        schedule = self._schedule
+        budget = self._settings.time_budget
         longest = min(step_seconds * (schedule.last_step - self._log.steps), budget or math.inf)
         logger.info(
             "%s: about %s an epoch (%s). It stops when validation stops improving, or after %.3g epochs, about %s.%s",

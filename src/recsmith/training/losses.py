@@ -40,10 +40,12 @@ class Candidates:
         `pairs` says which row of the targets has seen which event, and `counts` holds each item's training events.
         A catalogue not much larger than the draw is taken whole.
         """
-        total, device = len(counts), counts.device
+        total = len(counts)
+        device = counts.device
         events = inputs.items.flatten()[inputs.slots]
         if total <= 2 * negatives:
-            items, offsets = torch.arange(total, device=device), torch.zeros(total, device=device)
+            items = torch.arange(total, device=device)
+            offsets = torch.zeros(total, device=device)
         else:
             own = torch.cat([events, targets.items.flatten()])
             items = torch.cat([own, torch.randint(total, (negatives,), device=device)]).unique()
@@ -92,18 +94,18 @@ class _CrossEntropy(torch.autograd.Function):
         targets: Targets,
         teacher: Teaching | None,
     ) -> Tensor:
-        device, width = states.device.type, len(vectors)
+        device = states.device.type
+        width = len(vectors)
         dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else states.dtype
-        logits, offsets = Logits(states, vectors, repeat_bias).cast(dtype), candidates.offsets.to(dtype)
+        logits = Logits(states, vectors, repeat_bias).cast(dtype)
+        offsets = candidates.offsets.to(dtype)
         columns = torch.searchsorted(candidates.items, targets.items)
         weights = targets.weights
         if teacher is not None:
             teacher, weights = Teaching(teacher.logits.cast(dtype), teacher.share), weights * (1 - teacher.share)
-        loss, state_slope, bias_slope = (
-            torch.zeros_like(repeat_bias),
-            torch.empty_like(states),
-            torch.zeros_like(repeat_bias),
-        )
+        loss = torch.zeros_like(repeat_bias)
+        state_slope = torch.empty_like(states)
+        bias_slope = torch.zeros_like(repeat_bias)
         vector_slope = torch.zeros_like(vectors) if ctx.needs_input_grad[1] else None
         size = max(512, (_LOGITS_IN_CACHE if device == "cpu" else _LOGITS_ON_A_GPU) // width)
         with torch.autocast(device, enabled=False):

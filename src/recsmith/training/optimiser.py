@@ -24,7 +24,8 @@ class Optimiser:
         self._weights = {name: weight for name, weight in network.named_parameters() if weight.requires_grad}
         self._average = {name: weight.detach().clone() for name, weight in self._weights.items()}
         self._best = {name: weight.detach().clone() for name, weight in self._weights.items()}
-        self._rate, self._span = settings.learning_rate, max(1.0, settings.averaging_epochs * steps_per_epoch)
+        self._rate = settings.learning_rate
+        self._span = max(1.0, settings.averaging_epochs * steps_per_epoch)
         large = {
             f"{path}.{name}".lstrip(".")
             for path, part in network.named_modules()

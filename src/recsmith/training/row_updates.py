@@ -15,7 +15,9 @@ class RowUpdates:
     """
 
     def __init__(self, weight: Tensor, beta: float, decay: float) -> None:
-        self._weight, self._beta, self._decay = weight, beta, decay
+        self._weight = weight
+        self._beta = beta
+        self._decay = decay
         self.state = {
             "squares": torch.zeros_like(weight),
             "updated": torch.zeros(len(weight), dtype=torch.int64, device=weight.device),
@@ -26,8 +28,11 @@ class RowUpdates:
 
     def update(self, gradient: Tensor, average: Tensor, rate: float, step: int) -> None:
         """`gradient` is sparse, with each row once."""
-        rows, slopes, state = gradient.indices()[0], gradient.values(), self.state
-        weights, idle = self._weight.index_select(0, rows), (step - state["updated"][rows])[:, None]
+        rows = gradient.indices()[0]
+        slopes = gradient.values()
+        state = self.state
+        weights = self._weight.index_select(0, rows)
+        idle = (step - state["updated"][rows])[:, None]
         average.index_copy_(0, rows, average.index_select(0, rows).lerp_(weights, self._share_due(rows)))
         squares = (
             state["squares"].index_select(0, rows).mul_(self._beta**idle).addcmul_(slopes, slopes, value=1 - self._beta)

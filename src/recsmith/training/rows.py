@@ -16,15 +16,19 @@ class RowBatches:
     """Row numbers in batches of at most `size`, shuffled anew in each epoch."""
 
     def __init__(self, rows: int, size: int, seed: int, device: torch.device, processes: int = 1) -> None:
-        self._rows, self._seed, self._device = rows, seed, device
+        self._rows = rows
+        self._seed = seed
+        self._device = device
         self.per_epoch = min(rows, math.ceil(rows / size) * processes)
-        self._epoch, self._order = -1, np.arange(rows)
+        self._epoch = -1
+        self._order = np.arange(rows)
 
     def __getitem__(self, number: int) -> Tensor:
         epoch, place = divmod(number, self.per_epoch)
         if epoch != self._epoch:
             random = np.random.default_rng(derive_seed("rows", self._seed, epoch))
-            self._epoch, self._order = epoch, random.permutation(self._rows)
+            self._epoch = epoch
+            self._order = random.permutation(self._rows)
         return tensor(self._order[place :: self.per_epoch], self._device)
 
 

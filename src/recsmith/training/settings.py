@@ -51,7 +51,8 @@ class EncoderShape(TrainingSettings):
 
     def suited_to(self, histories: Ragged) -> dict[str, Any]:
         """Long histories get less dropout: the defaults above are for short ones."""
-        fields, richness = type(self).model_fields, _richness(histories)
+        fields = type(self).model_fields
+        richness = _richness(histories)
         rates = ("input_dropout", "dropout", "output_dropout")
         return {name: round(fields[name].default * (1 - 0.55 * richness), 2) for name in rates}
 

@@ -11,18 +11,22 @@ from recsmith.core.arrays import NO_ITEM, Ints
 from recsmith.core.errors import InputError
 from recsmith.nn.hardware import tensor
 
-_ITEM_TABLES, _GROWING_TABLES, _CONTENT = ("table.ids",), ("code_embeddings.",), "table.content"
+_ITEM_TABLES = ("table.ids",)
+_GROWING_TABLES = ("code_embeddings.",)
+_CONTENT = "table.content"
 
 
 @torch.no_grad()
 def carry_over(network: nn.Module, earlier: Mapping[str, Tensor], rows: Ints, owner: str) -> None:
     """`rows` gives each item's place in the earlier catalogue. Frozen weights come from the new network's own base."""
     known = np.flatnonzero(rows != NO_ITEM)
-    own, theirs = tensor(known), tensor(rows[known])
+    own = tensor(known)
+    theirs = tensor(rows[known])
     for name, weight in network.named_parameters():
         if name not in earlier or not (weight.requires_grad or name == _CONTENT):
             continue
-        old, by_row = earlier[name].cpu(), name.startswith((*_ITEM_TABLES, *_GROWING_TABLES, _CONTENT))
+        old = earlier[name].cpu()
+        by_row = name.startswith((*_ITEM_TABLES, *_GROWING_TABLES, _CONTENT))
         if weight.shape[by_row:] != old.shape[by_row:]:
             raise InputError(
                 f"{owner}: the model to start from has another shape, in {name}. Give it the same settings."

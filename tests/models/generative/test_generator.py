@@ -24,7 +24,8 @@ from tests.helpers import CPU, Scorer, queries_of, tiny
 )
 def test_the_beam_equals_a_plain_one(sids, widths):
     codes = np.array(sids)
-    index, gains = PrefixIndex.of(codes), -np.random.default_rng(0).random((len(widths), 3, 64)).astype(np.float32)
+    index = PrefixIndex.of(codes)
+    gains = -np.random.default_rng(0).random((len(widths), 3, 64)).astype(np.float32)
     tree = [TreeLevel.of(level, CPU) for level in index.levels]
     beam = beam_search(
         tree, lambda depth, queries, nodes: torch.tensor(gains)[queries, depth, nodes], torch.tensor(widths)
@@ -61,7 +62,8 @@ def test_both_ways_to_score_a_level_agree(zoo, split, monkeypatch):
 
 
 def test_a_beam_as_wide_as_the_catalogue_equals_exhaustive_scoring(zoo, split):
-    result, scores = recsmith.evaluate(zoo["generator"], split, "forge"), zoo["generator"].score(split.test.queries)
+    result = recsmith.evaluate(zoo["generator"], split, "forge")
+    scores = zoo["generator"].score(split.test.queries)
     own = np.take_along_axis(scores, split.test.targets.values[:, None], axis=1)
     assert result.beam_width == 1000
     assert ((scores > own + 1e-4).sum(axis=1) <= result.ranks.better).all()
@@ -102,7 +104,8 @@ def test_items_that_share_a_sid_tie_even_across_the_edge_of_the_beam(zoo, split)
 
 
 def test_a_beam_that_is_too_narrow_at_first_warns_once(zoo, split, monkeypatch):
-    given, warnings = with_table(split, [divmod(item, 5) for item in range(len(split.catalogue))]), []
+    given = with_table(split, [divmod(item, 5) for item in range(len(split.catalogue))])
+    warnings = []
     model = tiny("generator", beam_widths="2,4", max_epochs=1).fit(given, base=zoo["sasrec"])
     monkeypatch.setattr(base.log, "warning", lambda text, *values: warnings.append(text % values))
     queries = split.test.queries.take(slice(5))
@@ -133,7 +136,8 @@ def test_paired_products_and_their_gradients_equal_plain_ones():
 
 
 def test_it_learns_that_users_do_not_repeat_themselves(zoo, split):
-    blind, queries = copy.deepcopy(zoo["generator"]), split.test.queries
+    blind = copy.deepcopy(zoo["generator"])
+    queries = split.test.queries
     blind.network.familiarity.weights.data.zero_()
     seen = queries.histories.rows, queries.histories.values
     assert np.exp(zoo["generator"].score(queries)[seen]).sum() < 0.5 * np.exp(blind.score(queries)[seen]).sum()
@@ -141,8 +145,10 @@ def test_it_learns_that_users_do_not_repeat_themselves(zoo, split):
 
 def test_training_and_serving_read_a_history_alike():
     histories = queries_of([3, 1, 3, 2], [1]).histories
-    packed, states = pack(histories, CPU), torch.zeros(5, 1)
-    served, trained = Reading.of_histories(states, histories), Reading.of_batch(states, packed)
+    packed = pack(histories, CPU)
+    states = torch.zeros(5, 1)
+    served = Reading.of_histories(states, histories)
+    trained = Reading.of_batch(states, packed)
     last = torch.isin(trained.rows, packed.ends)
     assert served.items.tolist() == trained.items[last].tolist() == [1, 2, 3, 1]
     assert served.recency.tolist() == trained.recency[last].tolist() == pytest.approx([0.49, 1, 0.7 + 0.343, 1])

@@ -37,7 +37,8 @@ def model(request, zoo, tmp_path_factory):
 @torch.no_grad()
 def plain_likelihoods(network, history):
     """Of every item: each is a sequence of its own in the backbone's own forward pass, with no cache and no mask."""
-    codes, depth = network.codes, len(network.tree)
+    codes = network.codes
+    depth = len(network.tree)
     items = network.tokens(torch.arange(len(codes)))[:, :-1]
     before = network.tokens(torch.tensor(history)).flatten(0, 1).expand(len(codes), -1, -1)
     if network.backbone.config.is_encoder_decoder:
@@ -60,7 +61,8 @@ def test_scores_equal_the_backbones_own_forward_pass(model):
 
 
 def test_a_beam_as_wide_as_the_catalogue_equals_exhaustive_scoring(model):
-    queries, items = queries_of(*HISTORIES), len(model.catalogue)
+    queries = queries_of(*HISTORIES)
+    items = len(model.catalogue)
     ranking = model.recommend(queries, items, keep_seen=True)
     assert (np.sort(ranking.items) == np.arange(items)).all()
     np.testing.assert_allclose(ranking.scores, np.take_along_axis(model.score(queries), ranking.items, 1), atol=5e-4)

@@ -35,7 +35,8 @@ def saved_backbone(folder, family, **changes):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_packed_rows_equal_each_history_alone(zoo, tmp_path, family, prompts):
     model = zoo.fit(tiny("teacher", backbone=saved_backbone(tmp_path, family), max_epochs=1, **prompts))
-    network, histories = model.network, [[1, 2, 3], [4], list(range(30)), [5, 6]]
+    network = model.network
+    histories = [[1, 2, 3], [4], list(range(30)), [5, 6]]
     assert [len(network.instruction), len(network.response)] == [len(prompts.get(name, "")) for name in PROMPTS]
     with torch.no_grad():
         alone = [
@@ -53,7 +54,8 @@ def test_a_saved_student_stands_alone(zoo, split, tmp_path, family):
     student = recsmith.SLMRec(layers=2, layer_stride=2, max_epochs=1, precision="bf16").fit(split, base=teacher)
     student.save(tmp_path / "student")
     shutil.rmtree(folder)
-    loaded, queries = recsmith.load_model(tmp_path / "student"), split.test.queries.take(slice(9))
+    loaded = recsmith.load_model(tmp_path / "student")
+    queries = split.test.queries.take(slice(9))
     np.testing.assert_array_equal(loaded.score(queries), student.score(queries))
     weights = loaded.network.decoder.state_dict()
     assert len(backbone.layers_of(loaded.network.decoder)) == 2
@@ -73,7 +75,9 @@ def test_pruning_keeps_the_pretrained_layers_that_were_asked_for(tmp_path, famil
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_lora_trains_the_mlp_alone_and_merging_changes_no_score(zoo, split, tmp_path, family, monkeypatch):
-    folder, queries, finish = saved_backbone(tmp_path, family), split.test.queries.take(slice(9)), LanguageModel._finish
+    folder = saved_backbone(tmp_path, family)
+    queries = split.test.queries.take(slice(9))
+    finish = LanguageModel._finish
     monkeypatch.setattr(LanguageModel, "_finish", lambda _: None)
     model = zoo.fit(tiny("teacher", backbone=folder, max_epochs=1))
     unmerged = model.score(queries)
@@ -110,7 +114,8 @@ def test_the_default_backbone_trains(zoo):
 @pytest.mark.parametrize("family", FAMILIES)
 def test_an_inner_reading_is_the_teachers_own_state_at_that_layer(zoo, split, tmp_path, family):
     teacher = zoo.fit(tiny("teacher", backbone=saved_backbone(tmp_path, family), layers=3, max_epochs=1))
-    queries, network = queries_of([1, 2, 3]), teacher.network
+    queries = queries_of([1, 2, 3])
+    network = teacher.network
     before = teacher.score(queries)
     inner = TeacherInner(layers=2).fit(split, base=teacher)
     with torch.no_grad():

@@ -30,7 +30,8 @@ def test_blocks_are_as_even_as_they_can_be():
 def plain_layers(network, packed):
     """Each layer's output for each event, in NumPy, from the decoder's own record of its hidden states."""
     mask = torch.where(packed.visible(), 0.0, -torch.inf)
-    norm, network.decoder.norm = network.decoder.norm, torch.nn.Identity()
+    norm = network.decoder.norm
+    network.decoder.norm = torch.nn.Identity()
     hidden = network.decoder(
         inputs_embeds=network.lift(network.features[packed.items]),
         attention_mask=mask,
@@ -49,11 +50,14 @@ def test_every_term_of_a_real_batch_equals_numpy(zoo, split, monkeypatch):
     monkeypatch.setattr(lessons, "_BYTES_TO_KEEP", 0)  # only now: the zoo keeps what it trains
     settings = SLMRecSettings(layers=2, cosine_weight=2, norm_weight=0.3, block_weight=0.5, logit_share=0.25)
     batches = Batches(split.train, settings, CPU)
-    distillation, batch = Distillation(student, teacher, batches, settings).eval(), batches[0]
+    distillation = Distillation(student, teacher, batches, settings).eval()
+    batch = batches[0]
     terms = {name: term.item() for name, term in distillation.terms(batch, student.candidates(batch)).items()}
 
-    (own, state), (theirs, their_state) = plain_layers(student, batch.inputs), plain_layers(teacher, batch.inputs)
-    items, table = batch.inputs.items.flatten()[batch.inputs.slots].numpy(), student.catalogue_vectors().numpy()
+    (own, state) = plain_layers(student, batch.inputs)
+    (theirs, their_state) = plain_layers(teacher, batch.inputs)
+    items = batch.inputs.items.flatten()[batch.inputs.slots].numpy()
+    table = student.catalogue_vectors().numpy()
     seen, truth = np.zeros((2, len(items), len(table)))
     for event, place in enumerate(batch.inputs.event_positions.tolist()):
         seen[event, items[event - place : event + 1]] = 1
@@ -78,8 +82,10 @@ def test_every_term_of_a_real_batch_equals_numpy(zoo, split, monkeypatch):
 
 
 def test_kept_teacher_states_equal_fresh_ones_and_are_computed_once(zoo, split, monkeypatch):
-    teacher, batches = zoo["teacher"].network, Batches(split.train, SLMRecSettings(), CPU)
-    kept, later = lessons.Lessons(teacher, [1, 2], batches), batches[2 * batches.per_epoch + 3]
+    teacher = zoo["teacher"].network
+    batches = Batches(split.train, SLMRecSettings(), CPU)
+    kept = lessons.Lessons(teacher, [1, 2], batches)
+    later = batches[2 * batches.per_epoch + 3]
     kept(batches[batches.per_epoch - 1])
     with torch.no_grad():
         fresh = teacher.read(later.inputs, later.inputs.slots, [1, 2])

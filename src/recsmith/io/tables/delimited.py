@@ -46,7 +46,8 @@ def read_delimited(path: Path, start: str, rest: IO[str], request: Request) -> I
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
     text = start + rest_of_line(path, rest) if start else next_block(path, rest)
     shape = _shape_of(path, text[:_CHARACTERS_TO_INSPECT], request)
-    places, earlier = request.choose(path, shape.headings), 0
+    places = request.choose(path, shape.headings)
+    earlier = 0
     if shape.separator != "," and shape.layout is None:
         logger.info("%s: fields are separated by %r.", path, shape.separator)
     if shape.header_row > 1:
@@ -63,12 +64,14 @@ def read_delimited(path: Path, start: str, rest: IO[str], request: Request) -> I
             text += following
             continue
         yield _table(path, cells, shape, places, earlier, is_last=not following)
-        text, earlier = following, earlier + cells.height
+        text = following
+        earlier = earlier + cells.height
 
 
 def _to_a_closing_quote(path: Path, text: str, rest: IO[str]) -> str:
     """So that a block seldom ends inside a value of several lines."""
-    lines, quotes = [text], text.count('"')
+    lines = [text]
+    quotes = text.count('"')
     while quotes % 2 and len(lines) < _LINES_IN_A_VALUE and (line := rest_of_line(path, rest)):
         lines.append(line)
         quotes += line.count('"')

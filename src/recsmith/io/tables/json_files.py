@@ -32,7 +32,8 @@ def read_json(path: Path, start: str, rest: IO[str], request: Request) -> Iterat
         _refuse_nesting(path, [document], 1)
         blocks = ["\n".join(map(json.dumps, _records_of_document(path, document, request)))]
 
-    headings, first_row = None, 1
+    headings = None
+    first_row = 1
     for block in blocks:
         lines = block.split("\n")
         _refuse_nesting(path, lines, first_row)

@@ -126,7 +126,8 @@ class Table:
 
     def lists(self, role: str, element: pl.DataType) -> pl.Series:
         """Cells as lists: Parquet's own, or JSON arrays in text."""
-        cells, wanted = self.frame[role], pl.List(element)
+        cells = self.frame[role]
+        wanted = pl.List(element)
         if cells.dtype.is_nested():
             return self._converted(role, cells, lambda part: part.cast(wanted))
         cells = self.texts(role)
@@ -140,12 +141,14 @@ class Table:
         try:
             return convert(cells)
         except pl.exceptions.PolarsError:
-            start, size = 0, len(cells)
+            start = 0
+            size = len(cells)
         while size > 1:  # polars does not say which cell failed, so halve the column until one is left
             half = size // 2
             try:
                 convert(cells.slice(start, half))
-                start, size = start + half, size - half
+                start = start + half
+                size = size - half
             except pl.exceptions.PolarsError:
                 size = half
         raise self.fault(start, role, "is not a JSON list of the kind that this column holds.")

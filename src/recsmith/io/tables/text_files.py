@@ -42,7 +42,9 @@ class _Zstd(io.RawIOBase):
     """The library's own stream takes a file that was cut short for a whole one."""
 
     def __init__(self, file: IO[bytes]) -> None:
-        self._file, self._waiting, self._ready = file, b"", memoryview(b"")
+        self._file = file
+        self._waiting = b""
+        self._ready = memoryview(b"")
         self._frame: Any = None
 
     def readable(self) -> bool:
@@ -55,11 +57,14 @@ class _Zstd(io.RawIOBase):
                     raise EOFError("it ends in the middle of a frame")
                 return 0
             self._frame = self._frame or zstandard.ZstdDecompressor().decompressobj()
-            self._ready, self._waiting = memoryview(self._frame.decompress(packed)), b""
+            self._ready = memoryview(self._frame.decompress(packed))
+            self._waiting = b""
             if self._frame.eof:
-                self._waiting, self._frame = self._frame.unused_data, None
+                self._waiting = self._frame.unused_data
+                self._frame = None
         size = min(len(buffer), len(self._ready))
-        buffer[:size], self._ready = self._ready[:size], self._ready[size:]
+        buffer[:size] = self._ready[:size]
+        self._ready = self._ready[size:]
         return size
 
     def close(self) -> None:
@@ -103,7 +108,9 @@ def _encoding_of(path: Path, given: str | None) -> str:
 
 def _code_page(path: Path, given: str | None) -> str | None:
     """None for UTF-8. The whole file decides, since its first rows may be plain ASCII."""
-    decoder, had_unicode, unbroken = codecs.getincrementaldecoder("utf-8")(), False, 0
+    decoder = codecs.getincrementaldecoder("utf-8")()
+    had_unicode = False
+    unbroken = 0
     with _open_bytes(path) as file:
         while unbroken <= LONGEST_LINE and (block := file.read(_BYTES_AT_ONCE)):  # the reader refuses such a line
             unbroken = 0 if b"\n" in block or b"\r" in block else unbroken + len(block)

@@ -57,14 +57,16 @@ class SidModel(NeuralModel[SettingsT, NetworkT], Generic[SettingsT, NetworkT]):
     @property
     def semantic_ids(self) -> SemanticIds:
         """The table that the model generates from."""
-        codes, levels = self.network.codes.cpu().numpy(), tuple(self._structure["levels"])
+        codes = self.network.codes.cpu().numpy()
+        levels = tuple(self._structure["levels"])
         return SemanticIds(self.catalogue.ids, codes, levels, has_suffix=self._structure["has_suffix"])
 
     def with_sids(self, sids: str | Path | SemanticIds) -> Self:
         """This model over a later state of its table: appended items can be read and recommended, retired ones not."""
         table = sids if isinstance(sids, SemanticIds) else read_semantic_ids(sids).table
         table = table.take(indices_in(table.ids, in_hash_order(table.ids)))
-        rows, titles = rows_in(self.semantic_ids, table), self.catalogue.titles
+        rows = rows_in(self.semantic_ids, table)
+        titles = self.catalogue.titles
         levels, tensors = grown({name: value.cpu() for name, value in self._state()[1].items()}, table, rows)
         model = copy(self)
         places = pl.Series(rows).replace(NO_ITEM, None)
@@ -116,13 +118,12 @@ class SidModel(NeuralModel[SettingsT, NetworkT], Generic[SettingsT, NetworkT]):
 
     def _build_sids(self, data: TrainingData) -> SemanticIds:
         # The catalogue is in hash order, as vectors must be.
-        vectors, settings = ItemVectors(self.catalogue.ids, ItemFeatures.of(data.base).joined().numpy()), self.settings
+        vectors = ItemVectors(self.catalogue.ids, ItemFeatures.of(data.base).joined().numpy())
+        settings = self.settings
         size = int(np.clip(2 ** round(np.log2(len(vectors) / _ITEMS_PER_FIRST_CODE)), 2, _LARGEST_DEFAULT_LEVEL))
         quantizer = RQKMeans(settings.levels or f"3x{size}", derive_seed("sids", settings.seed))
-        encoded, policy = (
-            Encoded.by_fitting(vectors, quantizer, _VECTORS_TO_FIT),
-            Policy.parse(settings.collisions or "none"),
-        )
+        encoded = Encoded.by_fitting(vectors, quantizer, _VECTORS_TO_FIT)
+        policy = Policy.parse(settings.collisions or "none")
         pairs = co_occurrences(data.histories) if policy.name == "i2i" else None
         return resolve(policy, encoded.table, settings.seed, encoded.preferences(pairs))
 
@@ -143,22 +144,26 @@ class SidModel(NeuralModel[SettingsT, NetworkT], Generic[SettingsT, NetworkT]):
 
     def _recommend(self, queries: Queries, k: int, keep_seen: bool) -> Ranking:
         known = self._answerable(queries)
-        items, scores = np.empty((len(queries), k), dtype=np.int64), np.empty((len(queries), k))
+        items = np.empty((len(queries), k), dtype=np.int64)
+        scores = np.empty((len(queries), k))
         order = np.argsort(queries.histories.lengths, kind="stable")  # like lengths together need less padding
         for rows, answer in ((order[known[order]], self._search), (np.flatnonzero(~known), super()._recommend)):
             for part in chunks(len(rows), self._queries_at_once(max(self._widths(k)))):
                 found = answer(queries.take(rows[part]), k, keep_seen)
-                items[rows[part]], scores[rows[part]] = found.items, found.scores
+                items[rows[part]] = found.items
+                scores[rows[part]] = found.scores
         return Ranking(items, scores)
 
     @torch.no_grad()
     def _search(self, queries: Queries, k: int, keep_seen: bool) -> Ranking:
-        seen, total = queries.histories, len(self.catalogue)
+        seen = queries.histories
+        total = len(self.catalogue)
         # Each item of a masked history may take a place in the beam, so it is given that many more.
         widths = np.add.outer(np.zeros_like(seen.lengths) if keep_seen else seen.lengths, self._widths(k))
         beam = beam_search(self.network.tree, self._steps(queries), tensor(widths, self.device))
         found = self.network.index.items.take(beam.nodes.cpu().numpy())
-        rows, scores = beam.queries.cpu().numpy()[found.rows], beam.scores.cpu().numpy()[found.rows]
+        rows = beam.queries.cpu().numpy()[found.rows]
+        scores = beam.scores.cpu().numpy()[found.rows]
         wanted = keep_seen | ~np.isin(rows * total + found.values, seen.rows * total + seen.values)
         ranking = first_k(rows[wanted], found.values[wanted], scores[wanted], len(queries), k)
         hidden = 0 if keep_seen else np.bincount(sorted_set(seen.rows * total + seen.values) // total)

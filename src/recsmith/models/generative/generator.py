@@ -38,14 +38,16 @@ class Generator(SidModel[GeneratorSettings, GeneratorNetwork]):
         return structure, self._blank(structure, {"codes": codes} | features)
 
     def _blank(self, structure: dict[str, Any], tensors: dict[str, Tensor]) -> GeneratorNetwork:
-        features, search = tensors.get("features"), structure.get("search", False)
+        features = tensors.get("features")
+        search = structure.get("search", False)
         network = GeneratorNetwork(tensors["codes"], structure["levels"], features, self.settings, search)
         tensors.setdefault("familiarity.weights", network.familiarity.weights.detach())  # a model may be stored without
         return network
 
     @torch.no_grad()
     def _reading(self, queries: Queries) -> Reading:
-        states, known = torch.zeros(len(queries), self.settings.dim, device=self.device), queries.histories.lengths > 0
+        states = torch.zeros(len(queries), self.settings.dim, device=self.device)
+        known = queries.histories.lengths > 0
         if known.any():
             states[tensor(known, self.device)] = self.read(queries.take(np.flatnonzero(known)))
         if self.reads_queries:

@@ -51,7 +51,8 @@ class GeneratorLM(SidModel[GeneratorLMSettings, TokenNetwork]):
         return sasrec_types(catalogue) if catalogue.sids is None else ()
 
     def _prepare(self, data: TrainingData) -> tuple[dict[str, Any], TokenNetwork]:
-        (structure, codes), settings = self._table(data), self.settings
+        (structure, codes) = self._table(data)
+        settings = self.settings
         pretrained = backbone.load_to_fine_tune(settings.backbone, settings.layers, self.device)
         needed = (settings.max_length + 1) * codes.shape[1] + structure["search"]
         if needed > (room := getattr(pretrained.config, "max_position_embeddings", needed)):
@@ -81,7 +82,8 @@ class GeneratorLM(SidModel[GeneratorLMSettings, TokenNetwork]):
     def _score(self, queries: Queries, candidates: Tensor | None) -> Tensor:
         if candidates is None:
             candidates = torch.arange(len(self.catalogue), device=self.device).expand(len(queries), -1)
-        scores, order = torch.empty(candidates.shape, device=self.device), np.argsort(queries.histories.lengths)
+        scores = torch.empty(candidates.shape, device=self.device)
+        order = np.argsort(queries.histories.lengths)
         for columns in chunks(candidates.shape[1], _PREFIXES_AT_ONCE):
             for part in chunks(len(order), self._queries_at_once(columns.stop - columns.start)):
                 rows = tensor(order[part], self.device)

@@ -17,7 +17,8 @@ from recsmith.sid.nearest import nearest
 
 def rows_in(trained: SemanticIds, table: SemanticIds) -> Ints:
     """Each item's row in the table that was trained on, or `NO_ITEM`. A table of another build is refused."""
-    rows, refusal = indices_in(trained.ids, table.ids), "The generator was trained on another SID table"
+    rows = indices_in(trained.ids, table.ids)
+    refusal = "The generator was trained on another SID table"
     known = rows != NO_ITEM
     if len(table.levels) != len(trained.levels) or not known.any():
         raise InputError(f"{refusal}, of {len(trained.levels)} levels and ids such as {trained.ids[0]!r}.")
@@ -46,19 +47,23 @@ def grown(tensors: dict[str, Tensor], table: SemanticIds, rows: Ints) -> tuple[l
 def with_new_items(trained: SemanticIds, ids: pl.Series, features: Floats, seed: int) -> SemanticIds:
     """A table for `ids`, of which each new one joins the SID of the trained item with the nearest `features`."""
     rows = indices_in(trained.ids, ids)
-    new, known = np.flatnonzero(rows == NO_ITEM), np.flatnonzero(rows != NO_ITEM)
+    new = np.flatnonzero(rows == NO_ITEM)
+    known = np.flatnonzero(rows != NO_ITEM)
     rows = rows.copy()
     rows[new] = rows[known[nearest(features[new], features[known])]]
-    codes, levels = trained.codes[rows], trained.levels
+    codes = trained.codes[rows]
+    levels = trained.levels
     if trained.has_suffix and len(new):
         joining = with_suffix(SemanticIds(ids[new], codes[new, :-1], levels[:-1]), seed, trained.codes)
-        codes[new], levels = joining.codes, tuple(map(max, levels, joining.levels))
+        codes[new] = joining.codes
+        levels = tuple(map(max, levels, joining.levels))
     return SemanticIds(ids, codes, levels, has_suffix=trained.has_suffix)
 
 
 def _described(codes: Ints, features: Floats, table: SemanticIds, rows: Ints) -> Floats:
     """A new item is described like the trained ones with which it shares the most codes."""
-    new, described = np.flatnonzero(rows == NO_ITEM), features[rows]
+    new = np.flatnonzero(rows == NO_ITEM)
+    described = features[rows]
     for length in range(len(table.levels) + 1):
         old, fresh = np.split(row_groups(np.vstack([codes, table.codes[new]])[:, :length]), [len(codes)])
         shared = np.isin(fresh, old)

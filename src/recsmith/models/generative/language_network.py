@@ -24,7 +24,9 @@ class TokenNetwork(SidNetwork):
 
     def __init__(self, backbone: Any, codes: Tensor, levels: Sequence[int], dropout: float, search: bool) -> None:
         super().__init__(codes)
-        self.backbone, self.dropout, width = backbone, Dropout(dropout), backbone.config.hidden_size
+        self.backbone = backbone
+        self.dropout = Dropout(dropout)
+        width = backbone.config.hidden_size
         self.code_embeddings = nn.ParameterList(torch.randn(size, width) * _SPREAD for size in levels)
         self.start = nn.Parameter(torch.randn(width) * _SPREAD)
         self.register_buffer("scales", torch.ones(2))
@@ -43,7 +45,8 @@ class TokenNetwork(SidNetwork):
     @cached_property
     def forks(self) -> list[Tensor]:
         """For the parents of each level: whether more than one SID lies under them. Only those need a state."""
-        leaves, forks = torch.ones(len(self.tree[-1]), device=self.codes.device), []
+        leaves = torch.ones(len(self.tree[-1]), device=self.codes.device)
+        forks = []
         for level in reversed(self.tree):
             leaves = torch.zeros(level.parents, device=leaves.device).index_add_(0, level.parent, leaves)
             forks.append(leaves > 1)
@@ -58,7 +61,8 @@ class TokenNetwork(SidNetwork):
 
     def prompt(self, items: Tensor, present: Tensor, texts: Sequence[str | None] | None) -> tuple[Tensor, Tensor]:
         """The tokens of padded histories, and which are not padding. In the search task, a query's comes first."""
-        tokens, present = self.tokens(items).flatten(1, 2), present.repeat_interleave(len(self.tree), dim=1)
+        tokens = self.tokens(items).flatten(1, 2)
+        present = present.repeat_interleave(len(self.tree), dim=1)
         if self.query is None or texts is None:
             return self.dropout(tokens), present
         typed = (self.start + self.query(texts) * _SPREAD) * self.scales[0]
@@ -66,19 +70,24 @@ class TokenNetwork(SidNetwork):
 
     def _sampled_loss(self, batch: Batch) -> Tensor:
         """Each history gives one target an epoch, at a random place. A search needs no event before it."""
-        packed, shortest = batch.inputs, int(batch.texts is None)
-        events, longest = packed.items.flatten()[packed.slots], packed.event_positions[packed.ends]
-        ends, longest = packed.ends[longest >= shortest], longest[longest >= shortest]
+        packed = batch.inputs
+        shortest = int(batch.texts is None)
+        events = packed.items.flatten()[packed.slots]
+        longest = packed.event_positions[packed.ends]
+        ends = packed.ends[longest >= shortest]
+        longest = longest[longest >= shortest]
         if not len(ends):
             return 0 * self.start.sum()
         draws = torch.rand(len(ends), device=ends.device) * (longest + 1 - shortest)
         lengths = (shortest + draws.long()).clamp(max=longest)
-        first, order = ends - longest, lengths.argsort(stable=True)
+        first = ends - longest
+        order = lengths.argsort(stable=True)
         # In a few groups of like length: padding every history to the longest would triple the work.
         bands = lengths[order].clamp(min=1).float().log2().floor() // 2
         states = []
         for rows in order.split(torch.unique_consecutive(bands, return_counts=True)[1].tolist()):
-            places, targets = torch.arange(int(lengths[rows].max()), device=ends.device), (first + lengths)[rows]
+            places = torch.arange(int(lengths[rows].max()), device=ends.device)
+            targets = (first + lengths)[rows]
             histories = events[(first[rows, None] + places).clamp(max=len(events) - 1)]
             texts = batch.texts and [batch.texts[event] for event in targets.tolist()]
             prompt = self.prompt(histories, places < lengths[rows, None], texts)
@@ -121,7 +130,8 @@ class DecoderNetwork(TokenNetwork):
         return self.backbone(inputs_embeds=tokens, use_cache=False).last_hidden_state
 
     def _answering(self, prompt: Tensor, present: Tensor, answer: Tensor) -> Tensor:
-        rows, last = torch.arange(len(prompt), device=prompt.device)[:, None], present.sum(dim=1, keepdim=True) - 1
+        rows = torch.arange(len(prompt), device=prompt.device)[:, None]
+        last = present.sum(dim=1, keepdim=True) - 1
         places = last + torch.arange(len(self.tree), device=prompt.device)
         # Padding comes after the answer, which a causal model therefore never sees.
         tokens = functional.pad(prompt, (0, 0, 0, answer.shape[1])).index_put((rows, places[:, 1:]), answer)
@@ -130,7 +140,8 @@ class DecoderNetwork(TokenNetwork):
     def loss(self, batch: Batch) -> Tensor:
         if batch.texts is not None:  # each target has its own query before the history
             return self._sampled_loss(batch)
-        packed, depth = batch.inputs, len(self.tree)
+        packed = batch.inputs
+        depth = len(self.tree)
         segments = packed.segments.repeat_interleave(depth, dim=1)
         states = self.backbone(
             inputs_embeds=self.dropout(self.tokens(packed.items).flatten(1, 2)),

@@ -22,7 +22,8 @@ class TreeSteps(ABC):
     """A `StepScorer`, to be called once for each level in turn."""
 
     def __init__(self, network: TokenNetwork, histories: Ragged, texts: Sequence[str | None] | None = None) -> None:
-        self._network, items = network, tensor(histories.padded(), network.codes.device)
+        self._network = network
+        items = tensor(histories.padded(), network.codes.device)
         self._rows = torch.arange(len(items), device=items.device)
         self._states, self._visible = self._begin(*network.prompt(items.clamp(min=0), items != NO_ITEM, texts))
         self._prefixes = self._rows
@@ -37,11 +38,13 @@ class TreeSteps(ABC):
         """The states of one more token on each of (queries, prefixes), which will choose a code of this depth."""
 
     def __call__(self, depth: int, queries: Tensor, nodes: Tensor) -> Tensor:
-        level, log_probabilities = self._network.tree[depth], torch.zeros(len(nodes), device=nodes.device)
+        level = self._network.tree[depth]
+        log_probabilities = torch.zeros(len(nodes), device=nodes.device)
         asked = self._network.forks[depth][level.parent[nodes]].nonzero()[:, 0]
         if not len(asked):
             return log_probabilities
-        queries, nodes = queries[asked], nodes[asked]
+        queries = queries[asked]
+        nodes = nodes[asked]
         prefixes, prefix = (queries * level.parents + level.parent[nodes]).unique(return_inverse=True)
         if depth:
             self._descend(depth, prefixes // level.parents, prefixes % level.parents)
@@ -50,23 +53,27 @@ class TreeSteps(ABC):
         return log_probabilities.index_put_((asked,), choices[prefix, level.code[nodes]])
 
     def _descend(self, depth: int, queries: Tensor, nodes: Tensor) -> None:
-        above, counts = self._network.tree[depth - 1], torch.bincount(queries, minlength=len(self._rows))
+        above = self._network.tree[depth - 1]
+        counts = torch.bincount(queries, minlength=len(self._rows))
         ancestors = torch.searchsorted(self._prefixes, queries * above.parents + above.parent[nodes])
         filled = torch.arange(int(counts.max()), device=counts.device) < counts[:, None]
-        tokens, seen = self._network.token(depth - 1, above.code[nodes]), self._visible[ancestors]
+        tokens = self._network.token(depth - 1, above.code[nodes])
+        seen = self._visible[ancestors]
         grid, earlier = (
             each.new_zeros(*filled.shape, each.shape[1]).index_put_((filled,), each) for each in (tokens, seen)
         )
         itself = torch.eye(filled.shape[1], dtype=torch.bool, device=filled.device).expand(len(filled), -1, -1)
         visible = torch.cat([earlier, itself], dim=2)
-        self._states, self._visible = self._extend(depth, grid, visible)[filled], visible[filled]
+        self._states = self._extend(depth, grid, visible)[filled]
+        self._visible = visible[filled]
 
 
 class DecoderSteps(TreeSteps):
     def _begin(self, tokens: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
         from transformers import DynamicCache
 
-        self._cache, self._lengths = DynamicCache(), present.sum(dim=1)
+        self._cache = DynamicCache()
+        self._lengths = present.sum(dim=1)
         places = torch.arange(tokens.shape[1], device=tokens.device)
         states = self._run(tokens, (places <= places[:, None])[None], places[None])
         return states[self._rows, self._lengths - 1], present
@@ -84,20 +91,23 @@ class T5Steps(TreeSteps):
     """T5's own forward pass takes a token's position from its place in the row, so its layers are called one by one."""
 
     def _begin(self, tokens: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
-        network, blocks = self._network, self._network.backbone.decoder.block
+        network = self._network
+        blocks = self._network.backbone.decoder.block
         history = network.backbone.encoder(inputs_embeds=tokens, attention_mask=present).last_hidden_state
         self._history = [_keys_and_values(block.layer[1].EncDecAttention, history) for block in blocks]
         self._history_mask = additive_mask(present[:, None, None], torch.float32)
         self._own = [each[..., :0, :] for each in self._history]
         self._bias = blocks[0].layer[0].SelfAttention.compute_bias(len(network.tree), len(network.tree))[0]
         self._depths: list[int] = []
-        start, itself = (network.start * network.scales[0]).expand(len(tokens), 1, -1), torch.ones_like(present[:, :1])
+        start = (network.start * network.scales[0]).expand(len(tokens), 1, -1)
+        itself = torch.ones_like(present[:, :1])
         return self._extend(0, start, itself[:, None])[:, 0], itself
 
     def _extend(self, depth: int, tokens: Tensor, visible: Tensor) -> Tensor:
         self._depths += [depth] * tokens.shape[1]
         mask = additive_mask(visible[:, None], torch.float32) + self._bias[:, depth, None, self._depths]
-        decoder, states = self._network.backbone.decoder, tokens
+        decoder = self._network.backbone.decoder
+        states = tokens
         for number, block in enumerate(decoder.block):
             own, across, feed_forward = block.layer
             normed = own.layer_norm(states)

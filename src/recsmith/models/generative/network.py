@@ -52,12 +52,15 @@ class GeneratorNetwork(SidNetwork):
             self.prefix_mixers = nn.ModuleList(nn.Sequential(nn.LayerNorm(dim), _mlp(dim, dim)) for _ in levels)
         else:
             self.feature_map = small_weights(dim, features.shape[1])
-        self.input_norm, self.input_dropout = nn.LayerNorm(dim), Dropout(settings.input_dropout)
+        self.input_norm = nn.LayerNorm(dim)
+        self.input_dropout = Dropout(settings.input_dropout)
         self.encoder = Transformer(dim, settings.layers, settings.heads, settings.dropout, settings.max_length)
         self.heads = nn.ModuleList(_mlp(dim, dim) for _ in levels)
-        self.output_dropout, self.familiarity = Dropout(settings.output_dropout), Familiarity(len(levels))
+        self.output_dropout = Dropout(settings.output_dropout)
+        self.familiarity = Familiarity(len(levels))
         if search:
-            self.query, self.query_mixer = QueryEncoder(dim), _mlp(2 * dim, dim)
+            self.query = QueryEncoder(dim)
+            self.query_mixer = _mlp(2 * dim, dim)
 
     @cached_property
     def _node_features(self) -> list[Tensor]:
@@ -85,7 +88,8 @@ class GeneratorNetwork(SidNetwork):
         return states + typed + self.query_mixer(torch.cat([states, typed], dim=1))
 
     def loss(self, batch: Batch) -> Tensor:
-        states, targets = self.states(batch.inputs), batch.targets
+        states = self.states(batch.inputs)
+        targets = batch.targets
         if batch.texts is not None:
             states = self.searching(states, batch.texts)
         reading = Reading.of_batch(states, batch.inputs)
@@ -98,13 +102,16 @@ class GeneratorNetwork(SidNetwork):
 
     def step(self, reading: Reading, depth: int, rows: Tensor, nodes: Tensor) -> Tensor:
         """The log-probability of each node given its parent, after the history in the same place of `rows`."""
-        level, states = self.tree[depth], reading.states
+        level = self.tree[depth]
+        states = reading.states
         contested = (level.family_size[nodes] > 1).nonzero()[:, 0]
         log_probabilities = torch.zeros(len(nodes), device=nodes.device)  # an only child is certain
         if not len(contested):
             return log_probabilities
         heads = self.output_dropout(states + self.heads[depth](states)).float()
-        rows, nodes, familiar = rows[contested], nodes[contested], self.familiarity(reading, depth, level)
+        rows = rows[contested]
+        nodes = nodes[contested]
+        familiar = self.familiarity(reading, depth, level)
         families, family = torch.unique_consecutive(rows * level.parents + level.parent[nodes], return_inverse=True)
         parents = families % level.parents
         pairs = int((level.first_child[parents + 1] - level.first_child[parents]).sum())
@@ -117,7 +124,8 @@ class GeneratorNetwork(SidNetwork):
 
     def _whole_level(self, heads: Tensor, depth: int, familiar: tuple[Tensor, Tensor]) -> Tensor:
         """(nodes, states) log-probabilities."""
-        level, (places, biases) = self.tree[depth], familiar
+        level = self.tree[depth]
+        (places, biases) = familiar
         vectors = self._level_vectors(depth)
         with torch.autocast(heads.device.type, enabled=self.training and torch.is_autocast_enabled(heads.device.type)):
             logits = (vectors @ heads.T).float()
@@ -128,7 +136,8 @@ class GeneratorNetwork(SidNetwork):
         self, heads: Tensor, depth: int, rows: Tensor, parents: Tensor, familiar: tuple[Tensor, Tensor]
     ) -> tuple[Tensor, Tensor]:
         """The log-probabilities of every child of each parent, flat, and where each parent's start."""
-        (owner, nodes, starts), (places, biases) = self.tree[depth].children(parents), familiar
+        (owner, nodes, starts) = self.tree[depth].children(parents)
+        (places, biases) = familiar
         rows = rows[owner]
         asked = rows * len(self.tree[depth]) + nodes
         if self.training:

@@ -36,7 +36,8 @@ class _PairedProducts(torch.autograd.Function):
 
 def _sums(vectors: Tensor, chosen: Tensor, weights: Tensor, owners: Tensor, count: int) -> Tensor:
     """For each owner, the weighted sum of its chosen vectors."""
-    order, sizes = owners.argsort(stable=True), torch.bincount(owners, minlength=count)
+    order = owners.argsort(stable=True)
+    sizes = torch.bincount(owners, minlength=count)
     starts = sizes.cumsum(0) - sizes
     return functional.embedding_bag(chosen[order], vectors, starts, mode="sum", per_sample_weights=weights[order])
 

@@ -15,7 +15,8 @@ from recsmith.core.arrays import Ragged
 from recsmith.nn.hardware import tensor
 from recsmith.nn.layers import small_weights
 
-_BUCKETS, _WIDTH = 1 << 15, 48
+_BUCKETS = 1 << 15
+_WIDTH = 48
 _LONGEST_QUERY = 256
 _QUERY_DROPOUT = 0.1
 """So that the same model can recommend with no query."""
@@ -38,10 +39,12 @@ class QueryEncoder(nn.Module):
 
     def __init__(self, dim: int) -> None:
         super().__init__()
-        self.pieces, self.lift = small_weights(_BUCKETS, _WIDTH), nn.Linear(_WIDTH, dim, bias=False)
+        self.pieces = small_weights(_BUCKETS, _WIDTH)
+        self.lift = nn.Linear(_WIDTH, dim, bias=False)
 
     def forward(self, texts: Sequence[str | None]) -> Tensor:
-        bags, device = Ragged.from_lists(pieces(text or "") for text in texts), self.pieces.device
+        bags = Ragged.from_lists(pieces(text or "") for text in texts)
+        device = self.pieces.device
         sums = functional.embedding_bag(tensor(bags.values, device), self.pieces, tensor(bags.offsets[:-1], device))
         vectors = self.lift(functional.layer_norm(sums, (_WIDTH,))).float()
         return vectors * (torch.rand(len(texts), 1, device=device) >= _QUERY_DROPOUT) if self.training else vectors

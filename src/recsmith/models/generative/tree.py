@@ -44,7 +44,8 @@ class TreeLevel:
         """Every child of each parent, flat: its parent's place in `parents`, and its node. Then each parent's start."""
         first = self.first_child[parents]
         counts = self.first_child[parents + 1] - first
-        owner, starts = torch.repeat_interleave(counts), counts.cumsum(0) - counts
+        owner = torch.repeat_interleave(counts)
+        starts = counts.cumsum(0) - counts
         return owner, torch.arange(len(owner), device=owner.device) + (first - starts)[owner], starts
 
 

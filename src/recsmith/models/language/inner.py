@@ -25,7 +25,8 @@ class TeacherInner(LanguageModel[StudentSettings]):
         return (Teacher,)
 
     def _fit(self, data: TrainingData) -> FitRecord:
-        teacher, layers = cast(Teacher, data.base), self.settings.layers
+        teacher = cast(Teacher, data.base)
+        layers = self.settings.layers
         if layers > teacher.settings.layers:
             raise InputError(f"{data.label}: the teacher has {teacher.settings.layers} layers, not {layers}.")
         structure, tensors = teacher._state()

@@ -34,7 +34,8 @@ class SASRecDistilled(ContentModel[DistilledSettings]):
         return (Teacher,)
 
     def _objective(self, data: TrainingData, batches: Batches) -> tuple[nn.Module, Callable[[Batch], Tensor], float]:
-        network, teacher = self.network, cast(Teacher, data.base).network.to(self.device)
+        network = self.network
+        teacher = cast(Teacher, data.base).network.to(self.device)
         lessons = Lessons(teacher, [], batches)
 
         def loss(batch: Batch) -> Tensor:

@@ -32,7 +32,8 @@ class Reading:
 class LanguageNetwork(DenseNetwork):
     def __init__(self, decoder: Any, tensors: dict[str, Tensor], settings: TeacherSettings) -> None:
         super().__init__(len(tensors["table"]), settings)
-        self.decoder, self.width = decoder, int(decoder.config.hidden_size)
+        self.decoder = decoder
+        self.width = int(decoder.config.hidden_size)
         self.features, self.table, self.instruction, self.response = (frozen(tensors[name]) for name in FROZEN)
         self.input_dropout = Dropout(settings.input_dropout)
         self.lift = nn.Linear(self.features.shape[1], self.width)

@@ -24,8 +24,12 @@ def with_prompts(inputs: Tensor, packed: Packed, asked: Tensor, instruction: Ten
     The histories of a row share one copy of the instruction. A cue sees the instruction, its own history up to the
     asked event, and itself: just what it would see if that history were alone and ended there.
     """
-    (rows, length, _), before, cue = inputs.shape, len(instruction), len(response)
-    row, place, device = asked // length, asked % length, inputs.device
+    (rows, length, _) = inputs.shape
+    before = len(instruction)
+    cue = len(response)
+    row = asked // length
+    place = asked % length
+    device = inputs.device
     visible = packed.visible()[:, 0]
     if not before and not cue:
         return Prompted(inputs, visible[:, None], packed.positions, asked)
@@ -33,14 +37,16 @@ def with_prompts(inputs: Tensor, packed: Packed, asked: Tensor, instruction: Ten
     is_asked = torch.zeros(rows, length, dtype=torch.long, device=device).index_put_((row, place), torch.ones_like(row))
     number = (is_asked.cumsum(dim=1) - 1)[row, place]
     cues = int(number.max()) + 1 if cue else 0
-    start, total = before + length, before + length + cues * cue
+    start = before + length
+    total = before + length + cues * cue
     whole = torch.zeros(rows, total, total, dtype=torch.bool, device=device)
     whole[:, :, :before] = True
     whole[:, before:start, before:start] = visible
     positions = [torch.arange(before, device=device).expand(rows, -1), before + packed.positions]
     if cue:
         anchors = torch.zeros(rows, cues, dtype=torch.long, device=device).index_put_((row, number), place)
-        anchors, token = anchors.repeat_interleave(cue, dim=1), torch.arange(cues * cue, device=device)
+        anchors = anchors.repeat_interleave(cue, dim=1)
+        token = torch.arange(cues * cue, device=device)
         whole[:, start:, before:start] = visible.gather(1, anchors[:, :, None].expand(-1, -1, length))
         whole[:, start:, start:] = token[:, None] // cue == token // cue
         positions.append(before + packed.positions.gather(1, anchors) + 1 + token % cue)

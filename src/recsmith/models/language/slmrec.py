@@ -27,8 +27,10 @@ class Distillation(nn.Module):
         self, student: LanguageNetwork, teacher: LanguageNetwork, batches: Batches, settings: SLMRecSettings
     ) -> None:
         super().__init__()
-        self.student, self.settings = student, settings
-        teacher_layers, blocks = teacher.decoder.config.num_hidden_layers, settings.block_count
+        self.student = student
+        self.settings = settings
+        teacher_layers = teacher.decoder.config.num_hidden_layers
+        blocks = settings.block_count
         compares_states = bool(settings.cosine_weight or settings.norm_weight)
         if compares_states and blocks > teacher_layers:
             raise InputError(
@@ -58,7 +60,10 @@ class Distillation(nn.Module):
 
     def terms(self, batch: Batch, candidates: Candidates) -> dict[str, Tensor]:
         """Each weighted term that is switched on."""
-        settings, student, teacher, packed = self.settings, self.student, self._teacher(), batch.inputs
+        settings = self.settings
+        student = self.student
+        teacher = self._teacher()
+        packed = batch.inputs
         terms: dict[str, Tensor] = {}
         if self._lessons is not None:
             lesson = self._lessons(batch)

@@ -49,7 +49,9 @@ class LanguageModel(DenseModel[SettingsT, LanguageNetwork], Generic[SettingsT]):
         return {"decoder": adapted.config}, adapted.network
 
     def _item_tensors(self, data: TrainingData, decoder: Any) -> dict[str, Tensor]:
-        items, texts, settings = ItemFeatures.of(data.base), data.catalogue.texts, self.settings
+        items = ItemFeatures.of(data.base)
+        texts = data.catalogue.texts
+        settings = self.settings
         features = items.joined()
         reads_tokens = settings.token_dim and settings.backbone != backbone.RANDOM_BACKBONE
         if reads_tokens and items.content is not None and texts is not None:
@@ -58,7 +60,8 @@ class LanguageModel(DenseModel[SettingsT, LanguageNetwork], Generic[SettingsT]):
 
     def _adapt(self, data: TrainingData, layers: int, stride: int, earlier: Any = None) -> Adapted:
         """New adapters go on top of the `earlier` decoder, which has its own merged in."""
-        settings, name = self.settings, self.settings.backbone
+        settings = self.settings
+        name = self.settings.backbone
         decoder = backbone.load_decoder(name, layers, stride, self._hardware.bf16, self.device)
         if earlier is not None:
             decoder.load_state_dict(earlier.state_dict(), strict=False)  # it has no vocabulary

@@ -16,7 +16,9 @@ class Lessons:
     """An event's window is the same in every epoch, so where they fit, the teacher's states are computed once."""
 
     def __init__(self, teacher: LanguageNetwork, depths: Sequence[int], batches: Batches) -> None:
-        self._teacher, self._depths, self._batches = teacher, depths, batches
+        self._teacher = teacher
+        self._depths = depths
+        self._batches = batches
         self._widths = [teacher.table.shape[1], len(depths) * teacher.width]
         self._kept: Tensor | None = None
         if batches.places * sum(self._widths) * 2 <= _BYTES_TO_KEEP:

@@ -38,7 +38,8 @@ class ItemKNN(Model[NeighbourSettings]):
     settings_type = NeighbourSettings
 
     def score(self, queries: Queries, candidates: Ints | None = None) -> Floats:
-        recent, items = queries.histories.tail(self.settings.max_length), len(self.catalogue)
+        recent = queries.histories.tail(self.settings.max_length)
+        items = len(self.catalogue)
         age = np.repeat(recent.lengths, recent.lengths) - 1 - recent.positions
         profiles = sparse.csr_array((self._recency**age, (recent.rows, recent.values)), shape=(len(queries), items))
         scores = np.empty((len(queries), items if candidates is None else candidates.shape[1]))
@@ -49,7 +50,8 @@ class ItemKNN(Model[NeighbourSettings]):
         return scores
 
     def _fit(self, data: TrainingData) -> FitRecord:
-        settings, items = self.settings, len(data.catalogue)
+        settings = self.settings
+        items = len(data.catalogue)
         self._counts: Floats = np.bincount(data.histories.values, minlength=items).astype(np.float64)
         together = _co_occurrence(data.histories, items, settings.window)
         dampings = (0.0, 0.25, 0.5) if settings.damping is None else (settings.damping,)
@@ -72,7 +74,8 @@ class ItemKNN(Model[NeighbourSettings]):
         return {"recency": self._recency}, {name: tensor(array) for name, array in arrays.items()}
 
     def _restore(self, structure: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-        self._recency, self._counts = structure["recency"], tensors["counts"].numpy()
+        self._recency = structure["recency"]
+        self._counts = tensors["counts"].numpy()
         arrays = tuple(tensors[name].numpy() for name in ("values", "neighbours", "offsets"))
         self._similarity = sparse.csr_array(arrays, shape=(len(self.catalogue),) * 2)
         self._similarity.check_format()
@@ -80,7 +83,8 @@ class ItemKNN(Model[NeighbourSettings]):
 
 def _co_occurrence(histories: Ragged, items: int, window: int) -> sparse.coo_array:
     """Entry (a, b) grows when b follows a closely, and by less when it comes just before."""
-    total, positions = sparse.csr_array((items, items)), histories.positions
+    total = sparse.csr_array((items, items))
+    positions = histories.positions
     for gap in range(1, min(window, int(positions.max())) + 1):
         later = np.flatnonzero(positions >= gap)
         pairs = histories.values[later - gap], histories.values[later]

@@ -42,8 +42,10 @@ class ItemTable(nn.Module):
 class SequentialNetwork(DenseNetwork):
     def __init__(self, table: ItemTable, encoder: nn.Module, settings: SequentialSettings) -> None:
         super().__init__(len(table.ids), settings)
-        self.table, self.encoder = table, encoder
-        self.input_norm, self.input_dropout = nn.LayerNorm(settings.dim), Dropout(settings.input_dropout)
+        self.table = table
+        self.encoder = encoder
+        self.input_norm = nn.LayerNorm(settings.dim)
+        self.input_dropout = Dropout(settings.input_dropout)
 
     @property
     def content(self) -> Tensor | None:

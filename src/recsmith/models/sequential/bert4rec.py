@@ -29,7 +29,8 @@ class MaskingSettings(AttentionSettings):
 class MaskedNetwork(SequentialNetwork):
     def __init__(self, table: ItemTable, encoder: nn.Module, settings: MaskingSettings) -> None:
         super().__init__(table, encoder, settings)
-        self.mask_rate, self.max_length = settings.mask_rate, settings.max_length
+        self.mask_rate = settings.mask_rate
+        self.max_length = settings.max_length
         self.mask_token = nn.Parameter(torch.zeros(settings.dim))
 
     def masked_states(self, packed: Packed, hidden: Tensor) -> Tensor:
@@ -46,7 +47,8 @@ class MaskedNetwork(SequentialNetwork):
         is_hidden = torch.rand(len(packed.slots), device=packed.slots.device) < self.mask_rate
         is_hidden[packed.ends] |= torch.rand(len(packed.ends), device=is_hidden.device) < 0.5  # as in service
         is_hidden[-1] |= ~is_hidden.any()
-        hidden, row = is_hidden.nonzero()[:, 0], is_hidden.cumsum(0) - 1
+        hidden = is_hidden.nonzero()[:, 0]
+        row = is_hidden.cumsum(0) - 1
         one, other = (torch.cat(ends) for ends in zip(packed.pairs(), reversed(packed.pairs()), strict=True))
         shown = is_hidden[one] & ~is_hidden[other]
         targets = Targets(batch.targets.items[hidden], batch.targets.weights[hidden])

@@ -19,12 +19,15 @@ class CaserSettings(WindowSettings):
 class _Convolutions(nn.Module):
     def __init__(self, settings: CaserSettings) -> None:
         super().__init__()
-        dim, self.window, filters = settings.dim, settings.window, settings.horizontal_filters
+        dim = settings.dim
+        self.window = settings.window
+        filters = settings.horizontal_filters
         self.horizontal = nn.ModuleList(nn.Linear(height * dim, filters) for height in range(1, self.window + 1))
         self.vertical = nn.Linear(self.window, settings.vertical_filters, bias=False)
         self.merge = nn.Linear(self.window * filters + settings.vertical_filters * dim, dim)
         self.user_share = nn.Parameter(torch.ones(dim))
-        self.dropout, self.norm = Dropout(settings.dropout), nn.LayerNorm(dim)
+        self.dropout = Dropout(settings.dropout)
+        self.norm = nn.LayerNorm(dim)
 
     def forward(self, inputs: Tensor, packed: Packed) -> Tensor:
         image = recent_events(inputs, packed, self.window)

@@ -18,14 +18,17 @@ class _Recurrence(nn.Module):
     def __init__(self, settings: RecurrentSettings) -> None:
         super().__init__()
         self.layers = nn.ModuleList(nn.GRU(settings.dim, settings.dim) for _ in range(settings.layers))
-        self.dropout, self.norm = Dropout(settings.dropout), nn.LayerNorm(settings.dim)
+        self.dropout = Dropout(settings.dropout)
+        self.norm = nn.LayerNorm(settings.dim)
 
     def forward(self, inputs: Tensor, packed: Packed) -> Tensor:
         # torch's order: every first event, then every second one, and so on, with longer histories first.
-        positions, history = packed.event_positions, packed.segments.flatten()[packed.slots]
+        positions = packed.event_positions
+        history = packed.segments.flatten()[packed.slots]
         place = positions[packed.ends].argsort(descending=True, stable=True).argsort()
         order = (positions * len(place) + place[history]).argsort()
-        sizes, states = positions.bincount().cpu(), packed.events(inputs)[order].float()
+        sizes = positions.bincount().cpu()
+        states = packed.events(inputs)[order].float()
         with torch.autocast(states.device.type, enabled=False):
             for layer in self.layers:
                 states = states + self.dropout(layer(PackedSequence(states, sizes))[0].data)

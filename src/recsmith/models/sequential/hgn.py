@@ -12,14 +12,19 @@ from recsmith.nn.packing import Packed
 class _Gates(nn.Module):
     def __init__(self, settings: WindowSettings) -> None:
         super().__init__()
-        dim, self.window = settings.dim, settings.window
-        self.feature_by_item, self.feature_by_user = nn.Linear(dim, dim), nn.Linear(dim, dim, bias=False)
-        self.instance_by_item, self.instance_by_user = nn.Linear(dim, 1, bias=False), nn.Linear(dim, self.window)
+        dim = settings.dim
+        self.window = settings.window
+        self.feature_by_item = nn.Linear(dim, dim)
+        self.feature_by_user = nn.Linear(dim, dim, bias=False)
+        self.instance_by_item = nn.Linear(dim, 1, bias=False)
+        self.instance_by_user = nn.Linear(dim, self.window)
         self.shares = nn.Parameter(torch.tensor([1.0, 1.0, 1 / self.window])[:, None, None])
-        self.dropout, self.norm = Dropout(settings.dropout), nn.LayerNorm(dim)
+        self.dropout = Dropout(settings.dropout)
+        self.norm = nn.LayerNorm(dim)
 
     def forward(self, inputs: Tensor, packed: Packed) -> Tensor:
-        recent, user = recent_events(inputs, packed, self.window), user_vectors(inputs, packed)
+        recent = recent_events(inputs, packed, self.window)
+        user = user_vectors(inputs, packed)
         gated = recent * (self.feature_by_item(recent) + self.feature_by_user(user)[:, None]).sigmoid()
         weights = (self.instance_by_item(gated) + self.instance_by_user(user)[..., None]).float().sigmoid()
         short_term = (gated * weights).sum(dim=1) / weights.sum(dim=1).clamp(min=1e-6)

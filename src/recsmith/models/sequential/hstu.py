@@ -13,9 +13,12 @@ from recsmith.nn.packing import Packed
 class _Unit(nn.Module):
     def __init__(self, settings: AttentionSettings) -> None:
         super().__init__()
-        dim, self.heads = settings.dim, settings.heads
-        self.input_norm, self.attention_norm = nn.LayerNorm(dim), nn.LayerNorm(dim)
-        self.spread, self.merge = nn.Linear(dim, 4 * dim), nn.Linear(dim, dim)
+        dim = settings.dim
+        self.heads = settings.heads
+        self.input_norm = nn.LayerNorm(dim)
+        self.attention_norm = nn.LayerNorm(dim)
+        self.spread = nn.Linear(dim, 4 * dim)
+        self.merge = nn.Linear(dim, dim)
         self.distance_bias = small_weights(settings.max_length, 1)
         self.dropout = Dropout(settings.dropout)
 
@@ -37,7 +40,8 @@ class _Units(nn.Module):
         self.norm = nn.LayerNorm(settings.dim)
 
     def forward(self, inputs: Tensor, packed: Packed) -> Tensor:
-        places, visible = torch.arange(inputs.shape[1], device=inputs.device), packed.visible()
+        places = torch.arange(inputs.shape[1], device=inputs.device)
+        visible = packed.visible()
         distances = (places[:, None] - places).clamp(0, len(self.positions) - 1)
         states = inputs + functional.embedding(packed.positions, self.positions)
         for unit in self.units:

@@ -26,7 +26,8 @@ class BuiltInQuantizer(Quantizer, Generic[SettingsT]):
     settings: SettingsT
 
     def __init__(self, levels: str | Sequence[int], seed: int = 0, **settings: Any) -> None:
-        self.levels, self.seed = parse_levels(levels), seed
+        self.levels = parse_levels(levels)
+        self.seed = seed
         check_learnable(self.levels)
         self.settings = cast(SettingsT, self.settings_type.checked(settings, self.kind))
         self.arrays: dict[str, Floats] = {}

@@ -28,7 +28,8 @@ class OPQ(BuiltInQuantizer[OPQSettings]):
     settings_type = OPQSettings
 
     def fit_encode(self, vectors: Floats, pairs: Pairs | None = None) -> Ints:
-        width, depth = vectors.shape[1], len(self.levels)
+        width = vectors.shape[1]
+        depth = len(self.levels)
         if width < depth:
             raise InputError(f"opq cannot share {width} dimensions among {depth} levels. Use fewer, or rq-kmeans.")
         mean, _, axes = principal_axes(vectors)

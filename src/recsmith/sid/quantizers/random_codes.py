@@ -14,7 +14,8 @@ from recsmith.sid.quantizers.base import BuiltInQuantizer, summed
 
 def mean_residuals(vectors: Floats, codes: Ints, levels: Sequence[int]) -> list[Floats]:
     """Codebooks for codes that came without any: each code's mean residual, level by level."""
-    residuals, codebooks = vectors.astype(np.float32), []
+    residuals = vectors.astype(np.float32)
+    codebooks = []
     for column, size in zip(codes.T, levels, strict=True):
         codebooks.append(group_means(residuals, column, size))
         residuals -= codebooks[-1][column]

@@ -22,7 +22,9 @@ class RQKMeans(ResidualQuantizer[KMeansSettings]):
     settings_type = KMeansSettings
 
     def fit_encode(self, vectors: Floats, pairs: Pairs | None = None) -> Ints:
-        residuals, codebooks, codes = self._inwards(vectors), [], []
+        residuals = self._inwards(vectors)
+        codebooks = []
+        codes = []
         with progress("Fitting codebooks", sum(self.levels)) as advance:
             for level, size in enumerate(self.levels):
                 codebooks.append(kmeans(residuals, size, self.settings.rounds, derive_seed(self.seed, level)))

@@ -62,7 +62,10 @@ class Autoencoder(nn.Module):
 
     def quantize(self, vectors: Tensor, balance: bool = False) -> Quantized:
         latent = self.encoder(vectors)
-        residual, codes, residuals, loss = latent, [], [], latent.new_zeros(())
+        residual = latent
+        codes = []
+        residuals = []
+        loss = latent.new_zeros(())
         for codebook in self.codebook:
             with torch.no_grad():
                 distances = torch.addmm(codebook.square().sum(dim=1), residual, codebook.T, alpha=-2)
@@ -107,10 +110,12 @@ def train_rq_vae(
 ) -> dict[str, Floats]:
     """The trained weights by name, with the `mean` and `scale` that give the inputs unit variance."""
     group.call_workers(train_rq_vae, vectors, levels, seed, settings, pairs)
-    device, size = device_named(settings.device), settings.batch_items
+    device = device_named(settings.device)
+    size = settings.batch_items
     mean, squares, axes = principal_axes(vectors)
     scale = math.sqrt(max(squares.sum(), 0) / vectors.size) or 1.0
-    inputs, axes = ((vectors - mean) / scale).astype(np.float32), axes[:, : settings.latent_dim].astype(np.float32)
+    inputs = ((vectors - mean) / scale).astype(np.float32)
+    axes = axes[:, : settings.latent_dim].astype(np.float32)
     start = RQKMeans(levels, seed).fit(inputs @ axes)
     with seeded(derive_seed("weights", seed), device):
         network = Autoencoder(tensor(axes, device), list(map(tensor, start.codebooks)), settings, group).to(device)
