@@ -5,14 +5,12 @@ import shlex
 import shutil
 from pathlib import Path
 
-import numpy as np
-import polars as pl
 import pytest
 
-import recsmith
 from recsmith.experiment.config import build_config
 from recsmith.experiment.plan import check_names, make_plan
-from tests.helpers import tiny_flags, write_shop
+from tests.helpers import tiny_flags
+from tests.manual_files import write_manual_files
 
 ROOT = Path(__file__).parents[1]
 PAGES = {page.name: page for page in (ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")))}
@@ -29,38 +27,8 @@ def commands(page):
 
 
 @pytest.fixture(scope="module")
-def files(shop, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("manual")
-    random = np.random.default_rng(0)
-    write_shop(shop, folder)
-    shutil.copytree(ROOT / "examples", folder / "examples")
-    events = shop.to_frame()
-    ids = shop.catalogue.ids
-    moments = 1704067200 + 86400 * 12 * (shop.histories.positions + 0.5) / shop.histories.lengths[shop.histories.rows]
-    train, test = (events.filter(pl.col("split") == part).drop("split") for part in ("train", "test"))
-    arms = pl.DataFrame(
-        {"user_id": range(500), "arm": ["new"] * 50 + ["old"] * 450, "clicked": random.random(500) < 0.3}
-    )
-    for name, table in {
-        "log": events.drop("split").with_columns(timestamp=moments.astype(int), rating=5),
-        "searches": events.drop("split").with_columns(query=shop.catalogue.titles.gather(shop.histories.values)),
-        "train": train,
-        "earlier": train,
-        "test": test,
-        "negatives": test.select("user_id").join(ids[:9].to_frame("item_id"), how="cross"),
-        "truth": test.rename({"user_id": "query_id"}),
-        "predictions": train.rename({"user_id": "query_id"}).with_columns(score=1),
-        "pairs": pl.DataFrame({"item_id": ids[1:], "related_id": ids[:-1]}),
-        "new-items": pl.DataFrame({"item_id": ["new"], "title": ["Polar tent"]}),
-        "gone": ids[:2].to_frame("item_id"),
-        "exposures": arms,
-        "forge-sids": pl.DataFrame({"item_id": ["a"], "SID": ["0,0,0"]}),
-    }.items():
-        table.write_csv(folder / f"{name}.csv")
-    (folder / "forge-output.jsonl").write_text('{"answer": "a", "_generated_text_": ["C0C8192C16384"]}\n')
-    recsmith.build_sids(folder / "vectors.parquet", levels="3x8", collisions="none").save(folder / "sids")
-    recsmith.export_sids(folder / "sids", folder / "shop.index.json", layout="letter")
-    return folder
+def files(tmp_path_factory):
+    return write_manual_files(tmp_path_factory.mktemp("manual"))
 
 
 @pytest.fixture
