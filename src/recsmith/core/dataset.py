@@ -1,9 +1,8 @@
 """An interaction log after filtering: a catalogue and each user's history."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, astuple, dataclass, field
+from dataclasses import astuple, dataclass, field
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import polars as pl
@@ -16,6 +15,7 @@ from recsmith.core.leaks import check_lineage
 from recsmith.core.lineage import Lineage
 from recsmith.core.split import Holdout, Queries, Split, present
 from recsmith.core.splitting import Cut, Splitting
+from recsmith.core.summary import DatasetSummary, HeldOutSummary, WindowSummary
 
 _FEWEST_EVENTS_TO_HOLD_OUT = 3
 
@@ -200,7 +200,7 @@ class Dataset:
             }
         )
 
-    def summary(self, split: str | None = None) -> dict[str, Any]:
+    def summary(self, split: str | None = None) -> DatasetSummary:
         """Sizes, dropped rows, and what bears on the test figures, as JSON values. `split` names a stage."""
         return {
             "source": self.provenance.source,
@@ -215,15 +215,20 @@ class Dataset:
             "fingerprint": self.fingerprint,
         }
 
-    def _held_out(self, stage: str | None) -> dict[str, Any]:
+    def _held_out(self, stage: str | None) -> HeldOutSummary:
         if self.splitting.split != "given":
             return self._last_events() if self.splitting.split == "leave-one-out" else self._test_window(stage)
         validation, test = self._given_holdouts
         unasked = (self._given.test == 0) & (self.histories.lengths > 0)
-        counts = {"test_targets": len(test.targets.values), "test_users_without_history": int(unasked.sum())}
-        return _counted(validation, test) | {"given": {"training_events": int(self._given.training.sum())} | counts}
+        summary = _counted(validation, test)
+        summary["given"] = {
+            "training_events": int(self._given.training.sum()),
+            "test_targets": len(test.targets.values),
+            "test_users_without_history": int(unasked.sum()),
+        }
+        return summary
 
-    def _last_events(self) -> dict[str, Any]:
+    def _last_events(self) -> HeldOutSummary:
         tested = self.histories.take(self._held_out_users)
         last = self.histories.offsets[1:][self._held_out_users] - 1
         occurrences = tested.values == np.repeat(self.histories.values[last], tested.lengths)
@@ -236,11 +241,11 @@ class Dataset:
             "tied_test_target_share": tied,
         }
 
-    def _test_window(self, name: str | None) -> dict[str, Any]:
+    def _test_window(self, name: str | None) -> HeldOutSummary:
         cut = next((cut for cut in self._cuts if cut.name == name), self._cuts[-1])
         test = self._window(cut, cut.test, cut.end)
         training = self._before(cut.validation)
-        window = {
+        window: WindowSummary = {
             "training_events": int(training.sum()),
             "test_targets": len(test.targets.values),
             "test_targets_new_to_training": int(
@@ -248,9 +253,16 @@ class Dataset:
             ),
             "test_users_without_history": int(((self._before(cut.test) == 0) & (self._before(cut.end) > 0)).sum()),
         }
-        return _counted(self._window(cut, cut.validation, cut.test), test) | {"cut": asdict(cut), "window": window}
+        summary = _counted(self._window(cut, cut.validation, cut.test), test)
+        summary["cut"] = {"name": cut.name, "validation": cut.validation, "test": cut.test, "end": cut.end}
+        summary["window"] = window
+        return summary
 
 
-def _counted(validation: Holdout, test: Holdout) -> dict[str, Any]:
-    sizes = {"test_users": len(test), "validation_users": len(validation)}
-    return sizes | {"repeated_test_targets": test.repeated_targets, "tied_test_target_share": None}
+def _counted(validation: Holdout, test: Holdout) -> HeldOutSummary:
+    return {
+        "test_users": len(test),
+        "validation_users": len(validation),
+        "repeated_test_targets": test.repeated_targets,
+        "tied_test_target_share": None,
+    }

@@ -1,12 +1,14 @@
 """What a log is like, and whatever in it could make the figures mislead."""
 
-from typing import Any
+from typing import Any, NotRequired
 
 import numpy as np
 import polars as pl
+from typing_extensions import TypedDict
 
 from recsmith.core.arrays import Ints
 from recsmith.core.dataset import Dataset
+from recsmith.core.summary import DatasetSummary
 
 _QUANTILES = {"least": 0, "quarter": 0.25, "median": 0.5, "three_quarters": 0.75, "99%": 0.99, "most": 1}
 _NOTABLE_SHARE = 0.05
@@ -14,22 +16,57 @@ _FEWEST_GUESSES = 5
 _TIMES_CHANCE = 10
 
 
-def audited(dataset: Dataset, stage: str | None = None) -> dict[str, Any]:
+class NextIdCheck(TypedDict):
+    """How often "the last id plus one" is a user's last item, and whether that is far above chance."""
+
+    hit_rate: float
+    leaks: bool
+
+
+class Audit(TypedDict):
+    """The shape of a log, and warnings about what in it could make the metrics mislead.
+
+    `history_length` and `item_events` hold quantiles by name, and the mean. `look_alike_ids` holds, for `user` and
+    for `item`, two ids that may be spellings of one, or nothing.
+    """
+
+    history_length: dict[str, float]
+    item_events: dict[str, float]
+    share_of_top_percent: float
+    repeat_share: float
+    next_id: NextIdCheck
+    look_alike_ids: dict[str, list[str]]
+    warnings: list[str]
+
+
+class AuditedSummary(DatasetSummary):
+    """A dataset's summary with its audit, which a stored run may lack."""
+
+    audit: NotRequired[Audit]
+
+
+def audited(dataset: Dataset, stage: str | None = None) -> dict[str, Any]:  # TRANSITIONAL
+    return dict(audit_dataset(dataset, stage))
+
+
+def audit_dataset(dataset: Dataset, stage: str | None = None) -> AuditedSummary:
     """The dataset's summary, with an `audit`."""
     summary = dataset.summary(stage)
     histories = dataset.histories
     items = len(dataset.catalogue)
     counts = np.sort(np.bincount(histories.values, minlength=items))
     pairs = np.sort(histories.rows * items + histories.values)
-    audit = {
+    audit: Audit = {
         "history_length": _quantiles(histories.lengths),
         "item_events": _quantiles(counts),
         "share_of_top_percent": float(counts[-max(items // 100, 1) :].sum() / counts.sum()),
         "repeat_share": float((pairs[1:] == pairs[:-1]).sum() / len(pairs)),
         "next_id": _next_id(dataset),
         "look_alike_ids": {"user": _look_alikes(dataset.users), "item": _look_alikes(dataset.catalogue.ids)},
+        "warnings": [],
     }
-    return summary | {"audit": audit | {"warnings": _warnings(summary, audit)}}
+    audit["warnings"] = _warnings(summary, audit)
+    return {**summary, "audit": audit}
 
 
 def _quantiles(values: Ints) -> dict[str, float]:
@@ -37,7 +74,7 @@ def _quantiles(values: Ints) -> dict[str, float]:
     return dict(zip(_QUANTILES, found, strict=True)) | {"mean": float(values.mean())}
 
 
-def _next_id(dataset: Dataset) -> dict[str, Any]:
+def _next_id(dataset: Dataset) -> NextIdCheck:
     """How often a user's last item has the id that follows the one before, as ids numbered by first appearance do."""
     ids = dataset.catalogue.ids.to_frame("id")
     order = ids.select(pl.arg_sort_by(pl.col("id").str.len_bytes(), "id")).to_series().to_numpy()
@@ -58,7 +95,7 @@ def _look_alikes(ids: pl.Series) -> list[str]:
     return ids.filter(folded == alike[0]).sort()[:2].to_list() if len(alike) else []
 
 
-def _warnings(summary: dict[str, Any], audit: dict[str, Any]) -> list[str]:
+def _warnings(summary: DatasetSummary, audit: Audit) -> list[str]:
     found = []
     tested = summary["test_users"]
     content = summary["content"]

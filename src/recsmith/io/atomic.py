@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
+from filelock import FileLock, Timeout
 
 from recsmith.core.errors import InputError
 from recsmith.core.progress import logger
@@ -29,6 +30,17 @@ def refuse_to_overwrite(path: Path, overwrite: bool) -> None:
         raise InputError(f"{path} is a folder, a link or a device. Name a plain file.")
     if path.exists() and not overwrite:
         raise InputError(f"{path} already exists. Choose another name, or pass --overwrite to replace it.")
+
+
+@contextmanager
+def locked(lock_file: Path, busy_message: str) -> Iterator[None]:
+    """Hold a lock while the block runs. If someone else holds it, raise `busy_message` at once instead of waiting."""
+    try:
+        held = FileLock(lock_file, timeout=0).acquire()
+    except Timeout:
+        raise InputError(busy_message) from None
+    with held:
+        yield
 
 
 def _flush(path: Path) -> None:

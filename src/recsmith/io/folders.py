@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock, Timeout
 from safetensors.numpy import save
 
 from recsmith.core.errors import InputError
-from recsmith.io.atomic import finish_replacing, replacing
-from recsmith.io.manifest import read_manifest, write_manifest
+from recsmith.io.atomic import finish_replacing, locked, replacing
+from recsmith.io.manifest import Manifest, read_manifest, read_manifest_as, write_manifest
 
 
 @dataclass(frozen=True)
@@ -37,7 +36,7 @@ class FolderFormat:
                 )
 
     @contextmanager
-    def writing(self, path: Path, content: Mapping[str, Any], overwrite: bool) -> Iterator[Path]:
+    def writing(self, path: Path, content: Mapping[str, object], overwrite: bool) -> Iterator[Path]:
         """Yield the folder to write into. What else the user kept in the one that it replaces is carried over."""
         self.check_free(path, overwrite)
         with replacing(path.resolve()) as draft:
@@ -53,14 +52,17 @@ class FolderFormat:
     @contextmanager
     def claimed(self, path: Path) -> Iterator[None]:
         """Hold the folder against others who would read, change and write it back."""
-        place = path.resolve()
-        try:
-            with FileLock(place.parent / f".{place.name}.lock", timeout=0):
-                yield
-        except Timeout:
-            raise InputError(f"Another command is changing {path}. Wait for it, then try again.") from None
+        folder = path.resolve()
+        busy = f"Another command is changing {path}. Wait for it, then try again."
+        with locked(folder.parent / f".{folder.name}.lock", busy):
+            yield
 
-    def read(self, path: Path) -> dict[str, Any]:
+    def read_as(self, path: Path, schema: type[Manifest]) -> Manifest:
+        """Read the folder's manifest, checked against a TypedDict."""
+        finish_replacing(path)
+        return read_manifest_as(path / self.manifest, self.kind, schema)
+
+    def read(self, path: Path) -> dict[str, Any]:  # TRANSITIONAL
         finish_replacing(path)
         return read_manifest(path / self.manifest, self.kind)
 
