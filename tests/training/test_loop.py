@@ -10,8 +10,8 @@ from recsmith.nn.hardware import Hardware, device_named
 from recsmith.training import loop
 from recsmith.training.batches import Batches
 from recsmith.training.loop import Task, Trainer
-from recsmith.training.schedule import plan
 from recsmith.training.settings import TrainingSettings
+from recsmith.training.state import plan
 from tests.helpers import CPU, tiny
 
 

@@ -107,3 +107,23 @@ class Batches:
         targets = Targets(tensor(items, self._device), tensor(weights, self._device))
         inputs = pack(self._histories.cut(starts, lengths), self._device)
         return Batch(number, inputs, targets, tensor(events, self._device), None if texts is None else texts.to_list())
+
+
+class RowBatches:
+    """Row numbers in batches of at most `size`, shuffled anew in each epoch."""
+
+    def __init__(self, rows: int, size: int, seed: int, device: torch.device, processes: int = 1) -> None:
+        self._rows = rows
+        self._seed = seed
+        self._device = device
+        self.per_epoch = min(rows, math.ceil(rows / size) * processes)
+        self._epoch = -1
+        self._order = np.arange(rows)
+
+    def __getitem__(self, number: int) -> Tensor:
+        epoch, place = divmod(number, self.per_epoch)
+        if epoch != self._epoch:
+            random = np.random.default_rng(derive_seed("rows", self._seed, epoch))
+            self._epoch = epoch
+            self._order = random.permutation(self._rows)
+        return tensor(self._order[place :: self.per_epoch], self._device)

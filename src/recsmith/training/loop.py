@@ -1,24 +1,28 @@
 """The one training loop: updates, validation, early stopping, a time budget and checkpoints."""
 
+import json
 import math
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
+from safetensors import safe_open
+from safetensors.torch import save_file
 from torch import Tensor, nn
 
 from recsmith.core.errors import RecsmithError
 from recsmith.core.hashing import derive_seed
 from recsmith.core.progress import duration, logger, progress
+from recsmith.io.atomic import replacing
+from recsmith.io.manifest import reading_stored
 from recsmith.nn.hardware import Hardware, seeded
 from recsmith.parallel.distributed import all_reduce_gradients, broadcast_tensors
 from recsmith.parallel.process_group import SINGLE_PROCESS, ProcessGroup
-from recsmith.training.checkpoint import restore_checkpoint, save_checkpoint
 from recsmith.training.optimiser import Optimiser
-from recsmith.training.schedule import plan
 from recsmith.training.settings import LoopSettings
+from recsmith.training.state import plan
 
 _SECONDS_BETWEEN_CHECKPOINTS = 60
 _SAVES_IN_A_PAUSE = 30
@@ -195,3 +199,19 @@ class Trainer:
             duration(longest),
             "" if budget is None else f" Its time_budget is {duration(budget)}.",
         )
+
+
+def save_checkpoint(path: Path, tensors: Mapping[str, Tensor], progress: Mapping[str, Any]) -> None:
+    with replacing(path) as draft:
+        plain = {name: value.detach().cpu().contiguous() for name, value in tensors.items()}
+        save_file(plain, draft, {"progress": json.dumps(progress)})
+
+
+def restore_checkpoint(path: Path, tensors: Mapping[str, Tensor]) -> dict[str, Any] | None:
+    """Fill `tensors` from the file and return its progress, or None if there is nothing to resume."""
+    if not path.exists():
+        return None
+    with reading_stored(path), safe_open(path, "pt") as file:
+        for name, value in tensors.items():
+            value.data.copy_(file.get_tensor(name))
+        return json.loads(file.metadata()["progress"])

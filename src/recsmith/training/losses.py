@@ -3,10 +3,14 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from recsmith.core.arrays import chunks
+from recsmith.core.pairs import Pairs
+from recsmith.nn.hardware import tensor
 from recsmith.nn.packing import Packed
 from recsmith.training.batches import Targets
 
@@ -141,3 +145,22 @@ def item_cross_entropy(
     """The mean over events of the cross-entropy against their targets. `logits.vectors` are the candidates'."""
     total = _CrossEntropy.apply(logits.states, logits.vectors, logits.repeat_bias, candidates, targets, teacher)
     return total / len(logits.states)
+
+
+def pair_table(pairs: Pairs, device: torch.device) -> Tensor:
+    """(pairs, 3): both items and their count, for one direction of pairs that are given both ways."""
+    once = pairs.where(pairs.first < pairs.second)
+    return tensor(np.column_stack([once.first, once.second, once.counts]), device)
+
+
+def info_nce(left: Tensor, right: Tensor, pairs: Tensor, temperature: float) -> Tensor:
+    """Each side must pick its partner out of the batch, by cosine. `pairs` are rows of a `pair_table`.
+
+    Another copy of either item of a pair is not counted as a wrong answer.
+    """
+    logits = (functional.normalize(left, dim=1) @ functional.normalize(right, dim=1).T).float() / temperature
+    first, second, counts = pairs.T
+    repeats = (first[:, None] == first) | (second[:, None] == second) | (first[:, None] == second)
+    logits = logits.masked_fill(repeats.fill_diagonal_(False), -torch.inf)
+    losses = (logits.logsumexp(dim=0) + logits.logsumexp(dim=1)) / 2 - logits.diagonal()
+    return (losses * counts).sum() / counts.sum()

@@ -2,11 +2,53 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from recsmith.models.generative.tree import TreeLevel
+from recsmith.nn.hardware import tensor
+from recsmith.sid.prefix_index import Level
+
+
+@dataclass(frozen=True, eq=False)
+class TreeLevel:
+    """A `Level` on the model's device."""
+
+    code: Tensor
+    parent: Tensor
+    first_child: Tensor
+    of_item: Tensor
+
+    @classmethod
+    def of(cls, level: Level, device: torch.device) -> "TreeLevel":
+        return cls(*(tensor(array, device) for array in (level.code, level.parent, level.first_child, level.of_item)))
+
+    def __len__(self) -> int:
+        return len(self.code)
+
+    @property
+    def parents(self) -> int:
+        return len(self.first_child) - 1
+
+    @cached_property
+    def family_size(self) -> Tensor:
+        """How many children each node's parent has."""
+        return self.first_child.diff()[self.parent]
+
+    @cached_property
+    def sizes(self) -> Tensor:
+        """How many items lie under each node."""
+        return torch.bincount(self.of_item)
+
+    def children(self, parents: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Every child of each parent, flat: its parent's place in `parents`, and its node. Then each parent's start."""
+        first = self.first_child[parents]
+        counts = self.first_child[parents + 1] - first
+        owner = torch.repeat_interleave(counts)
+        starts = counts.cumsum(0) - counts
+        return owner, torch.arange(len(owner), device=owner.device) + (first - starts)[owner], starts
+
 
 StepScorer = Callable[[int, Tensor, Tensor], Tensor]
 """Given a level, and queries and nodes in pairs: the log-probability of each node, given its parent."""

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from recsmith.models.generative.search import QueryEncoder
+from recsmith.models.generative.query_encoder import QueryEncoder
 from recsmith.models.generative.sid_network import SidNetwork
 from recsmith.nn.layers import Dropout
 from recsmith.nn.packing import additive_mask

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from pathlib import Path
 
 from recsmith.training.settings import LoopSettings
 
@@ -36,3 +37,8 @@ def plan(settings: LoopSettings, steps_per_epoch: float, step_seconds: float, va
         if last_step * step_seconds + math.ceil(last_step / round_steps) * validation_seconds > settings.time_budget:
             round_steps = affordable
     return Schedule(last_step, round_steps, "max_epochs")
+
+
+def checkpoint_path(workspace: Path, key: str) -> Path:
+    """The key covers the data and the settings, so no training can resume from another's file."""
+    return workspace / f"checkpoint-{key}.safetensors"
