@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from recsmith.core.arrays import Ragged
 from recsmith.nn.layers import Dropout
 from recsmith.nn.packing import pack
-from recsmith.nn.text_encoder import whitened
+from recsmith.nn.text_encoder import whiten
 from recsmith.training.batches import Batches
-from recsmith.training.losses import Candidates, Logits, Teaching, item_cross_entropy
+from recsmith.training.losses import Candidates, Logits, SoftTargets, item_cross_entropy
 from recsmith.training.settings import TrainingSettings, TransformerShape
 from tests.helpers import CPU
 
@@ -72,7 +72,7 @@ def test_the_fused_loss_equals_torchs_own(negatives, share):
     leaves = [torch.randn(shape, requires_grad=True) for shape in ((events, 4), (width, 4), ())]
     taught = [torch.randn(shape) for shape in ((events, 3), (width, 3), ())]
     ours = item_cross_entropy(
-        Logits(*leaves), candidates, batch.targets, Teaching(Logits(*taught), share) if share else None
+        Logits(*leaves), candidates, batch.targets, SoftTargets(Logits(*taught), share) if share else None
     )
 
     items = packed.items.flatten()[packed.slots]
@@ -114,8 +114,8 @@ def test_dropout_keeps_the_mean_and_stops_in_service():
 
 def test_whitening_evens_out_directions_and_survives_constants():
     vectors = np.random.default_rng(0).normal(5, [100, 10, 1, 0], size=(4000, 4))
-    np.testing.assert_allclose(np.cov(whitened(vectors, 8).T), np.diag([1, 1, 1, 0]) / 3, atol=0.02)
-    assert not whitened(np.ones((20, 4)), 8).any()
+    np.testing.assert_allclose(np.cov(whiten(vectors, 8).T), np.diag([1, 1, 1, 0]) / 3, atol=0.02)
+    assert not whiten(np.ones((20, 4)), 8).any()
 
 
 def test_defaults_follow_the_length_of_histories():

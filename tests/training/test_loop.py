@@ -6,7 +6,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from recsmith import RecsmithError
-from recsmith.nn.hardware import Hardware, device_named
+from recsmith.nn.hardware import Hardware, resolve_device
 from recsmith.training import loop
 from recsmith.training.batches import Batches
 from recsmith.training.loop import Task, Trainer
@@ -111,4 +111,4 @@ def test_training_leaves_the_callers_random_state_alone(split):
 @pytest.mark.parametrize("name", ["gpu", "cuda:99"])
 def test_a_device_that_is_not_there(name):
     with pytest.raises(RecsmithError, match=name):
-        device_named(name)
+        resolve_device(name)

@@ -53,12 +53,12 @@ def load_decoder(name: str, layers: int, stride: int, half: bool, device: torch.
             decoder = AutoModel.from_pretrained(
                 name, config=config, trust_remote_code=False, use_safetensors=True, **options
             )
-    stack = layers_of(decoder)
+    stack = find_layers(decoder)
     for depth in reversed(range(deepest)):
         if depth % stride:
             del stack[depth]
     _keep_in_config(decoder.config, range(0, deepest, stride))
-    in_matrices = {weight for module in matrices_of(decoder).values() for weight in module.parameters()}
+    in_matrices = {weight for module in find_linear_layers(decoder).values() for weight in module.parameters()}
     for weight in decoder.parameters():
         if weight not in in_matrices:  # norms and the residual stream keep their precision
             weight.data = weight.data.float()
@@ -97,7 +97,7 @@ def _check_is_decoder(name: str, config: Any) -> None:
         )
 
 
-def without_vocabulary(decoder: Any) -> dict[str, Any]:
+def drop_vocabulary(decoder: Any) -> dict[str, Any]:
     """Drop the token table, which is never looked up again. Returns a config for building what is left."""
     decoder.set_input_embeddings(nn.Identity())
     config = {key: value for key, value in decoder.config.to_diff_dict().items() if key not in ("auto_map", "dtype")}
@@ -105,7 +105,7 @@ def without_vocabulary(decoder: Any) -> dict[str, Any]:
     return config | unused_tokens | {"model_type": decoder.config.model_type, "vocab_size": 1}
 
 
-def first_layers_config(config: dict[str, Any], layers: int) -> dict[str, Any]:
+def truncate_config(config: dict[str, Any], layers: int) -> dict[str, Any]:
     """A saved config, cut down to its first layers."""
     from transformers import AutoConfig
 
@@ -114,7 +114,7 @@ def first_layers_config(config: dict[str, Any], layers: int) -> dict[str, Any]:
     return config | built.to_diff_dict()
 
 
-def blank_decoder(config: dict[str, Any], device: torch.device) -> Any:
+def build_backbone(config: dict[str, Any], device: torch.device) -> Any:
     """A decoder whose weights are yet to be filled in. Only architectures that ship with transformers can be named."""
     with loading_pretrained(config["model_type"], "backbone"):
         from transformers import AutoConfig, AutoModel
@@ -127,19 +127,26 @@ def blank_decoder(config: dict[str, Any], device: torch.device) -> Any:
     return decoder
 
 
-def layers_of(decoder: Any) -> nn.ModuleList:
+def find_layers(decoder: Any) -> nn.ModuleList:
     """The stack of layers, whatever the architecture calls it."""
     count = decoder.config.num_hidden_layers
     return next(module for module in decoder.modules() if isinstance(module, nn.ModuleList) and len(module) == count)
 
 
-def matrices_of(decoder: Any) -> dict[str, nn.Module]:
+def find_linear_layers(decoder: Any) -> dict[str, nn.Module]:
     """The linear maps inside the layers, by name."""
     from transformers.pytorch_utils import Conv1D
 
-    inside = set(layers_of(decoder).modules())
+    inside = set(find_layers(decoder).modules())
     return {
         name: module
         for name, module in decoder.named_modules()
         if module in inside and isinstance(module, nn.Linear | Conv1D)
     }
+
+
+without_vocabulary = drop_vocabulary  # TRANSITIONAL
+first_layers_config = truncate_config  # TRANSITIONAL
+blank_decoder = build_backbone  # TRANSITIONAL
+layers_of = find_layers  # TRANSITIONAL
+matrices_of = find_linear_layers  # TRANSITIONAL

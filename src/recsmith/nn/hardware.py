@@ -18,7 +18,7 @@ _BF16_RATE = 8e10
 _THREADS_THAT_SCALE = 4
 
 
-def device_named(name: str = "auto") -> torch.device:
+def resolve_device(name: str = "auto") -> torch.device:
     if name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
     kind, _, index = name.partition(":")
@@ -72,6 +72,10 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
         yield
 
 
-def tensor(array: np.ndarray, device: torch.device | None = None) -> torch.Tensor:
+def to_tensor(array: np.ndarray, device: torch.device | None = None) -> torch.Tensor:
     """An array as a tensor, copied only if it is read-only or must move."""
     return torch.from_numpy(array if array.flags.writeable else array.copy()).to(device)
+
+
+device_named = resolve_device  # TRANSITIONAL
+tensor = to_tensor  # TRANSITIONAL

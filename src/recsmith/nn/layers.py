@@ -4,15 +4,15 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from recsmith.nn.packing import Packed, additive_mask
+from recsmith.nn.packing import Packed, to_additive_mask
 
 
-def small_weights(*shape: int) -> nn.Parameter:
+def make_small_weights(*shape: int) -> nn.Parameter:
     """Trainable weights that start near zero, so that what is learned soon outweighs the start."""
     return nn.Parameter(torch.randn(shape) * 0.02)
 
 
-def frozen(values: Tensor) -> nn.Parameter:
+def freeze(values: Tensor) -> nn.Parameter:
     """Values that are saved and counted with a network's weights, but not trained."""
     return nn.Parameter(values.detach(), requires_grad=False)
 
@@ -86,7 +86,11 @@ class Transformer(nn.Module):
 
     def forward(self, inputs: Tensor, packed: Packed) -> Tensor:
         states = inputs + functional.embedding(packed.positions, self.positions)
-        mask = additive_mask(packed.visible(self.causal), states.dtype)
+        mask = to_additive_mask(packed.visible(self.causal), states.dtype)
         for block in self.blocks:
             states = block(states, mask)
         return self.norm(packed.events(states))
+
+
+small_weights = make_small_weights  # TRANSITIONAL
+frozen = freeze  # TRANSITIONAL

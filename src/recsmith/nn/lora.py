@@ -5,7 +5,7 @@ from typing import Any
 from torch import nn
 
 from recsmith.core.errors import InputError
-from recsmith.nn.backbone import matrices_of
+from recsmith.nn.backbone import find_linear_layers
 from recsmith.nn.layers import Dropout
 
 _ADAPTER = "default"
@@ -17,7 +17,9 @@ def add_lora(decoder: Any, rank: int, alpha: float, dropout: float) -> Any:
     from peft.tuners.lora import LoraLayer
 
     targets = {
-        name: module for name, module in matrices_of(decoder).items() if "attn" not in name and "attention" not in name
+        name: module
+        for name, module in find_linear_layers(decoder).items()
+        if "attn" not in name and "attention" not in name
     }
     if not targets:
         raise InputError(

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from recsmith.core.arrays import Ints, Ragged, spans
-from recsmith.nn.hardware import tensor
+from recsmith.nn.hardware import to_tensor
 
 _SHORTEST_ROW = 32
 
@@ -31,6 +31,12 @@ class Packed:
         same = self.segments[:, None, :, None] == self.segments[:, None, None, :]
         return same.tril() if causal else same
 
+    can_attend = visible  # TRANSITIONAL
+
+    @property
+    def event_items(self) -> Tensor:
+        return self.items.flatten()[self.slots]
+
     @property
     def event_positions(self) -> Tensor:
         return self.positions.flatten()[self.slots]
@@ -45,8 +51,11 @@ class Packed:
         """From (rows, length, width) to (events, width)."""
         return states.flatten(0, 1).index_select(0, self.slots)
 
+    causal_pairs = pairs  # TRANSITIONAL
+    gather_events = events  # TRANSITIONAL
 
-def additive_mask(visible: Tensor, dtype: torch.dtype) -> Tensor:
+
+def to_additive_mask(visible: Tensor, dtype: torch.dtype) -> Tensor:
     """Zero where attention may go, and minus infinity elsewhere."""
     return torch.zeros_like(visible, dtype=dtype).masked_fill_(~visible, -torch.inf)
 
@@ -59,8 +68,8 @@ def pack(histories: Ragged, device: torch.device) -> Packed:
     grid = np.zeros((3, int(slots.max()) // row_length + 1, row_length), dtype=np.int64)
     grid[1] = -1
     grid.reshape(3, -1)[:, slots] = histories.values, histories.rows, histories.positions
-    items, segments, positions = tensor(grid, device)
-    return Packed(items, segments, positions, tensor(slots, device), tensor(histories.offsets[1:] - 1, device))
+    items, segments, positions = to_tensor(grid, device)
+    return Packed(items, segments, positions, to_tensor(slots, device), to_tensor(histories.offsets[1:] - 1, device))
 
 
 def _starts(lengths: Ints, row_length: int) -> Ints:
@@ -78,3 +87,6 @@ def _starts(lengths: Ints, row_length: int) -> Ints:
             starts[waiting.pop(choice)] = place
             place += sizes.pop(choice)
     return starts
+
+
+additive_mask = to_additive_mask  # TRANSITIONAL

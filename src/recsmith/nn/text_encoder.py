@@ -13,7 +13,7 @@ from recsmith.core.axes import principal_axes
 from recsmith.core.catalogue import indices_in
 from recsmith.nn.hardware import Hardware
 from recsmith.nn.pretrained import loading_pretrained
-from recsmith.nn.vector_cache import cache_of, cached_vectors, content_key
+from recsmith.nn.vector_cache import encode_with_cache, find_cache_folder, hash_content
 
 TEXT_ENCODER = "sentence-transformers/all-MiniLM-L6-v2"
 _MOST_TOKENS = 128
@@ -21,7 +21,7 @@ _TEXTS_AT_ONCE = 1024
 _ROWS_AT_ONCE = 1 << 16
 
 
-def text_vectors(texts: pl.Series, encoder: str, device: torch.device, folder: Path | None) -> Floats:
+def encode_texts(texts: pl.Series, encoder: str, device: torch.device, folder: Path | None) -> Floats:
     """A vector for each text, from the cache in `folder` if it was encoded before."""
     distinct = texts.filter(texts != "").unique().sort()
     load = cache(_text_encoder)
@@ -33,8 +33,8 @@ def text_vectors(texts: pl.Series, encoder: str, device: torch.device, folder: P
             vectors = model.encode(batch, convert_to_tensor=True, show_progress_bar=False)
         return torch.nn.functional.normalize(vectors.float(), dim=1).cpu().numpy()
 
-    keys = pl.Series([content_key(text.encode()) for text in distinct])
-    encoded = cached_vectors(keys, encode, cache_of(folder, "text", encoder), "item texts", _TEXTS_AT_ONCE)
+    keys = pl.Series([hash_content(text.encode()) for text in distinct])
+    encoded = encode_with_cache(keys, encode, find_cache_folder(folder, "text", encoder), "item texts", _TEXTS_AT_ONCE)
     # An item with no text has the index -1, which is the mean: it says nothing.
     return np.concatenate([encoded, encoded.mean(axis=0, keepdims=True)])[indices_in(distinct, texts)]
 
@@ -48,7 +48,7 @@ def _text_encoder(name: str, device: torch.device) -> Any:
     return model
 
 
-def whitened(vectors: Floats, most_dims: int) -> Floats:
+def whiten(vectors: Floats, most_dims: int) -> Floats:
     """Centred, decorrelated and of unit length: raw text vectors spend most of their range on a few directions."""
     # As many dimensions as items would put every item equally far from every other.
     kept = max(1, min(most_dims, len(vectors) // 4))
@@ -58,3 +58,7 @@ def whitened(vectors: Floats, most_dims: int) -> Floats:
     result = np.concatenate([((vectors[rows] - mean) @ matrix).astype(np.float32) for rows in parts])
     lengths = np.linalg.norm(result, axis=1, keepdims=True)
     return result / np.maximum(lengths, max(0.1 * float(lengths.mean()), 1e-12))  # the mean item stays near zero
+
+
+text_vectors = encode_texts  # TRANSITIONAL
+whitened = whiten  # TRANSITIONAL

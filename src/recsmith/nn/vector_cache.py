@@ -16,18 +16,18 @@ from recsmith.io.atomic import write_table
 from recsmith.io.manifest import reading_stored
 
 
-def content_key(content: bytes) -> str:
+def hash_content(content: bytes) -> str:
     return hashlib.blake2b(content, digest_size=16).hexdigest()
 
 
-def cache_of(cache: Path | None, what: str, encoder: str) -> Path | None:
+def find_cache_folder(cache: Path | None, what: str, encoder: str) -> Path | None:
     """One encoder's folder in the cache. An encoder in a local folder is known by its files, which may change."""
     files = sorted(file for file in Path(encoder).rglob("*") if file.is_file()) if Path(encoder).is_dir() else []
     state = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
     return cache and cache / f"{what}-{fingerprint(encoder, state)}"
 
 
-def cached_vectors(
+def encode_with_cache(
     keys: pl.Series, encode: Callable[[Ints], Floats], folder: Path | None, label: str, batch: int
 ) -> Floats:
     """A vector for each of the distinct `keys`. `encode` is given the places of those that the folder lacks."""
@@ -58,3 +58,8 @@ def cached_vectors(
     for rows_of_part, part in zip(places, parts, strict=True):
         vectors[rows_of_part] = part
     return vectors
+
+
+content_key = hash_content  # TRANSITIONAL
+cache_of = find_cache_folder  # TRANSITIONAL
+cached_vectors = encode_with_cache  # TRANSITIONAL

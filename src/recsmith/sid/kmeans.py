@@ -12,7 +12,7 @@ from scipy import sparse
 
 from recsmith.core.arrays import Floats, Ints, chunks
 from recsmith.core.hashing import hash_vectors
-from recsmith.sid.nearest import ROWS_AT_ONCE, Distances, ForEachBlock, block_workers, nearest
+from recsmith.sid.nearest import ROWS_AT_ONCE, Distances, ForEachBlock, block_workers, find_nearest
 
 _SLICES = 24
 _SMALLEST_GAIN = 0.001
@@ -25,13 +25,13 @@ def group_sums(vectors: Floats, groups: Ints, count: int) -> Floats:
     return sparse.csc_array(members, shape=(count, len(groups))) @ vectors
 
 
-def group_means(vectors: Floats, groups: Ints, count: int) -> Floats:
+def average_by_group(vectors: Floats, groups: Ints, count: int) -> Floats:
     """The mean of each group's vectors; zero for an empty group."""
     sizes = np.maximum(np.bincount(groups, minlength=count), 1).astype(vectors.dtype)
     return group_sums(vectors, groups, count) / sizes[:, None]
 
 
-def kmeans(vectors: Floats, count: int, rounds: int, seed: int, start: Ints | None = None) -> Floats:
+def fit_kmeans(vectors: Floats, count: int, rounds: int, seed: int, start: Ints | None = None) -> Floats:
     """`count` centroids, whatever the order of the rows. With fewer distinct vectors than that, some are repeated.
 
     `start` gives each vector's cluster to begin with.
@@ -70,7 +70,7 @@ def _far_apart(points: Floats, count: int, seed: int) -> Ints:
     taken = 1
     while taken < count:
         newest = points[chosen[-1]]
-        gaps = np.clip(np.square(points - newest[nearest(points, newest)]).sum(axis=1), 1e-30, gaps)
+        gaps = np.clip(np.square(points - newest[find_nearest(points, newest)]).sum(axis=1), 1e-30, gaps)
         waits = random.exponential(size=len(points)) / gaps
         waits[np.concatenate(chosen)] = np.inf
         size = min(max(taken // 4, 1), count - taken)
@@ -130,3 +130,7 @@ class _Clusters:
     def _squared_gaps(self, points: Floats, clusters: Ints) -> Floats:
         gaps = points - self.centroids[clusters]
         return np.einsum("ij,ij->i", gaps, gaps)
+
+
+kmeans = fit_kmeans  # TRANSITIONAL
+group_means = average_by_group  # TRANSITIONAL

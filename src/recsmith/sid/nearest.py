@@ -92,6 +92,9 @@ class Distances:
             found[rows] = np.take_along_axis(best, order, axis=1)
         return found
 
+    find_nearest = smallest  # TRANSITIONAL
+    rank = ranked  # TRANSITIONAL
+
 
 class Codebook:
     """Of equal centroids the first is chosen, so that rounding cannot part equal vectors."""
@@ -105,7 +108,7 @@ class Codebook:
         return self._distinct[self._distances.smallest(block)]
 
 
-def descend(vectors: Floats, codebooks: Sequence[Codebook]) -> Ints:
+def encode_residuals(vectors: Floats, codebooks: Sequence[Codebook]) -> Ints:
     """At each level, the code nearest to what the levels before it left."""
     codes = np.empty((len(vectors), len(codebooks)), np.int64)
 
@@ -120,5 +123,9 @@ def descend(vectors: Floats, codebooks: Sequence[Codebook]) -> Ints:
     return codes
 
 
-def nearest(vectors: Floats, centroids: Floats) -> Ints:
-    return descend(vectors, [Codebook(centroids)])[:, 0]
+def find_nearest(vectors: Floats, centroids: Floats) -> Ints:
+    return encode_residuals(vectors, [Codebook(centroids)])[:, 0]
+
+
+nearest = find_nearest  # TRANSITIONAL
+descend = encode_residuals  # TRANSITIONAL

@@ -39,3 +39,5 @@ class PrefixIndex:
             levels.append(Level(code, parent, offsets_of(np.bincount(parent)), nodes))
         order = np.argsort(nodes, kind="stable")
         return cls(tuple(levels), Ragged.from_rows(nodes[order], order, int(nodes.max()) + 1))
+
+    from_codes = of  # TRANSITIONAL

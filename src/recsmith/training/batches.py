@@ -11,7 +11,7 @@ from torch import Tensor
 from recsmith.core.arrays import Ints, Ragged, offsets_of, spans
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import derive_seed
-from recsmith.nn.hardware import tensor
+from recsmith.nn.hardware import to_tensor
 from recsmith.nn.packing import Packed, pack
 from recsmith.training.settings import TrainingSettings
 
@@ -38,6 +38,10 @@ class Batch:
     texts: list[str | None] | None = None
     """In the search task, the query that led to each event's first target."""
 
+    @property
+    def event_indices(self) -> Tensor:  # TRANSITIONAL
+        return self.events
+
 
 class Batches:
     """Every event but a user's last is an input, trained to predict the events after it.
@@ -63,6 +67,8 @@ class Batches:
         inputs = np.maximum(histories.lengths - shift, 0)
         self.events = int(inputs.sum())
         self.places = len(histories.values)
+        self.input_events = self.events  # TRANSITIONAL
+        self.total_events = self.places  # TRANSITIONAL
         if histories.lengths.max() < 2:
             raise InputError(
                 "No user has two training events, so there is no sequence to learn from. "
@@ -104,9 +110,11 @@ class Batches:
         items = self._histories.values[np.where(exists, following, following[:, :1])]
         weights = (exists * self._settings.lookahead_decay**ahead).astype(np.float32)
         weights /= weights.sum(axis=1, keepdims=True)
-        targets = Targets(tensor(items, self._device), tensor(weights, self._device))
+        targets = Targets(to_tensor(items, self._device), to_tensor(weights, self._device))
         inputs = pack(self._histories.cut(starts, lengths), self._device)
-        return Batch(number, inputs, targets, tensor(events, self._device), None if texts is None else texts.to_list())
+        return Batch(
+            number, inputs, targets, to_tensor(events, self._device), None if texts is None else texts.to_list()
+        )
 
 
 class RowBatches:
@@ -126,4 +134,4 @@ class RowBatches:
             random = np.random.default_rng(derive_seed("rows", self._seed, epoch))
             self._epoch = epoch
             self._order = random.permutation(self._rows)
-        return tensor(self._order[place :: self.per_epoch], self._device)
+        return to_tensor(self._order[place :: self.per_epoch], self._device)

@@ -73,7 +73,7 @@ class TrainingLog:
     stale_rounds: int = 0
     round_losses: list[float] = field(default_factory=list)
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self) -> Any:  # TRANSITIONAL: LoopSummary
         return {key: getattr(self, key) for key in ("steps", "stopped_by", "best_epoch", "curve")}
 
 

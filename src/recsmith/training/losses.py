@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from recsmith.core.arrays import chunks
 from recsmith.core.pairs import Pairs
-from recsmith.nn.hardware import tensor
+from recsmith.nn.hardware import to_tensor
 from recsmith.nn.packing import Packed
 from recsmith.training.batches import Targets
 
@@ -78,7 +78,7 @@ class Logits:
 
 
 @dataclass(frozen=True, eq=False)
-class Teaching:
+class SoftTargets:
     """A teacher's logits over the same events and candidates, and the share of the target that is theirs."""
 
     logits: Logits
@@ -96,7 +96,7 @@ class _CrossEntropy(torch.autograd.Function):
         repeat_bias: Tensor,
         candidates: Candidates,
         targets: Targets,
-        teacher: Teaching | None,
+        teacher: SoftTargets | None,
     ) -> Tensor:
         device = states.device.type
         width = len(vectors)
@@ -106,7 +106,7 @@ class _CrossEntropy(torch.autograd.Function):
         columns = torch.searchsorted(candidates.items, targets.items)
         weights = targets.weights
         if teacher is not None:
-            teacher, weights = Teaching(teacher.logits.cast(dtype), teacher.share), weights * (1 - teacher.share)
+            teacher, weights = SoftTargets(teacher.logits.cast(dtype), teacher.share), weights * (1 - teacher.share)
         loss = torch.zeros_like(repeat_bias)
         state_slope = torch.empty_like(states)
         bias_slope = torch.zeros_like(repeat_bias)
@@ -140,21 +140,21 @@ def _log(probabilities: Tensor) -> Tensor:
 
 
 def item_cross_entropy(
-    logits: Logits, candidates: Candidates, targets: Targets, teacher: Teaching | None = None
+    logits: Logits, candidates: Candidates, targets: Targets, teacher: SoftTargets | None = None
 ) -> Tensor:
     """The mean over events of the cross-entropy against their targets. `logits.vectors` are the candidates'."""
     total = _CrossEntropy.apply(logits.states, logits.vectors, logits.repeat_bias, candidates, targets, teacher)
     return total / len(logits.states)
 
 
-def pair_table(pairs: Pairs, device: torch.device) -> Tensor:
+def stack_pairs(pairs: Pairs, device: torch.device) -> Tensor:
     """(pairs, 3): both items and their count, for one direction of pairs that are given both ways."""
     once = pairs.where(pairs.first < pairs.second)
-    return tensor(np.column_stack([once.first, once.second, once.counts]), device)
+    return to_tensor(np.column_stack([once.first, once.second, once.counts]), device)
 
 
 def info_nce(left: Tensor, right: Tensor, pairs: Tensor, temperature: float) -> Tensor:
-    """Each side must pick its partner out of the batch, by cosine. `pairs` are rows of a `pair_table`.
+    """Each side must pick its partner out of the batch, by cosine. `pairs` are rows of a `stack_pairs`.
 
     Another copy of either item of a pair is not counted as a wrong answer.
     """
@@ -164,3 +164,7 @@ def info_nce(left: Tensor, right: Tensor, pairs: Tensor, temperature: float) -> 
     logits = logits.masked_fill(repeats.fill_diagonal_(False), -torch.inf)
     losses = (logits.logsumexp(dim=0) + logits.logsumexp(dim=1)) / 2 - logits.diagonal()
     return (losses * counts).sum() / counts.sum()
+
+
+Teaching = SoftTargets  # TRANSITIONAL
+pair_table = stack_pairs  # TRANSITIONAL

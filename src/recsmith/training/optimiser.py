@@ -7,6 +7,7 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor, nn
 
+from recsmith.nn.parameters import collect_roles
 from recsmith.training.settings import LoopSettings
 
 _BETAS = 0.9, 0.98
@@ -29,8 +30,8 @@ class Optimiser:
         large = {
             f"{path}.{name}".lstrip(".")
             for path, part in network.named_modules()
-            for name in getattr(part, "by_rows", ())
-        }
+            for name in getattr(part, "by_rows", ())  # TRANSITIONAL
+        } | set(collect_roles(network).sparse)
         self._tables = {
             name: RowUpdates(weight, _BETAS[1], settings.weight_decay)
             for name, weight in self._weights.items()

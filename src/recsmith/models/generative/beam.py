@@ -7,7 +7,7 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
-from recsmith.nn.hardware import tensor
+from recsmith.nn.hardware import to_tensor
 from recsmith.sid.prefix_index import Level
 
 
@@ -22,7 +22,9 @@ class TreeLevel:
 
     @classmethod
     def of(cls, level: Level, device: torch.device) -> "TreeLevel":
-        return cls(*(tensor(array, device) for array in (level.code, level.parent, level.first_child, level.of_item)))
+        return cls(
+            *(to_tensor(array, device) for array in (level.code, level.parent, level.first_child, level.of_item))
+        )
 
     def __len__(self) -> int:
         return len(self.code)
@@ -40,6 +42,20 @@ class TreeLevel:
     def sizes(self) -> Tensor:
         """How many items lie under each node."""
         return torch.bincount(self.of_item)
+
+    @property
+    def parent_count(self) -> int:  # TRANSITIONAL
+        return self.parents
+
+    @property
+    def sibling_counts(self) -> Tensor:  # TRANSITIONAL
+        return self.family_size
+
+    @property
+    def item_counts(self) -> Tensor:  # TRANSITIONAL
+        return self.sizes
+
+    from_level = of  # TRANSITIONAL
 
     def children(self, parents: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Every child of each parent, flat: its parent's place in `parents`, and its node. Then each parent's start."""

@@ -11,7 +11,7 @@ from torch.nn import functional
 from recsmith.models.generative.query_encoder import QueryEncoder
 from recsmith.models.generative.sid_network import SidNetwork
 from recsmith.nn.layers import Dropout
-from recsmith.nn.packing import additive_mask
+from recsmith.nn.packing import to_additive_mask
 from recsmith.training.batches import Batch
 
 _SPREAD = 0.05
@@ -145,7 +145,9 @@ class DecoderNetwork(TokenNetwork):
         segments = packed.segments.repeat_interleave(depth, dim=1)
         states = self.backbone(
             inputs_embeds=self.dropout(self.tokens(packed.items).flatten(1, 2)),
-            attention_mask=additive_mask((segments[:, None, :, None] == segments[:, None, None]).tril(), torch.float32),
+            attention_mask=to_additive_mask(
+                (segments[:, None, :, None] == segments[:, None, None]).tril(), torch.float32
+            ),
             position_ids=(packed.positions[..., None] * depth + torch.arange(depth, device=segments.device)).flatten(1),
             use_cache=False,
         ).last_hidden_state.flatten(0, 1)

@@ -14,8 +14,8 @@ from torch.nn import functional
 
 from recsmith.core.arrays import NO_ITEM, Ragged
 from recsmith.models.generative.language_network import TokenNetwork
-from recsmith.nn.hardware import tensor
-from recsmith.nn.packing import additive_mask
+from recsmith.nn.hardware import to_tensor
+from recsmith.nn.packing import to_additive_mask
 
 
 class TreeSteps(ABC):
@@ -23,7 +23,7 @@ class TreeSteps(ABC):
 
     def __init__(self, network: TokenNetwork, histories: Ragged, texts: Sequence[str | None] | None = None) -> None:
         self._network = network
-        items = tensor(histories.padded(), network.codes.device)
+        items = to_tensor(histories.padded(), network.codes.device)
         self._rows = torch.arange(len(items), device=items.device)
         self._states, self._visible = self._begin(*network.prompt(items.clamp(min=0), items != NO_ITEM, texts))
         self._prefixes = self._rows
@@ -82,7 +82,7 @@ class DecoderSteps(TreeSteps):
         return self._run(tokens, visible, (self._lengths[:, None] + depth - 1).expand(-1, tokens.shape[1]))
 
     def _run(self, tokens: Tensor, visible: Tensor, positions: Tensor) -> Tensor:
-        mask = additive_mask(visible[:, None], torch.float32).expand(len(tokens), -1, -1, -1)
+        mask = to_additive_mask(visible[:, None], torch.float32).expand(len(tokens), -1, -1, -1)
         options = {"attention_mask": mask, "position_ids": positions, "cache": self._cache, "use_cache": True}
         return self._network.backbone(inputs_embeds=tokens, **options).last_hidden_state
 
@@ -95,7 +95,7 @@ class T5Steps(TreeSteps):
         blocks = self._network.backbone.decoder.block
         history = network.backbone.encoder(inputs_embeds=tokens, attention_mask=present).last_hidden_state
         self._history = [_keys_and_values(block.layer[1].EncDecAttention, history) for block in blocks]
-        self._history_mask = additive_mask(present[:, None, None], torch.float32)
+        self._history_mask = to_additive_mask(present[:, None, None], torch.float32)
         self._own = [each[..., :0, :] for each in self._history]
         self._bias = blocks[0].layer[0].SelfAttention.compute_bias(len(network.tree), len(network.tree))[0]
         self._depths: list[int] = []
@@ -105,7 +105,7 @@ class T5Steps(TreeSteps):
 
     def _extend(self, depth: int, tokens: Tensor, visible: Tensor) -> Tensor:
         self._depths += [depth] * tokens.shape[1]
-        mask = additive_mask(visible[:, None], torch.float32) + self._bias[:, depth, None, self._depths]
+        mask = to_additive_mask(visible[:, None], torch.float32) + self._bias[:, depth, None, self._depths]
         decoder = self._network.backbone.decoder
         states = tokens
         for number, block in enumerate(decoder.block):

@@ -12,8 +12,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from recsmith.core.arrays import Ragged
-from recsmith.nn.hardware import tensor
-from recsmith.nn.layers import small_weights
+from recsmith.nn.hardware import to_tensor
+from recsmith.nn.layers import make_small_weights
 
 _BUCKETS = 1 << 15
 _WIDTH = 48
@@ -26,7 +26,7 @@ _WORD = re.compile(f"[{_UNSPACED}]|[^\\W{_UNSPACED}]+")
 
 
 @lru_cache(maxsize=1 << 16)
-def pieces(text: str) -> tuple[int, ...]:
+def hash_query(text: str) -> tuple[int, ...]:
     """The buckets of each word, each pair of neighbours, and each three letters. Saved weights rest on these values."""
     words = _WORD.findall(unicodedata.normalize("NFKC", text[:_LONGEST_QUERY]).casefold())
     trigrams = [f"<{word}>"[start : start + 3] for word in words if len(word) > 1 for start in range(len(word))]
@@ -39,12 +39,17 @@ class QueryEncoder(nn.Module):
 
     def __init__(self, dim: int) -> None:
         super().__init__()
-        self.pieces = small_weights(_BUCKETS, _WIDTH)
+        self.pieces = make_small_weights(_BUCKETS, _WIDTH)
         self.lift = nn.Linear(_WIDTH, dim, bias=False)
 
     def forward(self, texts: Sequence[str | None]) -> Tensor:
-        bags = Ragged.from_lists(pieces(text or "") for text in texts)
+        bags = Ragged.from_lists(hash_query(text or "") for text in texts)
         device = self.pieces.device
-        sums = functional.embedding_bag(tensor(bags.values, device), self.pieces, tensor(bags.offsets[:-1], device))
+        sums = functional.embedding_bag(
+            to_tensor(bags.values, device), self.pieces, to_tensor(bags.offsets[:-1], device)
+        )
         vectors = self.lift(functional.layer_norm(sums, (_WIDTH,))).float()
         return vectors * (torch.rand(len(texts), 1, device=device) >= _QUERY_DROPOUT) if self.training else vectors
+
+
+pieces = hash_query  # TRANSITIONAL
