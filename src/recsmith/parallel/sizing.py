@@ -5,15 +5,21 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeAlias
 
 import psutil
 
 from recsmith.core.errors import InputError
+from recsmith.core.item_vectors import ItemVectors
 from recsmith.core.progress import logger
+from recsmith.core.semantic_ids import SemanticIds
 from recsmith.io.tables.reader import parquet_rows
-from recsmith.io.tables.sources import Source, files_of, path_of
+from recsmith.io.tables.sources import File, Frame, Source, file_of, files_of, path_of
 from recsmith.io.tables.text_files import unpacked_start
 from recsmith.parallel.scale import scale
+
+Input: TypeAlias = File | Frame | ItemVectors | SemanticIds
+"""What a job can read."""
 
 _BYTES_IN_MEMORY = 1 << 28
 _CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
@@ -32,20 +38,32 @@ class Size:
     """Of Parquet files as they are, and of text unpacked."""
 
 
-def size_of(source: str | Path) -> Size:
-    rows = total = 0.0
-    for file in files_of(Path(source).expanduser()):
+def size_of(source: Source) -> Size:
+    """Measure a table without reading its rows."""
+    if isinstance(source, Frame):
+        return Size(source.rows.height, round(source.rows.estimated_size()))
+    rows = 0.0
+    total = 0.0
+    for file in files_of(file_of(source).path):
         stored = file.stat().st_size
-        if (exact := parquet_rows(file)) is not None:
-            rows = rows + exact
-            total = total + stored
+        exact_rows = parquet_rows(file)
+        if exact_rows is not None:
+            rows += exact_rows
+            total += stored
         else:
             start, growth = unpacked_start(file)
-            rows = rows + stored * growth * (start.count(b"\n") + 1) / (len(start) + 1)
-            total = total + stored * growth
+            rows += stored * growth * (start.count(b"\n") + 1) / (len(start) + 1)
+            total += stored * growth
     return Size(round(rows), round(total))
 
 
+def is_large(*inputs: Input | None, most_rows: int = 4_000_000) -> bool:
+    """Tell whether any input is a file too large to read whole. A NumPy archive can be read in no other way."""
+    files = [each for each in inputs if isinstance(each, File) and each.path.suffix.lower() != ".npz"]
+    return any(size.rows > most_rows or size.bytes > _BYTES_IN_MEMORY for size in map(size_of, files))
+
+
+# TRANSITIONAL
 def streams(*sources: Source | None, most_rows: int = 4_000_000) -> bool:
     """Whether to go shard by shard. Frames and NumPy archives are in memory by their nature."""
     paths = [path_of(source) for source in sources if source is not None]

@@ -1,7 +1,8 @@
 """Rows on disk, sorted by a key, so that any range of keys can be read from many files at little cost."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,13 +12,12 @@ from safetensors import safe_open
 
 from recsmith.core.arrays import Ints, offsets_of
 from recsmith.core.errors import InputError
-from recsmith.core.hashing import hash_order
 from recsmith.io.folders import write_arrays
 from recsmith.io.manifest import reading_stored
+from recsmith.parallel import rows as keyed
+from recsmith.parallel.rows import EVERY_KEY, KeyRange, even_ranges
 
-KeyRange = tuple[int, int]
-"""With both ends."""
-EVERY_KEY = (0, 2**64 - 1)
+__all__ = ["EVERY_KEY", "PLACE", "KeyRange", "Rows", "even_ranges", "fetch", "read_rows"]  # TRANSITIONAL
 PLACE = "place"
 """A column that is not stored: each row's file and its number there, for `fetch`."""
 _KEYS = "keys"
@@ -26,53 +26,66 @@ _ENDS = "ends "
 _ROW_BITS = 32
 
 
-@dataclass(frozen=True, eq=False)
-class Rows:
-    keys: np.ndarray
-    arrays: Mapping[str, np.ndarray] = field(default_factory=dict)
-    texts: Mapping[str, pl.Series] = field(default_factory=dict)
-
-    def __len__(self) -> int:
-        return len(self.keys)
-
-    def __getitem__(self, name: str) -> np.ndarray:
-        return self.arrays[name]
-
-    @property
-    def ids(self) -> pl.Series:
-        return self.texts["id"]
-
+class Rows(keyed.Rows):  # TRANSITIONAL
     def take(self, rows: Ints | slice) -> "Rows":
-        arrays = {name: each[rows] for name, each in self.arrays.items()}
-        return Rows(self.keys[rows], arrays, {name: each[rows] for name, each in self.texts.items()})
+        return Rows(**vars(super().take(rows)))
 
     def in_hash_order(self) -> "Rows":
-        """Where the keys are hashes of the ids."""
-        return self.take(hash_order(self.ids, self.keys))
+        return Rows(**vars(super().in_hash_order()))
 
     def write(self, path: Path) -> None:
-        """Rows with equal keys keep their order."""
-        rows = (
-            self.take(np.argsort(self.keys, kind="stable")) if self.arrays or self.texts else Rows(np.sort(self.keys))
-        )
-        stored = {_KEYS: rows.keys, **rows.arrays}
-        for name, texts in rows.texts.items():
-            if texts.str.contains("\0", literal=True).any():
-                raise InputError(
-                    f"The id {texts.filter(texts.str.contains(chr(0)))[0]!r} holds a zero byte. Repair it."
-                )
-            stored[_TEXT + name] = np.frombuffer((texts + "\0").str.join("").item().encode(), np.uint8)
-            stored[_ENDS + name] = offsets_of(texts.str.len_bytes().to_numpy() + 1)
         if len(self):
-            write_arrays(path, stored)
+            write_rows(path, self)
 
 
-def even_ranges(rows: int, size: int) -> list[KeyRange]:
-    """Ranges of 64-bit hashes that hold about `size` rows each."""
-    count = max(1, -(-rows // size))
-    return [(2**64 * part // count, 2**64 * (part + 1) // count - 1) for part in range(count)]
+def write_rows(path: Path, rows: keyed.Rows) -> None:
+    """Write rows in the order of their keys. Rows with equal keys keep their order."""
+    if rows.arrays or rows.texts:
+        rows = rows.take(np.argsort(rows.keys, kind="stable"))
+    else:
+        rows = keyed.Rows(np.sort(rows.keys))
+    stored = {_KEYS: rows.keys, **rows.arrays}
+    for name, texts in rows.texts.items():
+        if texts.str.contains("\0", literal=True).any():
+            raise InputError(f"The id {texts.filter(texts.str.contains(chr(0)))[0]!r} holds a zero byte. Repair it.")
+        stored[_TEXT + name] = np.frombuffer((texts + "\0").str.join("").item().encode(), np.uint8)
+        stored[_ENDS + name] = offsets_of(texts.str.len_bytes().to_numpy() + 1)
+    write_arrays(path, stored)
 
 
+@dataclass(frozen=True)
+class SpillFile:
+    """A file that `write_rows` wrote. It is mapped only while it is read, so that its pages are let go of."""
+
+    path: Path
+
+    def read(self, keys: KeyRange, names: Sequence[str]) -> tuple[keyed.Rows, slice]:
+        """Return the named columns of the rows in a range, and where those rows lie in the file."""
+        lowest, highest = keys
+        arrays = {}
+        texts = {}
+        with reading_stored(self.path), safe_open(self.path, "numpy") as file:
+            stored_keys = file.get_slice(_KEYS)
+            start = _first_above(stored_keys, lowest - 1)
+            stop = _first_above(stored_keys, highest)
+            stored_names = file.keys()
+            for name in names:
+                if name in stored_names:
+                    arrays[name] = _part(file.get_slice(name), start, stop)
+                else:
+                    ends = file.get_slice(_ENDS + name)[start : stop + 1]
+                    joined = _part(file.get_slice(_TEXT + name), int(ends[0]), int(ends[-1])).tobytes()
+                    texts[name] = pl.Series([joined.decode()]).str.split("\0")[0][:-1]
+            return keyed.Rows(_part(stored_keys, start, stop), arrays, texts), slice(start, stop)
+
+    def fetch(self, rows: Ints, name: str) -> np.ndarray:
+        """Return one column of numbers for single rows."""
+        with reading_stored(self.path), safe_open(self.path, "numpy") as file:
+            stored = file.get_slice(name)
+            return np.concatenate([stored[row : row + 1] for row in rows.tolist()])
+
+
+# TRANSITIONAL
 def read_rows(files: Sequence[Path], keys: KeyRange, *names: str) -> Rows:
     """The named columns of the rows in a range, file after file. There must be a file."""
     arrays: dict[str, list[Any]] = {}
@@ -98,12 +111,7 @@ def _part(stored: Any, start: int, stop: int) -> np.ndarray:
 
 
 def _first_above(stored: Any, key: int) -> int:
-    low = 0
-    high = stored.get_shape()[0]
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (low, middle) if int(stored[middle : middle + 1][0]) > key else (middle + 1, high)
-    return low
+    return bisect_right(range(stored.get_shape()[0]), key, key=lambda row: int(stored[row : row + 1][0]))
 
 
 def fetch(files: Sequence[Path], places: Ints, name: str) -> np.ndarray:

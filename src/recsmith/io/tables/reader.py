@@ -1,4 +1,4 @@
-"""The way in for every table: whole with `read_table`, or a batch at a time with `piece_batches`."""
+"""The way in for every table: whole with `read_table`, or a batch at a time with `Piece.read`."""
 
 import io
 import re
@@ -20,87 +20,125 @@ from recsmith.io.tables.sources import File, Frame, Source, file_of, files_of
 from recsmith.io.tables.table import ROW, SHARD, Table
 from recsmith.io.tables.workbooks import sheet_text
 
+_PARQUET = b"PAR1"
+_WORKBOOK = b"PK\x03\x04"
+_START_OF_JSON = re.compile(r"\s*(\{|\[\s*[\[\]{])")
+
 
 @dataclass(frozen=True)
 class Piece:
-    """A part of a table that can be read by itself: a file, or some rows of a Parquet file."""
+    """A part of a table that any process can read by itself: all of it, one file, or some rows."""
 
-    path: Path
-    options: ReadOptions
-    rows: tuple[int, int] | None = None
+    source: File | Frame
+    batch_rows: int | None = None
+    """The most rows to hold at once. None reads the source as one table."""
+    start: int = 0
+    """How many rows of the Parquet file or the frame come before this piece."""
+    length: int | None = None
+    """How many rows of a Parquet file it takes. A frame is cut beforehand."""
+
+    @property
+    def path(self) -> Path:  # TRANSITIONAL
+        return Path(str(self.source))
+
+    def read(self, request: Request) -> Iterator[Table]:
+        """Yield the piece's rows in batches, none of which is empty."""
+        if self.batch_rows is None:
+            yield read_table(self.source, request)
+            return
+        for table in read_piece(self, request):
+            for rows in chunks(len(table), self.batch_rows):
+                yield replace(table, frame=table.frame[rows])
 
 
 def read_table(source: Source, request: Request) -> Table:
     """Read a frame, a file, or a folder of shards in the order of their names. The format is told from the content."""
-    if isinstance(source, Frame):
-        table = _selected(Path(source.name), source.rows.lazy(), request)
-    else:
-        table = _joined(source, [each for piece in pieces_of(source) for each in read_piece(piece, request)])
+    whole = source if isinstance(source, Frame) else file_of(source)
+    table = _join_shards(whole, list(read_piece(Piece(whole), request)))
     if not len(table):
         raise no_rows(source)
     return table
 
 
-def piece_batches(piece: Piece, request: Request, rows: int) -> Iterator[Table]:
-    """In batches of at most so many rows, none of them empty."""
-    for table in read_piece(piece, request):
-        yield from (replace(table, frame=table.frame[part]) for part in chunks(len(table), rows))
+def piece_batches(piece: Piece, request: Request, rows: int) -> Iterator[Table]:  # TRANSITIONAL
+    return replace(piece, batch_rows=rows).read(request)
 
 
-def first_batch(source: str | Path | File, request: Request, rows: int = 1024) -> Table:
-    file = file_of(source)
-    for path in files_of(file.path):
-        for table in piece_batches(Piece(path, file.options, (0, rows)), request, rows):
-            return table
+def first_batch(source: Source, request: Request, rows: int = 1024) -> Table:
+    """Read the first rows of a table of any size."""
+    whole = source if isinstance(source, Frame) else file_of(source)
+    for table in Piece(whole, batch_rows=rows, length=rows).read(request):
+        return table
     raise no_rows(source)
 
 
 def no_rows(source: Source) -> InputError:
+    """Make the error for a table without rows."""
     return InputError(f"{source} has a header but no rows.")
 
 
-def pieces_of(source: str | Path | File, rows: int | None = None) -> list[Piece]:
-    """With `rows`, Parquet files are cut into pieces of at most so many, named so that any process can find them."""
+def pieces_of(source: Source, rows: int | None) -> list[Piece]:
+    """Cut a table into pieces that are read at most so many rows at a time. With None, it stays whole."""
+    whole = source if isinstance(source, Frame) else file_of(source)
+    if rows is None:
+        return [Piece(whole)]
+    if isinstance(whole, Frame):
+        parts = chunks(max(whole.rows.height, 1), rows)
+        return [Piece(Frame(whole.name, whole.rows[part]), rows, part.start) for part in parts]
     pieces = []
-    file = file_of(source)
-    for path in files_of(file.path):
-        path, total = (path, None) if rows is None else (path.absolute(), parquet_rows(path))
-        cut = [Piece(path, file.options, (part.start, part.stop)) for part in chunks(total or 0, rows or 1)]
-        pieces += cut or [Piece(path, file.options)]
+    for path in files_of(whole.path):
+        file = File(path.absolute(), whole.options)  # a worker may be in another directory
+        total = parquet_rows(path)
+        if total:
+            pieces += [Piece(file, rows, part.start, part.stop - part.start) for part in chunks(total, rows)]
+        else:
+            pieces.append(Piece(file, rows))  # text can only be read from its start
     return pieces
 
 
 def parquet_rows(path: Path) -> int | None:
-    """None for a file of another format."""
-    with _readable(path):
-        return pl.scan_parquet(path, glob=False).select(pl.len()).collect().item() if _magic(path) == b"PAR1" else None
+    """Count the rows of a Parquet file from its footer. A file of another format gives None."""
+    with _explaining_failures(path):
+        if _read_magic(path) != _PARQUET:
+            return None
+        return pl.scan_parquet(path, glob=False).select(pl.len()).collect().item()
 
 
 def read_piece(piece: Piece, request: Request) -> Iterator[Table]:
-    """Text comes in blocks of bounded size."""
-    path = piece.path
-    with _readable(path):
-        if (magic := _magic(path)) == b"PAR1":
-            start, stop = piece.rows or (0, None)
-            yield _selected(path, pl.scan_parquet(path, glob=False).slice(start, stop and stop - start), request, start)
-        elif magic == b"PK\x03\x04":
-            yield from read_delimited(path, "", io.StringIO(sheet_text(path, request, piece.options.sheet)), request)
-        else:
-            with text_files.opened_text(path, piece.options.encoding) as text:
-                first = text.read(text_files.BLOCK_CHARACTERS)
-                if not first.strip():
-                    raise InputError(f"{path} is empty.")
-                parse = read_json if re.match(r"\s*(\{|\[\s*[\[\]{])", first) else read_delimited
-                yield from parse(path, first, text, request)
+    """Yield a piece's rows in the blocks that its format gives, which may be empty."""
+    source = piece.source
+    if isinstance(source, Frame):
+        yield _select_columns(Path(source.name), source.rows.lazy(), request, piece.start)
+        return
+    for path in files_of(source.path):
+        with _explaining_failures(path):
+            magic = _read_magic(path)
+            if magic == _PARQUET:
+                scan = pl.scan_parquet(path, glob=False).slice(piece.start, piece.length)
+                yield _select_columns(path, scan, request, piece.start)
+            elif magic == _WORKBOOK:
+                text = sheet_text(path, request, source.options.sheet)
+                yield from read_delimited(path, "", io.StringIO(text), request)
+            else:
+                yield from _read_text(path, source.options, request)
 
 
-def _magic(path: Path) -> bytes:
+def _read_text(path: Path, options: ReadOptions, request: Request) -> Iterator[Table]:
+    with text_files.opened_text(path, options.encoding) as text:
+        first = text.read(text_files.BLOCK_CHARACTERS)
+        if not first.strip():
+            raise InputError(f"{path} is empty.")
+        parse = read_json if _START_OF_JSON.match(first) else read_delimited
+        yield from parse(path, first, text, request)
+
+
+def _read_magic(path: Path) -> bytes:
     with path.open("rb") as file:
         return file.read(4)
 
 
 @contextmanager
-def _readable(path: Path) -> Iterator[None]:
+def _explaining_failures(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:
@@ -109,7 +147,7 @@ def _readable(path: Path) -> Iterator[None]:
         raise InputError(f"{path}: the Parquet file is damaged or cut short ({error}). Write it again.") from None
 
 
-def _selected(path: Path, scan: pl.LazyFrame, request: Request, skipped: int = 0) -> Table:
+def _select_columns(path: Path, scan: pl.LazyFrame, request: Request, skipped: int) -> Table:
     names = scan.collect_schema().names()
     places = request.choose(path, names)
     frame = scan.select(pl.nth(place).alias(role) for role, place in places.items()).collect()
@@ -131,7 +169,7 @@ def _as_json(frame: pl.DataFrame, names: set[str]) -> pl.DataFrame:
     return frame.with_columns(**{name: text.replace("null", None) for name, text in texts.items()})
 
 
-def _joined(source: str | Path | File, tables: list[Table]) -> Table:
+def _join_shards(source: Source, tables: list[Table]) -> Table:
     files = {file: shard for shard, file in enumerate(dict.fromkeys(table.files[0] for table in tables))}
     for table in tables:
         _check_alike(tables[0], table)
