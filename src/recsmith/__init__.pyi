@@ -1,19 +1,26 @@
 """The public interface. `lazy_loader` reads this file, and imports each name when it is first used."""
 
+from .core.arrays import Ragged as Ragged
 from .core.catalogue import Catalogue as Catalogue
 from .core.dataset import Dataset as Dataset
 from .core.errors import InputError as InputError
 from .core.errors import RecsmithError as RecsmithError
 from .core.quantizer import Quantizer as Quantizer
+from .core.ranking import Ranking as Ranking
 from .core.recommender import Recommender as Recommender
+from .core.recommender import Suggestions as Suggestions
 from .core.semantic_ids import SemanticIds as SemanticIds
+from .core.split import Holdout as Holdout
 from .core.split import Queries as Queries
 from .core.split import Split as Split
 from .data.loading import load as load
 from .embedding.embed import embed as embed
 from .evaluation.comparison import compare as compare
 from .evaluation.evaluator import evaluate as evaluate
+from .evaluation.metrics import Metric as Metric
 from .evaluation.online import online as online
+from .evaluation.protocols import Protocol as Protocol
+from .evaluation.ranks import Ranks as Ranks
 from .evaluation.result import Evaluation as Evaluation
 from .evaluation.scoring import score as score
 from .experiment.sweep import sweep_sids as sweep_sids

@@ -2,8 +2,9 @@
 
 import time
 from collections import Counter
-from collections.abc import Callable
-from typing import Literal, TypeVar
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 
@@ -14,33 +15,30 @@ from recsmith.core.progress import duration, logger, progress
 from recsmith.core.ranking import CHUNK_CELLS
 from recsmith.core.recommender import Recommender
 from recsmith.core.split import Holdout, Split
+from recsmith.evaluation.metrics import MetricLike
 from recsmith.evaluation.negatives import draw_negatives
-from recsmith.evaluation.protocols import Protocol, protocol_named
+from recsmith.evaluation.protocols import Protocol, ProtocolLike, resolve_protocol
 from recsmith.evaluation.ranks import UNRANKED, Ranks, count_ranks
 from recsmith.evaluation.result import Evaluation
 from recsmith.parallel.process_group import SINGLE_PROCESS, ProcessGroup, current_group
 
-_KEPT_NEGATIVES = 1 << 25
-"""Negatives are drawn once and kept if they number no more than this; otherwise each chunk draws its own again."""
+_CACHED_NEGATIVES = 1 << 25
+"""Negatives are drawn once and cached if they number no more than this; otherwise each chunk draws its own again."""
 _SECONDS_WORTH_A_NOTE = 120
 
-Answer = TypeVar("Answer")
 
+@dataclass
+class _Progress:
+    """What one process has ranked so far."""
 
-class _Stopwatch:
-    """Adds up the time spent inside the model."""
-
-    seconds = 0.0
-
-    def timed(self, call: Callable[[], Answer]) -> Answer:
-        start = time.perf_counter()
-        answer = call()
-        self.seconds += time.perf_counter() - start
-        return answer
+    ranks: dict[int, Ranks] = field(default_factory=dict)
+    """The ranks of each chunk, by its first query."""
+    counts: Counter[str] = field(default_factory=Counter)
+    model_seconds: float = 0.0
 
 
 class Evaluator:
-    """Judges any number of models on the same queries and candidates."""
+    """Judges any number of models on the same queries and candidates. The processes of `group` share the queries."""
 
     def __init__(
         self,
@@ -50,114 +48,132 @@ class Evaluator:
         negatives_seed: int = 0,
         group: ProcessGroup = SINGLE_PROCESS,
     ) -> None:
-        self._group = group
         self.catalogue = catalogue
         self.holdout = holdout
         self.protocol = protocol
         self.negatives_seed = negatives_seed
+        self._group = group
         self._negatives: dict[tuple[int, int], Ints] = {}
 
     @property
     def candidates(self) -> str:
         """The competing items, in words."""
-        if self.protocol.negatives is None or (given := self.holdout.negatives) is None:
+        given = self.holdout.negatives
+        if self.protocol.negatives is None or given is None:
             return self.protocol.candidates
-        fewest = int(given.lengths.min())
         most = int(given.lengths.max())
-        return f"the target against {'up to ' * (fewest < most)}{most} given negatives"
+        amount = f"up to {most}" if given.lengths.min() < most else str(most)
+        return f"the target against {amount} given negatives"
 
     def __call__(self, model: Recommender) -> Evaluation:
         if model.catalogue.fingerprint != self.catalogue.fingerprint:
             raise InputError("The model was trained on another catalogue, so its item indices mean other items.")
         protocol = self.protocol
-        watch = _Stopwatch()
-        sampled = protocol.negatives is not None
-        width = None if sampled else model.beam_width(protocol.largest_k)
-        group = self._group
-        counts = Counter[str]()
-        own = dict[int, Ranks]()
-        size = CHUNK_CELLS // (protocol.negatives or width or len(self.catalogue))
-        shares = list(chunks(len(self.holdout), min(size, -(-len(self.holdout) // group.size))))[
-            group.rank :: group.size
-        ]
-        with progress(f"Ranking under {protocol.name}", len(shares)) as advance:
-            for rows in shares:
-                chunk = self.holdout.take(rows)
-                if sampled and chunk.negatives is not None:
-                    ranks = self._against_negatives(model, chunk, _given_negatives(chunk, chunk.negatives), watch)
-                elif sampled:
-                    negatives = self._negatives_of(chunk, rows)
-                    short = (negatives != NO_ITEM).sum(axis=1) < protocol.negatives
-                    counts["queries_short_of_negatives"] += int(short.sum())
-                    ranks = self._against_negatives(model, chunk, negatives, watch)
-                elif width is None:
-                    ranks = self._against_catalogue(model, chunk, watch)
-                else:
-                    ranks = self._within_beam(model, chunk, width, watch)
-                own[rows.start] = ranks
-                advance(1)
-                if len(own) == 1 < len(shares) and (expected := watch.seconds * len(shares)) > _SECONDS_WORTH_A_NOTE:
-                    note = "Ranking under %s will take about %s; --test-users N takes a sample."
-                    logger.info(note, protocol.name, duration(expected))
-        everyone = group.all_gather((own, counts, watch.seconds))
-        counts = Counter()
-        for theirs, counted, _ in everyone:
-            own |= theirs
-            counts.update(counted)
-        ranks = Ranks.joined([own[start] for start in sorted(own)])
-        if not sampled and not protocol.keep_seen:
+        beam_width = model.beam_width(protocol.largest_k) if protocol.negatives is None else None
+
+        total = _Progress()
+        for part in self._group.all_gather(self._rank_own_chunks(model, beam_width)):
+            total.ranks |= part.ranks
+            total.counts.update(part.counts)
+            total.model_seconds += part.model_seconds
+        ranks = Ranks.joined([total.ranks[start] for start in sorted(total.ranks)])
+
+        counts = total.counts
+        if protocol.negatives is None and not protocol.keep_seen:
             counts["masked_targets"] = self.holdout.repeated_targets
-        if width is not None:
+        if beam_width is not None:
             counts["targets_outside_beam"] = int((ranks.better == UNRANKED).sum()) - counts["masked_targets"]
-        return Evaluation(
+        evaluation = Evaluation(
             query_ids=self.holdout.users,
             target_ids=self.catalogue.ids.gather(self.holdout.targets.values),
             ranks=ranks,
-            metric_names=protocol.metrics,
+            metric_names=(),
             description=f"{protocol.name}: {self.candidates}",
             counts=dict(counts),
-            inference_seconds=sum(seconds for _, _, seconds in everyone),
-            beam_width=width,
+            inference_seconds=total.model_seconds,
+            beam_width=beam_width,
         )
+        return evaluation.with_metrics(protocol.resolved_metrics)
 
-    def _negatives_of(self, chunk: Holdout, rows: slice) -> Ints:
-        if (place := (rows.start, rows.stop)) in self._negatives:
-            return self._negatives[place]
-        count = self.protocol.negatives or 0
-        negatives = draw_negatives(chunk.users, chunk.touched, len(self.catalogue), count, self.negatives_seed)
-        if len(self.holdout) * count <= _KEPT_NEGATIVES:
-            self._negatives[place] = negatives
+    def _rank_own_chunks(self, model: Recommender, beam_width: int | None) -> _Progress:
+        protocol = self.protocol
+        scores_per_query = protocol.negatives or beam_width or len(self.catalogue)
+        queries_per_process = -(-len(self.holdout) // self._group.size)
+        every_chunk = list(chunks(len(self.holdout), min(CHUNK_CELLS // scores_per_query, queries_per_process)))
+        own_chunks = every_chunk[self._group.rank :: self._group.size]
+
+        done = _Progress()
+        with progress(f"Ranking under {protocol.name}", len(own_chunks)) as advance:
+            for rows in own_chunks:
+                chunk = self.holdout.take(rows)
+                if protocol.negatives is not None:
+                    negatives = self._find_negatives(chunk, rows, protocol.negatives, done.counts)
+                    done.ranks[rows.start] = _rank_against_negatives(model, chunk, negatives, done)
+                elif beam_width is None:
+                    done.ranks[rows.start] = _rank_against_catalogue(model, chunk, protocol.keep_seen, done)
+                else:
+                    done.ranks[rows.start] = _rank_within_beam(model, chunk, beam_width, protocol.keep_seen, done)
+                advance(1)
+                if len(done.ranks) == 1 and len(own_chunks) > 1:
+                    self._announce(done.model_seconds * len(own_chunks))
+        return done
+
+    def _announce(self, expected_seconds: float) -> None:
+        if expected_seconds > _SECONDS_WORTH_A_NOTE:
+            note = "Ranking under %s will take about %s. A run can test a sample of the users, with `test_users=`."
+            logger.info(note, self.protocol.name, duration(expected_seconds))
+
+    def _find_negatives(self, chunk: Holdout, rows: slice, count: int, counts: Counter[str]) -> Ints:
+        """Return the negatives that came with the data, or else drawn ones."""
+        if chunk.negatives is not None:
+            return _drop_targets(chunk.negatives, chunk.targets)
+        negatives = self._negatives.get((rows.start, rows.stop))
+        if negatives is None:
+            negatives = draw_negatives(chunk.users, chunk.touched, len(self.catalogue), count, self.negatives_seed)
+        if len(self.holdout) * count <= _CACHED_NEGATIVES:
+            self._negatives[rows.start, rows.stop] = negatives
+        counts["queries_short_of_negatives"] += int(((negatives != NO_ITEM).sum(axis=1) < count).sum())
         return negatives
 
-    def _against_negatives(self, model: Recommender, chunk: Holdout, negatives: Ints, watch: _Stopwatch) -> Ranks:
-        candidates = np.concatenate([chunk.targets.padded(), negatives], axis=1)
-        # In index order, a candidate's place tells the model nothing about which one is the target.
-        candidates.sort(axis=1)
-        filled = np.where(candidates == NO_ITEM, candidates[:, -1:], candidates)
-        scores = _checked(watch.timed(lambda: model.score(chunk.queries, filled)), filled.shape, chunk)
-        return _rank_among(candidates, scores, chunk.targets)
 
-    def _against_catalogue(self, model: Recommender, chunk: Holdout, watch: _Stopwatch) -> Ranks:
-        scores = _checked(watch.timed(lambda: model.score(chunk.queries)), (len(chunk), len(self.catalogue)), chunk)
-        if not self.protocol.keep_seen:
-            scores[chunk.queries.histories.rows, chunk.queries.histories.values] = np.nan
-        query = chunk.targets.rows
-        return count_ranks(scores, query, scores[query, chunk.targets.values])
-
-    def _within_beam(self, model: Recommender, chunk: Holdout, width: int, watch: _Stopwatch) -> Ranks:
-        ranking = watch.timed(lambda: model.recommend(chunk.queries, width, keep_seen=self.protocol.keep_seen))
-        return _rank_among(ranking.items, _checked(ranking.scores, (len(chunk), width), chunk), chunk.targets)
+def _drop_targets(negatives: Ragged, targets: Ragged) -> Ints:
+    """Remove a target from its own query's negatives, so that it competes once."""
+    size = int(max(negatives.values.max(), targets.values.max())) + 1
+    other = ~np.isin(negatives.rows * size + negatives.values, targets.rows * size + targets.values)
+    return Ragged.from_rows(negatives.rows[other], negatives.values[other], len(targets)).padded()
 
 
-def _given_negatives(chunk: Holdout, given: Ragged) -> Ints:
-    """A target that is listed among its own negatives competes once."""
-    size = int(max(given.values.max(), chunk.targets.values.max())) + 1
-    other = ~np.isin(given.rows * size + given.values, chunk.targets.rows * size + chunk.targets.values)
-    return Ragged.from_rows(given.rows[other], given.values[other], len(chunk)).padded()
+def _rank_against_negatives(model: Recommender, chunk: Holdout, negatives: Ints, done: _Progress) -> Ranks:
+    candidates = np.concatenate([chunk.targets.padded(), negatives], axis=1)
+    # In index order, a candidate's position tells the model nothing about which one is the target.
+    candidates.sort(axis=1)
+    filled = np.where(candidates == NO_ITEM, candidates[:, -1:], candidates)
+    started = time.perf_counter()
+    scores = model.score(chunk.queries, filled)
+    done.model_seconds += time.perf_counter() - started
+    return _rank_among(candidates, _check_scores(scores, filled.shape, chunk), chunk.targets)
 
 
-def _checked(answer: Floats, shape: tuple[int, ...], chunk: Holdout) -> Floats:
-    """A copy of a model's scores that is ours to write in."""
+def _rank_against_catalogue(model: Recommender, chunk: Holdout, keep_seen: bool, done: _Progress) -> Ranks:
+    started = time.perf_counter()
+    scores = model.score(chunk.queries)
+    done.model_seconds += time.perf_counter() - started
+    scores = _check_scores(scores, (len(chunk), len(model.catalogue)), chunk)
+    if not keep_seen:
+        scores[chunk.queries.histories.rows, chunk.queries.histories.values] = np.nan
+    query = chunk.targets.rows
+    return count_ranks(scores, query, scores[query, chunk.targets.values])
+
+
+def _rank_within_beam(model: Recommender, chunk: Holdout, width: int, keep_seen: bool, done: _Progress) -> Ranks:
+    started = time.perf_counter()
+    ranking = model.recommend(chunk.queries, width, keep_seen=keep_seen)
+    done.model_seconds += time.perf_counter() - started
+    return _rank_among(ranking.items, _check_scores(ranking.scores, (len(chunk), width), chunk), chunk.targets)
+
+
+def _check_scores(answer: Floats, shape: tuple[int, ...], chunk: Holdout) -> Floats:
+    """Refuse scores of the wrong shape or with a NaN, and return a copy that we may write in."""
     given = np.asarray(answer)
     if given.shape != shape:
         raise InputError(f"The model gave scores of shape {given.shape}, where {shape} was asked for.")
@@ -173,26 +189,48 @@ def _rank_among(items: Ints, scores: Floats, targets: Ragged) -> Ranks:
     scores[items == NO_ITEM] = np.nan
     query = targets.rows
     matches = items[query] == targets.values[:, None]
-    return count_ranks(scores, query, np.where(matches.any(axis=1), scores[query, matches.argmax(axis=1)], np.nan))
+    target_scores = np.where(matches.any(axis=1), scores[query, matches.argmax(axis=1)], np.nan)
+    return count_ranks(scores, query, target_scores)
 
 
 def evaluate(
     model: Recommender,
     split: Split,
-    protocol: str = "slmrec",
+    protocol: ProtocolLike = "slmrec",
     *,
     on: Literal["test", "validation"] = "test",
     keep_seen: bool = False,
     negatives_seed: int = 0,
     users: int | None = None,
+    metrics: Iterable[MetricLike] = (),
 ) -> Evaluation:
-    """Judge a model under `slmrec`, `full` or `forge`, on every held-out user or on a seeded sample of `users`."""
+    """Judge a trained model on the held-out events of a split.
+
+    Args:
+        model: A built-in model, or your own `Recommender`.
+        split: The split that the model was trained on.
+        protocol: `slmrec`, `full`, `forge`, or your own `Protocol`.
+        on: Which held-out part to judge on.
+        keep_seen: Let items of the history compete, where the protocol would mask them.
+        negatives_seed: The seed of the negatives, and of the sample of users.
+        users: Judge a seeded sample of this many users. By default, all are judged.
+        metrics: Metrics to report besides the protocol's, as names or `Metric` objects.
+
+    Returns:
+        The rank of each target, with the metrics and their 95% intervals.
+
+    Example:
+        >>> model = recsmith.Popularity().fit(split)
+        >>> list(recsmith.evaluate(model, split, "full", metrics=["HR@50"]).metrics)
+        ['HR@5', 'HR@10', 'NDCG@5', 'NDCG@10', 'MRR', 'HR@50']
+    """
     holdouts = {"test": split.test, "validation": split.validation}
     if on not in holdouts:
         raise unknown_name("part of a split", on, holdouts)
+    if not len(holdouts[on]):
+        raise InputError(f"This split has no {on} queries. A model in a run can evaluate only with `on='validation'`.")
     if users is not None and users < 1:
-        raise InputError(f"users must be 1 or more, not {users}.")
+        raise InputError(f"`users=` must be 1 or more, not {users}.")
     holdout = holdouts[on].sample(users, negatives_seed)
-    return Evaluator(split.catalogue, holdout, protocol_named(protocol, keep_seen), negatives_seed, current_group())(
-        model
-    )
+    resolved = resolve_protocol(protocol, keep_seen).with_metrics(metrics)
+    return Evaluator(split.catalogue, holdout, resolved, negatives_seed, current_group())(model)

@@ -14,26 +14,51 @@ UNRANKED = -1
 
 @dataclass(frozen=True, eq=False)
 class Ranks:
-    """One entry for each target of each query, by ascending query. Every query has a target."""
+    """Where the targets stand, with one entry for each target of each query. Every query has a target.
+
+    Attributes:
+        query: The number of the target's query, counted from 0 and ascending.
+        better: How many items score above the target, or -1 if it was masked or never retrieved.
+        tied: How many other items have exactly the target's score.
+
+    Example:
+        >>> ranks = recsmith.evaluate(recsmith.Popularity().fit(split), split, "full").ranks
+        >>> ranks.queries, ranks.better.shape
+        (400, (400,))
+    """
 
     query: Ints
     better: Ints
-    """How many items score above the target, or `UNRANKED`."""
     tied: Ints
-    """How many other items have exactly its score."""
 
     @property
     def queries(self) -> int:
+        """The number of queries."""
         return int(self.query[-1]) + 1
 
     @classmethod
     def of_frame(cls, table: pl.DataFrame) -> "Ranks":
-        """From the columns of `Evaluation.to_frame`."""
+        """Read ranks back from a table.
+
+        Args:
+            table: The columns that `Evaluation.to_frame` gives, with each query's rows together.
+
+        Returns:
+            The ranks, in the order of the rows.
+        """
         query = table["query_id"].rle_id().to_numpy().astype(np.int64)
         return cls(query, table["better"].fill_null(UNRANKED).to_numpy(), table["tied"].to_numpy())
 
     @classmethod
     def joined(cls, parts: Sequence["Ranks"]) -> "Ranks":
+        """Join the ranks of several groups of queries.
+
+        Args:
+            parts: The ranks of each group.
+
+        Returns:
+            The ranks of all the queries, numbered on from group to group.
+        """
         starts = np.cumsum([0, *(part.queries for part in parts[:-1])])
         return cls(
             np.concatenate([part.query + start for part, start in zip(parts, starts, strict=True)]),
@@ -59,5 +84,6 @@ def count_ranks(scores: Floats, query: Ints, target_scores: Floats) -> Ranks:
 
 
 def count_true(flags: np.ndarray) -> Ints:
+    """Count the set flags in each row."""
     # Several times faster than summing booleans along an axis.
     return np.bitwise_count(np.packbits(flags, axis=1)).sum(axis=1, dtype=np.int64)

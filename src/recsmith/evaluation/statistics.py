@@ -5,21 +5,25 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
 
 from recsmith.core.arrays import Floats
 
 _Z_95 = 1.959963984540054
+_ROUNDING = 1e-9
 
 
 def interval(values: Floats) -> tuple[float, float]:
-    """A 95% interval for the mean of values between 0 and 1.
+    """Return a 95% interval for the mean of values that are 0 or more.
 
-    It is Wilson's interval at the sample size that gives a proportion the values' own variance. Unlike
-    mean +- 1.96 standard errors, it stays inside [0, 1] and keeps a width when no query was a hit.
+    For values up to 1, it is Wilson's interval at the sample size that gives a proportion the values' own variance.
+    Unlike mean +- 1.96 standard errors, it stays inside [0, 1] and keeps a width when no query was a hit.
     """
-    mean = min(float(values.mean()), 1.0)
+    mean = float(values.mean())
     variance = float(values.var())
+    if values.max() > 1 + _ROUNDING:  # only a user's own metric goes higher
+        half = _Z_95 * math.sqrt(variance / max(len(values) - 1, 1))
+        return max(0.0, mean - half), mean + half
+    mean = min(mean, 1.0)
     size = len(values) * (mean * (1 - mean) / variance if variance > 1e-18 else 1.0)
     pull = _Z_95**2 / size
     centre = (mean + pull / 2) / (1 + pull)
@@ -29,6 +33,8 @@ def interval(values: Floats) -> tuple[float, float]:
 
 @dataclass(frozen=True)
 class Difference:
+    """A mean difference, with its 95% interval and its two-sided p-value."""
+
     mean: float
     low: float
     high: float
@@ -36,21 +42,22 @@ class Difference:
 
 
 def paired_difference(first: Floats, second: Floats) -> Difference:
-    """The mean of `first - second` over the same queries, with its 95% interval and two-sided p, by Student's t."""
+    """Test the mean of `first - second` over the same queries, by the paired t-test."""
+    from scipy.stats import ttest_rel  # it takes half a second to import, which `score` need not pay
+
     differences = first - second
-    count = len(differences)
     mean = float(differences.mean())
-    if count < 2:
-        return Difference(mean, -1.0, 1.0, 1.0)
-    error = float(differences.std(ddof=1)) / math.sqrt(count)
-    if error < 1e-15:
-        return Difference(mean, mean, mean, float(abs(mean) < 1e-15))
-    half = float(stdtrit(count - 1, 0.975)) * error
-    return Difference(mean, mean - half, mean + half, float(2 * stdtr(count - 1, -abs(mean) / error)))
+    if len(differences) < 2:
+        return Difference(mean, min(mean, -1.0), max(mean, 1.0), 1.0)
+    if np.ptp(differences) < 1e-14:  # with no variance, the test is undefined
+        return Difference(mean, mean, mean, 1.0 if abs(mean) < 1e-15 else 0.0)
+    test = ttest_rel(first, second)
+    low, high = test.confidence_interval()
+    return Difference(mean, float(low), float(high), float(test.pvalue))
 
 
 def holm(p_values: Sequence[float]) -> list[float]:
-    """Holm's correction: rejecting where the result is below a level holds the chance of any false find to it."""
+    """Correct p-values by Holm's method, which bounds the chance of any false discovery among them."""
     order = np.argsort(p_values)
     adjusted = np.empty(len(order))
     adjusted[order] = np.maximum.accumulate(np.asarray(p_values)[order] * np.arange(len(order), 0, -1))

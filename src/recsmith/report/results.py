@@ -104,7 +104,7 @@ def protocol_grid(rows: Sequence[Row]) -> Grid:
 def _shown(name: str, alone: bool) -> list[str]:
     protocol = PROTOCOLS[name]
     if alone:
-        return [metric for metric in protocol.metrics if not metric.startswith("Recall")]
+        return [metric for metric in protocol.metric_names if not metric.startswith("Recall")]
     return [protocol.selects_on]
 
 
