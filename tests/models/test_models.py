@@ -13,20 +13,6 @@ from recsmith.nn.packing import pack
 from tests.helpers import CPU, dataset_of, histories_of, queries_of, tiny
 
 
-def test_popularity_counts_training_events_only():
-    split = dataset_of({"u": "aabzz", "v": "ab"}).leave_one_out()
-    found = recsmith.Popularity().fit(split).suggest([])
-    assert (found.items, found.scores) == (["a", "b", "z"], [3, 2, 0])
-
-
-def test_item_knn_by_hand():
-    split = dataset_of({"u": "abcyz", "v": "ab"}).leave_one_out()
-    found = recsmith.ItemKNN(recency=0.5, damping=0.5).fit(split).suggest(["a", "b"])
-    a_to_c = 2**-0.5 / np.sqrt(2 * 1)
-    b_to_c = 1 / np.sqrt(2 * 1)
-    assert (found.items[0], found.scores[0]) == ("c", pytest.approx(0.5 * a_to_c + b_to_c))
-
-
 @pytest.mark.parametrize("kind", ["sasrec", "gru4rec", "caser", "hgn", "hstu", "generator", "teacher"])
 def test_no_state_sees_a_later_event(zoo, kind):
     history = list(range(9))

@@ -1,38 +1,54 @@
-"""What every built-in model shares: settings, fitting, saving and loading."""
+"""What every built-in model shares: settings, fitting, saving and loading. Nothing here needs torch."""
 
 import shutil
 import time
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
+from functools import cached_property
+from inspect import Signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Self, TypeAlias, cast
 
+import numpy as np
 import polars as pl
-import torch
-from safetensors.torch import load_file, save_file
-from torch import Tensor
+import safetensors.numpy
+from typing_extensions import TypeVar
 
-from recsmith.core.arrays import NO_ITEM, Ragged
+from recsmith.core.arrays import NO_ITEM, Floats, Ragged
 from recsmith.core.catalogue import Catalogue, indices_in
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import fingerprint
 from recsmith.core.leaks import count_held_out, sample_training_events
 from recsmith.core.recommender import Recommender
-from recsmith.core.split import Queries, Split, present
+from recsmith.core.split import Queries, Split
 from recsmith.evaluation.evaluator import Evaluator
 from recsmith.evaluation.protocols import Protocol, protocol_named
-from recsmith.io.folders import MODEL
+from recsmith.io.folders import MODEL, write_arrays
 from recsmith.io.manifest import reading_stored
-from recsmith.nn.hardware import device_named
+from recsmith.models.identity import select_hashed_settings
+from recsmith.models.signatures import add_settings_to_docstring, make_signature
 from recsmith.parallel.process_group import SINGLE_PROCESS, ProcessGroup, current_group
-from recsmith.training.checkpoint import checkpoint_path
 from recsmith.training.settings import ModelSettings
+
+if TYPE_CHECKING:
+    import torch
 
 _ITEMS = "items.parquet"
 _WEIGHTS = "weights.safetensors"
 
-SettingsT = TypeVar("SettingsT", bound=ModelSettings, covariant=True)
+SettingsT = TypeVar("SettingsT", bound=ModelSettings, covariant=True, default=ModelSettings)
+TensorT = TypeVar("TensorT")
+
+Structure: TypeAlias = dict[str, Any]
+"""The JSON values that a model needs, besides its settings, to make sense of its tensors. Each kind has its own."""
+
+
+class ModelState(NamedTuple, Generic[TensorT]):
+    """What a model has learned, in the form in which it is stored."""
+
+    structure: Structure
+    tensors: dict[str, TensorT]
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,30 +56,36 @@ class TrainingData:
     """All that a model sees while it learns. It holds no target: validation is a function that returns a score."""
 
     label: str
+    """The model's name in messages."""
     catalogue: Catalogue
     histories: Ragged
     validate: Callable[[Recommender], float]
     validation_queries: Queries
-    base: "Model[ModelSettings] | None"
+    base: "Model | None"
+    """The trained model that this one is built on."""
     checkpoint: Path | None
-    start: "Model[ModelSettings] | None"
-    """The model of the stage before, or of an earlier run, to continue from."""
+    start: "Model | None"
+    """The model of the stage before, or of an earlier run, to continue from. It is of the same class."""
     texts: pl.Series | None = None
     """For a model that can search: the query beside each training event, if the log has any."""
     group: ProcessGroup = SINGLE_PROCESS
 
+    def count_events(self) -> Floats:
+        """Count each item's training events."""
+        return np.bincount(self.histories.values, minlength=len(self.catalogue)).astype(np.float64)
+
 
 @dataclass
 class FitRecord:
-    """How a model came to be."""
+    """How a model was trained, what that cost, and how well it did on validation."""
 
     parameters: int = 0
     trained_parameters: int = 0
     training: dict[str, Any] | None = None
-    """The loop's account, for a model that was trained by it."""
+    """The training loop's summary. A model without one has no weights that a warm start could use."""
     train_seconds: float = 0.0
     base_train_seconds: float = 0.0
-    """Of its base, that model's base, and so on."""
+    """The training time of its base, that model's base, and so on."""
     peak_memory_bytes: int | None = None
     selected_by: str | None = None
     validation_score: float | None = None
@@ -73,80 +95,173 @@ class FitRecord:
     events: str = field(default="", repr=False)
     """A sample of hashes of its training events, so that a warm start can be checked for leaks."""
     key: str = ""
-    """The fingerprint of everything that the weights depend on."""
+    """The cache key: a fingerprint of everything that the weights depend on."""
     recipe: str = ""
     """The same without seeds and data: equal for models that are repeats of one another."""
     details: dict[str, Any] = field(default_factory=dict)
+    """What is particular to the kind, such as the values that validation chose."""
+
+
+class _SetByFit:
+    """An instance attribute hides this descriptor, so it is only reached while the model is untrained."""
+
+    def __get__(self, model: "Model | None", owner: type) -> Self:
+        if model is None:
+            return self
+        raise InputError(f"This {model.kind} model is not trained yet. Call fit(split) first.")
+
+
+def set_by_fit() -> Any:
+    """Declare an attribute that training sets. Reading it earlier tells the user to call `fit`."""
+    return _SetByFit()
+
+
+def checkpoint_path(workspace: Path, key: str) -> Path:
+    """Name a fit's checkpoint by its cache key, so that no training can resume from another's file."""
+    return workspace / f"checkpoint-{key}.safetensors"
 
 
 class Model(Recommender, Generic[SettingsT]):
+    """A recommender with settings, which can be fitted, saved and loaded.
+
+    A subclass sets `kind` and `settings_type`, and writes `score`, `_fit`, `_state` and `_restore`. `Popularity` is the
+    shortest example.
+
+    Attributes:
+        kind: The model's name in tables, in stored folders and on the command line.
+        settings_type: The class that declares and checks its settings.
+        reads_content: Whether it needs item text or vectors.
+        can_search: Whether it learns from search queries, where the log has them.
+        uses_torch: Whether it runs on `device`. If not, torch is never imported for it.
+        inherits: The settings that it takes from its base model, unless it is given its own.
+        settings: The value of every setting. `fit` fills in those that follow from the data.
+        device_name: The device as it was given, such as `auto`.
+        record: How it was trained.
+    """
+
     kind: ClassVar[str]
-    settings_type: ClassVar[type[ModelSettings]]
+    settings_type: ClassVar[type[ModelSettings]] = ModelSettings
     reads_content: ClassVar[bool] = False
     can_search: ClassVar[bool] = False
+    uses_torch: ClassVar[bool] = False
     inherits: ClassVar[tuple[str, ...]] = ()
-    """Settings that it takes from its base, unless it is given its own."""
+    __signature__: ClassVar[Signature | None] = None
 
-    settings: SettingsT
-    record: FitRecord
+    catalogue: Catalogue = set_by_fit()
+    record: FitRecord = set_by_fit()
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        cls.__signature__ = None
+        if hasattr(cls, "kind") and cls.__init__ is Model.__init__:
+            cls.__signature__ = make_signature(cls.settings_type)
+            cls.__doc__ = add_settings_to_docstring(cls.__doc__ or f"The {cls.kind} model.", cls.settings_type)
 
     def __init__(self, *, device: str = "auto", **settings: Any) -> None:
-        self._given = self.settings = cast(SettingsT, self.settings_type.checked(settings, self.kind))
-        self.device = device_named(device)
-
-    if not TYPE_CHECKING:  # or mypy would accept any attribute
-
-        def __getattr__(self, name: str) -> Any:
-            if name in ("catalogue", "record", "network", "_counts", "_structure"):
-                raise InputError(f"This {self.kind} model is not trained yet. Call fit(split) first.")
-            raise AttributeError(name)
+        self._given = self._check_settings(**settings)
+        self.settings = self._given
+        self.device_name = device
+        if device not in ("auto", "cpu"):
+            _find_device(device)  # refuses a bad name, or a GPU that is not there
 
     def __repr__(self) -> str:
-        changed = self._given.model_dump(exclude_unset=True)
-        return f"{type(self).__name__}({', '.join(f'{key}={value!r}' for key, value in changed.items())})"
+        arguments = ", ".join(f"{name}={value!r}" for name, value in self.given_settings.items())
+        return f"{type(self).__name__}({arguments})"
 
-    def base_types(self, catalogue: Catalogue) -> "tuple[type[Model[ModelSettings]], ...]":
-        """The kinds of trained model that this one can be built on, the default first. Empty if it needs none."""
+    @cached_property
+    def device(self) -> "torch.device":
+        """The torch device that `device_name` stands for. Reading it imports torch."""
+        return _find_device(self.device_name)
+
+    @property
+    def given_settings(self) -> dict[str, Any]:
+        """The settings that were passed to the constructor, without the defaults."""
+        return self._given.model_dump(exclude_unset=True)
+
+    @property
+    def time_budget(self) -> float | None:
+        """The most seconds that training may take, or None if there is no limit."""
+        return None
+
+    def clone(self, *, device: str | None = None, **settings: Any) -> Self:
+        """Make an untrained model of the same class, with the settings that this one was given.
+
+        Args:
+            device: Another device for the copy.
+            **settings: Settings to add or to replace.
+
+        Returns:
+            The new model. This one is unchanged.
+
+        Example:
+            >>> recsmith.ItemKNN(window=5).clone(seed=1)
+            ItemKNN(seed=1, window=5)
+        """
+        return type(self)(device=device or self.device_name, **self.given_settings | settings)
+
+    def base_types(self, catalogue: Catalogue) -> "tuple[type[Model], ...]":
+        """List the kinds of trained model that this one can be built on.
+
+        Args:
+            catalogue: The items to train on. Their content and SIDs may decide which base suits.
+
+        Returns:
+            The classes, with the default first. It is empty if the model needs no base.
+        """
         return ()
 
     def fit(
         self,
         split: Split,
-        protocol: str = "slmrec",
+        protocol: str | Protocol = "slmrec",
         *,
-        base: "Model[ModelSettings] | None" = None,
-        start: "Model[ModelSettings] | None" = None,
+        base: "Model | None" = None,
+        start: "Model | None" = None,
         keep_seen: bool = False,
         negatives_seed: int = 0,
         workspace: str | Path | None = None,
         label: str | None = None,
     ) -> Self:
-        """Learn from the training histories, selecting by `protocol` on the validation queries.
+        """Learn from the training histories, and keep what does best on the validation queries.
 
-        A model that is built on another trains a default one first, unless `base` is given. Checkpoints and encoded
-        text go into the `workspace` folder, if there is one, and the same call then carries on after an interruption.
-        `start` is this model as it was trained on earlier events: its weights are the starting point.
+        Args:
+            split: The data. Its test targets are never read.
+            protocol: The protocol that validation uses, or its name.
+            base: The trained model to build on. If one is needed and none is given, a default one is trained first.
+            start: A model of the same class, trained on earlier events, whose weights are the starting point.
+            keep_seen: Whether validation ranks the items of the user's history too.
+            negatives_seed: The seed of validation's sampled negatives and users.
+            workspace: A folder for checkpoints and encoded text. With one, the same call resumes after an interruption.
+            label: The model's name in progress messages. By default it is the kind.
+
+        Returns:
+            This model, trained.
+
+        Example:
+            >>> model = recsmith.ItemKNN().fit(split, "full")
+            >>> model.record.selected_by
+            'validation NDCG@10 under full'
         """
+        label = label or self.kind
         group = current_group()
-        selector = protocol_named(protocol, keep_seen)
-        if base is None and (defaults := self.base_types(split.catalogue)):
-            shared = {name for name in ("seed", *self.inherits) if name in defaults[0].settings_type.model_fields}
-            base = defaults[0](device=str(self.device), **self._given.model_dump(include=shared, exclude_unset=True))
-            base.fit(split, protocol, keep_seen=keep_seen, negatives_seed=negatives_seed, workspace=workspace)
-        self.settle(split, base, start)
+        selector = protocol_named(protocol, keep_seen) if isinstance(protocol, str) else protocol
+        if base is None and self.base_types(split.catalogue):
+            base = self._make_default_base(split.catalogue)
+            base.fit(split, selector, negatives_seed=negatives_seed, workspace=workspace)
+        self.resolve_settings(split, base, start)
         if start is not None:
-            start.check_as_start(split, label or self.kind)
+            start.check_as_start(split, label)
         if base is not None and base.record.trained_on != split.training:
             raise InputError("The base model learned from other events, which may include held-out ones. Refit it.")
 
-        holdout = split.validation.sample(getattr(self.settings, "validation_users", None), negatives_seed)
+        holdout = split.validation.sample(self._max_validation_users, negatives_seed)
         evaluator = Evaluator(split.catalogue, holdout, selector, negatives_seed, group)
-        key = self.key(split, selector, negatives_seed, *(each.record.key if each else None for each in (base, start)))
+        key = self.cache_key(split, selector, negatives_seed, _get_key(base), _get_key(start))
         folder = None if workspace is None else Path(workspace)
         with group.main_process_first():  # the others then find what it has downloaded or encoded
-            catalogue = self._gather(split.catalogue, folder)
+            catalogue = self._prepare_features(split.catalogue, folder)
         data = TrainingData(
-            label=label or self.kind,
+            label=label,
             catalogue=catalogue,
             histories=split.train,
             validate=lambda model: float(evaluator(model).per_query(selector.selects_on).mean()),
@@ -161,14 +276,12 @@ class Model(Recommender, Generic[SettingsT]):
         started = time.perf_counter()
         record = self._fit(data)
         record.train_seconds += time.perf_counter() - started
+
         record.trained_on = split.training
         record.key = key
+        record.recipe = self._hash_recipe(split, selector, base, start)
         if split.users is not None and record.training is not None:
             record.events = sample_training_events(split, split.users)
-        recipe = self.settings.model_dump(mode="json", exclude={"seed"}), self._content_of(split), selector.name
-        record.recipe = fingerprint(
-            self.kind, recipe, None if base is None else base.record.recipe, *present(start and start.record.recipe)
-        )
         if base is not None:
             record.base_train_seconds = base.record.train_seconds + base.record.base_train_seconds
         if record.validation_score is not None:
@@ -178,7 +291,15 @@ class Model(Recommender, Generic[SettingsT]):
         return self
 
     def check_as_start(self, split: Split, owner: str) -> None:
-        """Refuse to be the starting point on a split whose answers this model has learned."""
+        """Refuse to be the warm start on a split whose held-out events this model was trained on.
+
+        Args:
+            split: The data that the new model is to be trained on.
+            owner: The new model's name, for the message.
+
+        Raises:
+            InputError: If this model has seen held-out events, or that cannot be ruled out.
+        """
         if self.record.trained_on in (split.follows, split.training):
             return
         if not self.record.events or split.users is None:
@@ -193,50 +314,103 @@ class Model(Recommender, Generic[SettingsT]):
                 "Start from a run on an earlier part of the log."
             )
 
-    def settle(self, split: Split, base: "Model[ModelSettings] | None", start: "Model[ModelSettings] | None") -> None:
-        """Fill in the settings that were left to the data, to the base model or to the model to start from."""
+    def resolve_settings(self, split: Split, base: "Model | None", start: "Model | None") -> None:
+        """Fill in `settings` as `fit` does, without training. A setting that was given is never replaced.
+
+        Args:
+            split: The data, from which some defaults follow.
+            base: The model to build on. It supplies the settings named in `inherits`, and need not be trained.
+            start: The model to continue from. Its settings replace the defaults, but for the seed.
+
+        Raises:
+            InputError: If `base` or `start` is of the wrong kind.
+        """
         if start is not None and type(start) is not type(self):
             raise InputError(f"{self.kind} cannot start from a {start.kind} model.")
-        given = self._given.model_dump(exclude_unset=True)
+        inherited = {}
         if base is not None:
-            if type(base) not in (allowed := self.base_types(split.catalogue)):
+            allowed = self.base_types(split.catalogue)
+            if type(base) not in allowed:
                 choices = " or ".join(each.kind for each in allowed) or "no other model"
                 raise InputError(f"{self.kind} is built on {choices}, not on {base.kind}.")
-            given = base.settings.model_dump(include=set(self.inherits)) | given
+            inherited = base.settings.model_dump(include=set(self.inherits))
         defaults = self._given.suited_to(split.train) if start is None else start.settings.model_dump(exclude={"seed"})
-        self.settings = self._given.checked(defaults | given, self.kind)
+        self.settings = self._check_settings(**defaults | inherited | self.given_settings)
+
+    def cache_key(
+        self, split: Split, selector: Protocol, negatives_seed: int, base: str | None, start: str | None
+    ) -> str:
+        """Fingerprint all that a fit depends on, so that a stored result can be used again.
+
+        Args:
+            split: The data. Call `resolve_settings` with it first.
+            selector: The protocol that validation uses.
+            negatives_seed: The seed of validation's sampled negatives and users.
+            base: The cache key of the model to build on, if there is one.
+            start: The cache key of the model to continue from, if there is one.
+
+        Returns:
+            Sixteen hex digits. After `fit`, `record.key` holds the same.
+        """
+        settings = select_hashed_settings(self.kind, self.settings)
+        selection = (selector.name, selector.keep_seen, negatives_seed)
+        parts = [self.kind, settings, split.fingerprint, self._hash_item_inputs(split.catalogue), selection, base]
+        if start:
+            parts.append(start)
+        return fingerprint(*parts)
+
+    def settle(self, split: Split, base: "Model | None", start: "Model | None") -> None:
+        """Call `resolve_settings`, for which this is another name."""
+        self.resolve_settings(split, base, start)
 
     def key(self, split: Split, selector: Protocol, negatives_seed: int, base: str | None, start: str | None) -> str:
-        """Identifies a fit, so that its result can be used again. `base` and `start` are those models' keys."""
-        selection = (selector.name, selector.keep_seen, negatives_seed)
-        settings = self.settings.model_dump(mode="json")
-        return fingerprint(
-            self.kind, settings, split.fingerprint, self._content_of(split), selection, base, *filter(None, [start])
-        )
-
-    def _content_of(self, split: Split) -> str | None:
-        return split.catalogue.content_fingerprint if self.reads_content else None
+        """Call `cache_key`, for which this is another name."""
+        return self.cache_key(split, selector, negatives_seed, base, start)
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
-        """Write a folder that `recsmith.load_model` opens without the training data, a base model or a download."""
-        structure, tensors = self._state()
+        """Write a folder that can be loaded without the training data, a base model or a download.
+
+        Args:
+            folder: Where to write `model.json`, `items.parquet` and `weights.safetensors`.
+            overwrite: Whether to replace a model that is already there.
+
+        Example:
+            >>> recsmith.Popularity().fit(split).save("saved-popularity")
+            >>> recsmith.load_model("saved-popularity").kind
+            'popularity'
+        """
+        state = self._state()
         items = {"item_id": self.catalogue.ids}
         if self.catalogue.titles is not None:
             items["title"] = self.catalogue.titles
         manifest = {
             "kind": self.kind,
             "settings": self.settings.model_dump(mode="json"),
-            "structure": structure,
+            "structure": state.structure,
             "catalogue": self.catalogue.fingerprint,
             "record": asdict(self.record),
         }
         with MODEL.writing(Path(folder), manifest, overwrite) as draft:
             pl.DataFrame(items).write_parquet(draft / _ITEMS)
-            save_file({name: value.detach().cpu().contiguous() for name, value in tensors.items()}, draft / _WEIGHTS)
+            self._write_tensors(state, draft / _WEIGHTS)
             shutil.copymode(draft / _ITEMS, draft / _WEIGHTS)  # safetensors leaves it readable by its owner alone
 
     @classmethod
     def load(cls, folder: str | Path, device: str = "auto") -> Self:
+        """Open a saved model of this class. `recsmith.load_model` opens one of any built-in kind.
+
+        Args:
+            folder: What `save` wrote.
+            device: Where to score: `auto`, `cpu`, `cuda` or `cuda:N`.
+
+        Returns:
+            The trained model.
+
+        Example:
+            >>> recsmith.ItemKNN(window=5).fit(split).save("saved-knn")
+            >>> recsmith.ItemKNN.load("saved-knn").settings.window
+            5
+        """
         path = Path(folder)
         manifest = MODEL.read(path)
         with reading_stored(path):
@@ -248,22 +422,68 @@ class Model(Recommender, Generic[SettingsT]):
             if model.catalogue.fingerprint != manifest["catalogue"]:
                 raise InputError(f"{path / _ITEMS} is not the item list that this model was trained on. Restore it.")
             model.record = FitRecord(**manifest["record"])
-            # Copied out of the mapped file: it may be replaced, and its alignment would change the rounding.
-            tensors = {name: value.clone() for name, value in load_file(path / _WEIGHTS).items()}
-            with torch.random.fork_rng(devices=[]):  # building a network draws weights that are then replaced
-                model._restore(manifest["structure"], tensors)
+            model._restore(model._read_tensors(manifest["structure"], path / _WEIGHTS))
         return model
 
-    def _gather(self, catalogue: Catalogue, workspace: Path | None) -> Catalogue:
-        """Fetch or compute what does not depend on behaviour. It is not counted as training time."""
+    def _check_settings(self, /, **values: Any) -> SettingsT:
+        return cast(SettingsT, self.settings_type.checked(values, self.kind))
+
+    def _make_default_base(self, catalogue: Catalogue) -> "Model":
+        base_type = self.base_types(catalogue)[0]
+        shared = {"seed", *self.inherits} & base_type.settings_type.model_fields.keys()
+        settings = {name: value for name, value in self.given_settings.items() if name in shared}
+        return base_type(device=self.device_name, **settings)
+
+    def _hash_recipe(self, split: Split, selector: Protocol, base: "Model | None", start: "Model | None") -> str:
+        settings = select_hashed_settings(self.kind, self.settings)
+        del settings["seed"]
+        own = (settings, self._hash_item_inputs(split.catalogue), selector.name)
+        parts = [self.kind, own, None if base is None else base.record.recipe]
+        if start is not None:
+            parts.append(start.record.recipe)
+        return fingerprint(*parts)
+
+    # What a subclass must write, besides `score`.
+
+    @abstractmethod
+    def _fit(self, data: TrainingData) -> FitRecord:
+        """Learn from the data. `fit` adds the times and the fingerprints to the record."""
+
+    @abstractmethod
+    def _state(self) -> ModelState[Any]:
+        """Return what was learned, for saving. The tensors are NumPy arrays, unless `_write_tensors` takes others."""
+
+    @abstractmethod
+    def _restore(self, state: ModelState[Any]) -> None:
+        """Take back what `_state` returned. The settings and the catalogue are already in place."""
+
+    # What a subclass may replace.
+
+    @property
+    def _max_validation_users(self) -> int | None:
+        """A validation set with more users is sampled. None means that it never is."""
+        return None
+
+    def _prepare_features(self, catalogue: Catalogue, workspace: Path | None) -> Catalogue:
+        """Download or encode what does not depend on behaviour. This is not counted as training time."""
         return catalogue
 
-    @abstractmethod
-    def _fit(self, data: TrainingData) -> FitRecord: ...
+    def _hash_item_inputs(self, catalogue: Catalogue) -> str | None:
+        """Fingerprint what the model reads about the items, besides their ids."""
+        return catalogue.content_fingerprint if self.reads_content else None
 
-    @abstractmethod
-    def _state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        """JSON values from which the network can be built, and its tensors."""
+    def _write_tensors(self, state: ModelState[Any], path: Path) -> None:
+        write_arrays(path, state.tensors)
 
-    @abstractmethod
-    def _restore(self, structure: dict[str, Any], tensors: dict[str, Tensor]) -> None: ...
+    def _read_tensors(self, structure: Structure, path: Path) -> ModelState[Any]:
+        return ModelState(structure, safetensors.numpy.load_file(path))
+
+
+def _get_key(model: Model | None) -> str | None:
+    return None if model is None else model.record.key
+
+
+def _find_device(name: str) -> "torch.device":
+    from recsmith.nn.hardware import device_named  # imports torch
+
+    return device_named(name)

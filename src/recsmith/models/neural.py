@@ -2,17 +2,19 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, ClassVar, Generic, TypeVar
 
 import numpy as np
 import torch
+from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from recsmith.core.arrays import Bools, Floats, Ints, Ragged
 from recsmith.core.catalogue import indices_in
 from recsmith.core.hashing import derive_seed
 from recsmith.core.split import Queries
-from recsmith.models.base import FitRecord, Model, TrainingData
+from recsmith.models.base import FitRecord, Model, ModelState, Structure, TrainingData, set_by_fit
 from recsmith.nn.hardware import Hardware, seeded, tensor
 from recsmith.nn.packing import Packed, pack
 from recsmith.training.batches import Batch, Batches
@@ -71,8 +73,24 @@ class NeuralModel(Model[SettingsT], Generic[SettingsT, NetworkT]):
     """A query with no history is answered by popularity."""
 
     target_shift: ClassVar[int] = 1
-    network: NetworkT
-    _structure: dict[str, Any]
+    uses_torch = True
+    network: NetworkT = set_by_fit()
+    _structure: Structure = set_by_fit()
+
+    @property
+    def time_budget(self) -> float | None:
+        return self.settings.time_budget
+
+    @property
+    def _max_validation_users(self) -> int:
+        return self.settings.validation_users
+
+    def _write_tensors(self, state: ModelState[Tensor], path: Path) -> None:
+        save_file({name: value.detach().cpu().contiguous() for name, value in state.tensors.items()}, path)
+
+    def _read_tensors(self, structure: Structure, path: Path) -> ModelState[Tensor]:
+        # Copied out of the mapped file: it may be replaced, and its alignment would change the rounding.
+        return ModelState(structure, {name: value.clone() for name, value in load_file(path).items()})
 
     @property
     def _hardware(self) -> Hardware:
@@ -158,12 +176,14 @@ class NeuralModel(Model[SettingsT], Generic[SettingsT, NetworkT]):
     def _details(self) -> dict[str, Any]:
         return {}
 
-    def _state(self) -> tuple[dict[str, Any], dict[str, Tensor]]:
-        return self._structure, self.network.state_dict()
+    def _state(self) -> ModelState[Tensor]:
+        return ModelState(self._structure, self.network.state_dict())
 
-    def _restore(self, structure: dict[str, Any], tensors: dict[str, Tensor]) -> None:
+    def _restore(self, state: ModelState[Tensor]) -> None:
+        structure, tensors = state
         self._structure = structure
-        self.network = self._blank(structure, tensors)
+        with torch.random.fork_rng(devices=[]):  # building a network draws weights that are then replaced
+            self.network = self._blank(structure, tensors)
         self.network.load_state_dict(tensors, assign=True)
         self.network.to(self.device).eval()
 

@@ -1,56 +1,75 @@
-"""The built-in models by name."""
+"""The built-in models by name. A model's module is imported when its class is asked for, so names cost no torch."""
 
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from pkgutil import resolve_name
 
 from recsmith.core.errors import InputError, unknown_name
 from recsmith.io.folders import MODEL
 from recsmith.models.base import Model
-from recsmith.models.generative.generator import Generator
-from recsmith.models.generative.generator_lm import GeneratorLM
-from recsmith.models.language.inner import TeacherInner
-from recsmith.models.language.into_sasrec import SASRecDistilled
-from recsmith.models.language.slmrec import SLMRec
-from recsmith.models.language.teacher import Student, Teacher
-from recsmith.models.rules.item_knn import ItemKNN
-from recsmith.models.rules.popularity import Popularity
-from recsmith.models.sequential.bert4rec import BERT4Rec
-from recsmith.models.sequential.caser import Caser
-from recsmith.models.sequential.gru4rec import GRU4Rec
-from recsmith.models.sequential.hgn import HGN
-from recsmith.models.sequential.hstu import HSTU
-from recsmith.models.sequential.sasrec import SASRec, SASRecContent
-from recsmith.training.settings import ModelSettings
 
-_CHEAPEST_FIRST: tuple[type[Model[ModelSettings]], ...] = (
-    Popularity,
-    ItemKNN,
-    SASRec,
-    GRU4Rec,
-    Caser,
-    HGN,
-    HSTU,
-    BERT4Rec,
-    SASRecContent,
-    Generator,
-    GeneratorLM,
-    Student,
-    Teacher,
-    TeacherInner,
-    SLMRec,
-    SASRecDistilled,
-)
-KINDS = {model.kind: model for model in _CHEAPEST_FIRST}
+_CHEAPEST_FIRST = {
+    "popularity": "rules.popularity:Popularity",
+    "item-knn": "rules.item_knn:ItemKNN",
+    "sasrec": "sequential.sasrec:SASRec",
+    "gru4rec": "sequential.gru4rec:GRU4Rec",
+    "caser": "sequential.caser:Caser",
+    "hgn": "sequential.hgn:HGN",
+    "hstu": "sequential.hstu:HSTU",
+    "bert4rec": "sequential.bert4rec:BERT4Rec",
+    "sasrec-content": "sequential.sasrec:SASRecContent",
+    "generator": "generative.generator:Generator",
+    "generator-lm": "generative.generator_lm:GeneratorLM",
+    "student": "language.teacher:Student",
+    "teacher": "language.teacher:Teacher",
+    "teacher-inner": "language.inner:TeacherInner",
+    "slmrec": "language.slmrec:SLMRec",
+    "sasrec-distilled": "language.into_sasrec:SASRecDistilled",
+}
+
+
+class _LazyKinds(Mapping[str, type[Model]]):
+    def __getitem__(self, kind: str) -> type[Model]:
+        return resolve_name(f"recsmith.models.{_CHEAPEST_FIRST[kind]}")
+
+    def __contains__(self, kind: object) -> bool:
+        return kind in _CHEAPEST_FIRST
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(_CHEAPEST_FIRST)
+
+    def __len__(self) -> int:
+        return len(_CHEAPEST_FIRST)
+
+
+KINDS: Mapping[str, type[Model]] = _LazyKinds()
+"""Each built-in model's class by its kind, in the order in which a run trains them."""
 DEFAULT_MODELS = ("popularity", "sasrec", "sasrec-content", "generator", "teacher", "slmrec")
 
 
-def model_type(kind: str) -> type[Model[ModelSettings]]:
+def model_type(kind: str) -> type[Model]:
+    """Return the class of a built-in kind, or refuse the name and suggest the nearest."""
     if kind not in KINDS:
         raise unknown_name("model", kind, KINDS)
     return KINDS[kind]
 
 
-def load_model(folder: str | Path, device: str = "auto") -> Model[ModelSettings]:
-    """Open a saved model of any kind, such as `RUN/models/sasrec`."""
+def load_model(folder: str | Path, device: str = "auto") -> Model:
+    """Open a saved model of any built-in kind. A model of your own class is opened by that class's `load`.
+
+    Args:
+        folder: What `save` wrote, or one model of a run, such as `RUN/models/sasrec`.
+        device: Where to score: `auto`, `cpu`, `cuda` or `cuda:N`.
+
+    Returns:
+        The trained model.
+
+    Example:
+        >>> recsmith.ItemKNN().fit(split).save("knn")
+        >>> model = recsmith.load_model("knn")
+        >>> len(model.suggest(["item-1", "item-2"], k=3).items)
+        3
+    """
     path = Path(folder)
     inside = sorted(manifest.parent for manifest in path.glob(f"models/[!.]*/{MODEL.manifest}"))
     if inside and not MODEL.is_at(path):

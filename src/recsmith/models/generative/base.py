@@ -21,7 +21,7 @@ from recsmith.core.semantic_ids import SemanticIds
 from recsmith.core.split import Queries, Split
 from recsmith.data.relations import co_occurrences
 from recsmith.data.sid_tables import read_semantic_ids
-from recsmith.models.base import Model, TrainingData
+from recsmith.models.base import Model, ModelState, TrainingData
 from recsmith.models.generative.beam import StepScorer, beam_search
 from recsmith.models.generative.growing import grown, rows_in, with_new_items
 from recsmith.models.generative.sid_network import SidNetwork, SidSettings
@@ -72,18 +72,20 @@ class SidModel(NeuralModel[SettingsT, NetworkT], Generic[SettingsT, NetworkT]):
         places = pl.Series(rows).replace(NO_ITEM, None)
         model.catalogue = Catalogue(table.ids, None if titles is None else titles.gather(places))
         with seeded(0, self.device):
-            model._restore(self._structure | {"levels": levels, "sids": table.fingerprint}, tensors)
+            model._restore(ModelState(self._structure | {"levels": levels, "sids": table.fingerprint}, tensors))
         return model
 
-    def settle(self, split: Split, base: Model[ModelSettings] | None, start: Model[ModelSettings] | None) -> None:
-        super().settle(split, base, start)
+    def resolve_settings(
+        self, split: Split, base: Model[ModelSettings] | None, start: Model[ModelSettings] | None
+    ) -> None:
+        super().resolve_settings(split, base, start)
         if split.catalogue.sids is not None and (self.settings.levels or self.settings.collisions != "suffix"):
             raise InputError(
                 f"{self.kind}: levels and collisions shape the SIDs that it builds, but --sids gives it some."
             )
 
-    def _content_of(self, split: Split) -> str | None:
-        return None if split.catalogue.sids is None else split.catalogue.sids.fingerprint
+    def _hash_item_inputs(self, catalogue: Catalogue) -> str | None:
+        return None if catalogue.sids is None else catalogue.sids.fingerprint
 
     def beam_width(self, k: int) -> int:
         """With room for the whole of a SID's items, wherever among the first k they begin: they are tied."""

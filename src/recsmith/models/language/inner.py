@@ -6,7 +6,7 @@ import torch
 
 from recsmith.core.catalogue import Catalogue
 from recsmith.core.errors import InputError
-from recsmith.models.base import FitRecord, Model, TrainingData
+from recsmith.models.base import FitRecord, Model, ModelState, TrainingData
 from recsmith.models.language.settings import StudentSettings
 from recsmith.models.language.teacher import LanguageModel, Teacher
 from recsmith.nn.backbone import first_layers_config
@@ -33,7 +33,7 @@ class TeacherInner(LanguageModel[StudentSettings]):
         structure = {"decoder": first_layers_config(structure["decoder"], layers)}
         with seeded(0, self.device):
             kept = self._blank(structure, tensors).state_dict()
-            self._restore(structure, {name: tensors[name] for name in kept})
+            self._restore(ModelState(structure, {name: tensors[name] for name in kept}))
         with self._hardware.autocast():
             self.network.match_weight = torch.zeros_like(self.network.match_weight)  # not the teacher's own tensor
             score = self._tune(data, data.validate(self))

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from recsmith.core.catalogue import Catalogue
 from recsmith.core.errors import InputError
-from recsmith.models.base import Model, TrainingData
+from recsmith.models.base import Model, ModelState, TrainingData
 from recsmith.models.dense import DenseModel
 from recsmith.models.language.network import LanguageNetwork
 from recsmith.models.language.settings import StudentSettings, TeacherSettings
@@ -37,7 +37,7 @@ class LanguageModel(DenseModel[SettingsT, LanguageNetwork], Generic[SettingsT]):
     def base_types(self, catalogue: Catalogue) -> tuple[type[Model[ModelSettings]], ...]:
         return sasrec_types(catalogue)
 
-    def _gather(self, catalogue: Catalogue, workspace: Path | None) -> Catalogue:
+    def _prepare_features(self, catalogue: Catalogue, workspace: Path | None) -> Catalogue:
         with loading_pretrained(self.settings.backbone, "backbone"):
             import_module("peft")  # takes seconds, which would be charged to whichever model came first
         return catalogue
@@ -89,8 +89,8 @@ class LanguageModel(DenseModel[SettingsT, LanguageNetwork], Generic[SettingsT]):
     def _blank(self, structure: dict[str, Any], tensors: dict[str, Tensor]) -> LanguageNetwork:
         return LanguageNetwork(backbone.blank_decoder(structure["decoder"], self.device), tensors, self.settings)
 
-    def _restore(self, structure: dict[str, Any], tensors: dict[str, Tensor]) -> None:
-        super()._restore(structure, tensors)
+    def _restore(self, state: ModelState[Tensor]) -> None:
+        super()._restore(state)
         self._full_precision_on_a_cpu()
 
 

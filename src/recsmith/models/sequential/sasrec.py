@@ -51,7 +51,7 @@ class SASRec(AttentionModel[AttentionSettings]):
 class ContentModel(AttentionModel[ContentSettingsT], Generic[ContentSettingsT]):
     reads_content = True
 
-    def _gather(self, catalogue: Catalogue, workspace: Path | None) -> Catalogue:
+    def _prepare_features(self, catalogue: Catalogue, workspace: Path | None) -> Catalogue:
         if catalogue.vectors is not None:
             return catalogue
         if catalogue.texts is None:

@@ -1,0 +1,73 @@
+"""Which settings identify a model, so that adding a setting leaves stored runs usable.
+
+A run uses a stored model again if its cache key is unchanged, and `compare` groups repeats by their recipe. Both hash
+the settings. Those that a kind was first released with are always hashed. Any other is hashed only while it differs
+from its default, so a new setting needs no entry here. Its default must be the behaviour from before it existed.
+
+A new kind gets one entry. Never edit an entry: that would change the key of every stored model of the kind.
+"""
+
+from pydantic import JsonValue
+
+from recsmith.core.settings import Settings
+
+_TRAINING = {
+    "accumulation",
+    "averaging_epochs",
+    "batch_events",
+    "input_dropout",
+    "learning_rate",
+    "lookahead",
+    "lookahead_decay",
+    "max_epochs",
+    "max_length",
+    "output_dropout",
+    "patience",
+    "precision",
+    "seed",
+    "time_budget",
+    "validation_steps",
+    "validation_users",
+    "weight_decay",
+}
+_SEQUENTIAL = _TRAINING | {"dim", "dropout", "negatives", "repeat_bias"}
+_ATTENTION = _SEQUENTIAL | {"heads", "layers"}
+_CONTENT = _ATTENTION | {"content_dim", "id_scale", "match_weight", "text_encoder"}
+_GENERATIVE = _TRAINING | {"beam_width", "beam_widths", "collisions", "layers", "levels"}
+_LORA = {"gradient_checkpointing", "lora_alpha", "lora_dropout", "lora_rank"}
+_BACKBONE = {"backbone", "instruction", "layer_stride", "layers", "response", "token_dim"}
+_LANGUAGE = _TRAINING | _LORA | _BACKBONE | {"match_weight", "negatives", "repeat_bias"}
+_BLOCKS = {"block_weight", "blocks", "cosine_weight", "norm_weight", "online_teacher_layers"}
+
+ORIGINAL_SETTINGS = {
+    "popularity": {"seed"},
+    "item-knn": {"damping", "max_length", "neighbours", "recency", "seed", "validation_users", "window"},
+    "sasrec": _ATTENTION,
+    "gru4rec": _SEQUENTIAL | {"layers"},
+    "caser": _SEQUENTIAL | {"horizontal_filters", "vertical_filters", "window"},
+    "hgn": _SEQUENTIAL | {"window"},
+    "hstu": _ATTENTION,
+    "bert4rec": _ATTENTION | {"mask_rate"},
+    "sasrec-content": _CONTENT,
+    "generator": _GENERATIVE | {"dim", "dropout", "heads", "item_features"},
+    "generator-lm": _GENERATIVE | {"backbone"},
+    "student": _LANGUAGE,
+    "teacher": _LANGUAGE,
+    "teacher-inner": _LANGUAGE,
+    "slmrec": _LANGUAGE | _BLOCKS | {"logit_share"},
+    "sasrec-distilled": _CONTENT | {"logit_share"},
+}
+"""The names of the settings that each built-in kind was first released with."""
+
+
+def select_hashed_settings(kind: str, settings: Settings) -> dict[str, JsonValue]:
+    """Return the settings that go into a model's cache key and recipe.
+
+    Only the values count, and not whether they were given, chosen for the data, or taken from a base or a warm start.
+    A user's own kind has all of its settings hashed, since its author may change their defaults.
+    """
+    values = settings.model_dump(mode="json")
+    if kind not in ORIGINAL_SETTINGS:
+        return values
+    changed = settings.model_dump(exclude_defaults=True)
+    return {name: value for name, value in values.items() if name in ORIGINAL_SETTINGS[kind] or name in changed}
