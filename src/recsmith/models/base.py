@@ -22,6 +22,7 @@ from recsmith.core.hashing import fingerprint
 from recsmith.core.leaks import count_held_out, sample_training_events
 from recsmith.core.recommender import Recommender
 from recsmith.core.split import Queries, Split
+from recsmith.core.training_summary import TrainingSummary
 from recsmith.evaluation.evaluator import Evaluator
 from recsmith.evaluation.protocols import Protocol, protocol_named
 from recsmith.io.folders import MODEL, write_arrays
@@ -30,6 +31,7 @@ from recsmith.models.identity import select_hashed_settings
 from recsmith.models.signatures import add_settings_to_docstring, make_signature
 from recsmith.parallel.process_group import SINGLE_PROCESS, ProcessGroup, current_group
 from recsmith.training.settings import ModelSettings
+from recsmith.training.state import checkpoint_path
 
 if TYPE_CHECKING:
     import torch
@@ -81,7 +83,7 @@ class FitRecord:
 
     parameters: int = 0
     trained_parameters: int = 0
-    training: dict[str, Any] | None = None
+    training: TrainingSummary | None = None
     """The training loop's summary. A model without one has no weights that a warm start could use."""
     train_seconds: float = 0.0
     base_train_seconds: float = 0.0
@@ -114,11 +116,6 @@ class _SetByFit:
 def set_by_fit() -> Any:
     """Declare an attribute that training sets. Reading it earlier tells the user to call `fit`."""
     return _SetByFit()
-
-
-def checkpoint_path(workspace: Path, key: str) -> Path:
-    """Name a fit's checkpoint by its cache key, so that no training can resume from another's file."""
-    return workspace / f"checkpoint-{key}.safetensors"
 
 
 class Model(Recommender, Generic[SettingsT]):
@@ -484,6 +481,6 @@ def _get_key(model: Model | None) -> str | None:
 
 
 def _find_device(name: str) -> "torch.device":
-    from recsmith.nn.hardware import device_named  # imports torch
+    from recsmith.nn.hardware import resolve_device  # imports torch
 
-    return device_named(name)
+    return resolve_device(name)

@@ -14,6 +14,7 @@ from recsmith.core.arrays import Bools, Floats, Ints, Ragged
 from recsmith.core.catalogue import indices_in
 from recsmith.core.hashing import derive_seed
 from recsmith.core.split import Queries
+from recsmith.core.training_summary import TrainingSummary
 from recsmith.models.base import FitRecord, Model, ModelState, Structure, TrainingData, set_by_fit
 from recsmith.nn.hardware import Hardware, seeded, tensor
 from recsmith.nn.packing import Packed, pack
@@ -156,7 +157,7 @@ class NeuralModel(Model[SettingsT], Generic[SettingsT, NetworkT]):
         return FitRecord(
             parameters=sum(weight.numel() for weight in self.network.parameters()),
             trained_parameters=trained_parameters,
-            training=log.summary() | {"hardware": str(self._hardware)},
+            training=TrainingSummary(**log.summary(), hardware=str(self._hardware)),
             train_seconds=log.earlier_seconds,
             validation_score=score,
             details=self._details(),

@@ -1,12 +1,12 @@
 """The settings that every trained model shares."""
 
 import math
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
 from recsmith.core.arrays import Ragged
-from recsmith.core.settings import Settings
+from recsmith.core.settings import Precision, Settings
 
 MaxValidationUsers = Annotated[int, Field(ge=1, description="A validation set with more users than this is sampled.")]
 
@@ -33,7 +33,7 @@ class LoopSettings(ModelSettings):
     patience: int = Field(default=3, ge=1, description="validations in a row with no gain before training stops")
     validation_steps: int = Field(default=60, ge=1, description="the fewest updates between validations")
     time_budget: float | None = Field(default=None, gt=0, description="seconds of training")
-    precision: Literal["auto", "fp32", "bf16"] = "auto"
+    precision: Precision = "auto"
 
 
 class TrainingSettings(LoopSettings):
