@@ -24,7 +24,7 @@ from recsmith.core.recommender import Recommender
 from recsmith.core.split import Queries, Split
 from recsmith.core.training_summary import TrainingSummary
 from recsmith.evaluation.evaluator import Evaluator
-from recsmith.evaluation.protocols import Protocol, protocol_named
+from recsmith.evaluation.protocols import Protocol, ProtocolLike, resolve_protocol
 from recsmith.io.folders import MODEL, write_arrays
 from recsmith.io.manifest import reading_stored
 from recsmith.models.identity import select_hashed_settings
@@ -210,7 +210,7 @@ class Model(Recommender, Generic[SettingsT]):
     def fit(
         self,
         split: Split,
-        protocol: str | Protocol = "slmrec",
+        protocol: ProtocolLike = "slmrec",
         *,
         base: "Model | None" = None,
         start: "Model | None" = None,
@@ -241,10 +241,10 @@ class Model(Recommender, Generic[SettingsT]):
         """
         label = label or self.kind
         group = current_group()
-        selector = protocol_named(protocol, keep_seen) if isinstance(protocol, str) else protocol
+        selector = resolve_protocol(protocol, keep_seen)
         if base is None and self.base_types(split.catalogue):
             base = self._make_default_base(split.catalogue)
-            base.fit(split, selector, negatives_seed=negatives_seed, workspace=workspace)
+            base.fit(split, protocol, keep_seen=keep_seen, negatives_seed=negatives_seed, workspace=workspace)
         self.resolve_settings(split, base, start)
         if start is not None:
             start.check_as_start(split, label)
@@ -350,7 +350,7 @@ class Model(Recommender, Generic[SettingsT]):
             Sixteen hex digits. After `fit`, `record.key` holds the same.
         """
         settings = select_hashed_settings(self.kind, self.settings)
-        selection = (selector.name, selector.keep_seen, negatives_seed)
+        selection = (selector.identity, selector.keep_seen, negatives_seed)
         parts = [self.kind, settings, split.fingerprint, self._hash_item_inputs(split.catalogue), selection, base]
         if start:
             parts.append(start)
@@ -434,7 +434,7 @@ class Model(Recommender, Generic[SettingsT]):
     def _hash_recipe(self, split: Split, selector: Protocol, base: "Model | None", start: "Model | None") -> str:
         settings = select_hashed_settings(self.kind, self.settings)
         del settings["seed"]
-        own = (settings, self._hash_item_inputs(split.catalogue), selector.name)
+        own = (settings, self._hash_item_inputs(split.catalogue), selector.identity)
         parts = [self.kind, own, None if base is None else base.record.recipe]
         if start is not None:
             parts.append(start.record.recipe)

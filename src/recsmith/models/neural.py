@@ -14,7 +14,7 @@ from recsmith.core.arrays import Bools, Floats, Ints, Ragged
 from recsmith.core.catalogue import indices_in
 from recsmith.core.hashing import derive_seed
 from recsmith.core.split import Queries
-from recsmith.core.training_summary import TrainingSummary
+from recsmith.core.training_summary import LoopSummary, TrainingSummary
 from recsmith.models.base import FitRecord, Model, ModelState, Structure, TrainingData, set_by_fit
 from recsmith.nn.hardware import Hardware, seeded, tensor
 from recsmith.nn.packing import Packed, pack
@@ -154,10 +154,11 @@ class NeuralModel(Model[SettingsT], Generic[SettingsT, NetworkT]):
             score = self._tune(data, log.best_score)
         self._finish()
         self.network.eval()  # forgets what was kept in reduced precision
+        summary: LoopSummary = log.summary()
         return FitRecord(
             parameters=sum(weight.numel() for weight in self.network.parameters()),
             trained_parameters=trained_parameters,
-            training=TrainingSummary(**log.summary(), hardware=str(self._hardware)),
+            training=TrainingSummary(**summary, hardware=str(self._hardware)),
             train_seconds=log.earlier_seconds,
             validation_score=score,
             details=self._details(),
