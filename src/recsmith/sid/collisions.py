@@ -9,7 +9,7 @@ from recsmith.core.arrays import Floats, Ints, Ragged, chunks, ranks_in_groups, 
 from recsmith.core.hashing import Hashes, derive_seed, hash_ids
 from recsmith.core.pairs import Pairs
 from recsmith.core.semantic_ids import SemanticIds
-from recsmith.sid.policy import Policy
+from recsmith.sid.policy import Policy as Policy
 
 _CHOICES_AT_ONCE = 1 << 21
 _UNPLACED = -1
