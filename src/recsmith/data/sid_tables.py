@@ -1,6 +1,11 @@
-"""Reading tables of Semantic IDs: ours, FORGE's, LETTER's and MiniOneRec's."""
+"""The reader of SID tables: ours, FORGE's, LETTER's and MiniOneRec's.
+
+A table is read a batch at a time, as `SidRows`. Whoever has read it all, at once or in partitions, then drops the
+repeated rows, gives every SID one length with `find_padding`, and settles the levels with `find_shape`.
+"""
 
 import re
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate
 from pathlib import Path
@@ -8,223 +13,386 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from recsmith.core.arrays import Ints, ranks_in_groups, row_groups, sorted_set
-from recsmith.core.catalogue import indices_in
+from recsmith.core.arrays import Bools, Ints, ranks_in_groups, row_groups, sorted_set
 from recsmith.core.errors import InputError
-from recsmith.core.hashing import in_hash_order
+from recsmith.core.hashing import hash_ids, hash_order
 from recsmith.core.item_vectors import refuse_items
 from recsmith.core.limits import MOST_LEVELS
 from recsmith.core.progress import logger
 from recsmith.core.semantic_ids import SemanticIds, format_levels, parse_levels
 from recsmith.io.folders import SID_BUNDLE
-from recsmith.io.manifest import reading_stored
+from recsmith.io.manifest import read_manifest, reading_stored
 from recsmith.io.parquet_metadata import TableMetadata, read_metadata, write_with_metadata
 from recsmith.io.tables.columns import ITEM_KEY, Column, plain
-from recsmith.io.tables.reader import read_table
+from recsmith.io.tables.reader import Piece
 from recsmith.io.tables.request import Request
-from recsmith.io.tables.sources import Source, path_of
+from recsmith.io.tables.sources import File, Frame, Source, file_of, files_of, path_of
 from recsmith.io.tables.table import Table
 
 BUNDLE_TABLE = "sids.parquet"
 BUNDLE_RETIRED = "retired.parquet"
 FORGE_LEVELS = "3x8192"
+NO_CODE = -1
+"""Stands for the codes that a row lacks."""
+
 _WHOLE_SID = Column("sid", ("sid|semanticid|codes",), required=False)
 _LEVEL_NAME = re.compile(r"(?:code|codebooklv)(\d+)")
-SIDS = Request(
-    [ITEM_KEY, _WHOLE_SID], lambda name: bool(_LEVEL_NAME.fullmatch(plain(name))), mapping=("item_id", "sid")
-)
+_FORGE_TOKENS = r"^(C\d+)+$"
+_NOT_WHOLE_NUMBERS = r"(^|[\s,;\[(_])-\d|\d\.\d|\d{16}"
+
+
+def _is_level_name(name: str) -> bool:
+    return _LEVEL_NAME.fullmatch(plain(name)) is not None
+
+
+SIDS = Request([ITEM_KEY, _WHOLE_SID], _is_level_name, mapping=("item_id", "sid"))
 
 
 @dataclass(frozen=True, eq=False)
 class SidRows:
-    """A table as it was written."""
+    """Some rows of a table, as they were written: an item may be repeated, and may lack its last codes or all."""
 
-    rows: pl.DataFrame
-    """`item, codes`, in table order."""
-    uncoded: int
-    """Items that have no SID."""
-    stamp: TableMetadata
+    ids: pl.Series
+    codes: Ints
+    """A row for each id, filled up with `NO_CODE`."""
+
+    def __len__(self) -> int:
+        return len(self.ids)
+
+    @classmethod
+    def concatenate(cls, batches: Sequence["SidRows"]) -> "SidRows":
+        """Join one or more batches, whatever the lengths of their SIDs."""
+        if len(batches) == 1:
+            return batches[0]
+        depth = max(batch.depth for batch in batches)
+        ids = pl.concat([batch.ids for batch in batches], rechunk=True)
+        return cls(ids, np.vstack([batch.widen(depth).codes for batch in batches]))
+
+    @property
+    def depth(self) -> int:
+        """The length of the longest SID."""
+        return int(self.codes.shape[1])
+
+    @property
+    def is_rectangular(self) -> bool:
+        """Whether every row has every code."""
+        return bool(self.codes[:, -1].min(initial=0) != NO_CODE)
+
+    @property
+    def has_sid(self) -> Bools:
+        return self.codes[:, 0] != NO_CODE
+
+    def take(self, rows: Ints | slice) -> "SidRows":
+        return SidRows(self.ids[rows], self.codes[rows])
+
+    def widen(self, depth: int) -> "SidRows":
+        """Fill the rows up to a greater depth with `NO_CODE`."""
+        if depth == self.depth:
+            return self
+        return SidRows(self.ids, np.pad(self.codes, ((0, 0), (0, depth - self.depth)), constant_values=NO_CODE))
+
+    def sort_by_hash(self) -> "SidRows":
+        return self.take(hash_order(self.ids, hash_ids(self.ids)))
+
+    def drop_uncoded(self) -> "SidRows":
+        """Leave out the rows that have no SID."""
+        has_sid = self.has_sid
+        return self if has_sid.all() else self.take(np.flatnonzero(has_sid))
+
+    def drop_repeats(self, source: object) -> "SidRows":
+        """Keep one row for each item that has a SID. An item with two different SIDs is refused."""
+        coded = self.drop_uncoded()
+        distinct = drop_repeated_rows(source, pl.DataFrame({"item": coded.ids, "codes": coded.codes}))
+        if distinct.height == len(coded):
+            return coded
+        return SidRows(distinct["item"], distinct["codes"].to_numpy())
+
+    def select_extremes(self) -> "SidRows":
+        """Keep the few rows that `find_padding` needs to see of this batch."""
+        coded = self.drop_uncoded()
+        if not len(coded):
+            return coded
+        last = coded.codes[:, -1]
+        if coded.is_rectangular:
+            return coded.take(np.unique([0, last.argmin(), last.argmax()]))
+        lengths = (coded.codes != NO_CODE).sum(axis=1)
+        longest = np.flatnonzero(last != NO_CODE)
+        return coded.take(np.unique([lengths.argmin(), longest[0], longest[last[longest].argmin()], last.argmax()]))
+
+    def to_frame(self) -> pl.DataFrame:
+        """Return the rows that have a SID as `item` and `codes`, a list as long as the SID."""
+        coded = self.drop_uncoded()
+        lists = pl.Series(coded.codes).cast(pl.List(pl.Int64))
+        if not coded.is_rectangular:
+            lists = lists.list.filter(pl.element() != NO_CODE)
+        return pl.DataFrame({"item": coded.ids, "codes": lists})
+
+
+@dataclass(frozen=True)
+class Padding:
+    """How to give every SID of a table one length. Some tools add a last code only to the items that collide."""
+
+    depth: int
+    filler: int | None
+    """The last code for the SIDs that lack one, which no other SID has. None if they all have one."""
+
+    def apply(self, rows: SidRows) -> SidRows:
+        """Complete rows that all have a SID."""
+        if self.filler is None:
+            return rows
+        codes = rows.widen(self.depth).codes
+        return SidRows(rows.ids, np.where(codes == NO_CODE, self.filler, codes))
+
+
+@dataclass(frozen=True)
+class Shape:
+    """The levels of a table."""
+
+    levels: tuple[int, ...]
+    has_suffix: bool
+    is_guessed: bool
+    """Whether nothing said how large the levels are, so that each ends at its largest code."""
 
 
 @dataclass(frozen=True, eq=False)
-class ReadIds:
+class LoadedTable:
+    """A whole table that was read into memory."""
+
     table: SemanticIds
-    uncoded: int = 0
-    levels_guessed: bool = False
+    levels_guessed: bool
+    uncoded: int  # TRANSITIONAL
 
 
 def level_starts(levels: tuple[int, ...]) -> list[int]:
-    """FORGE numbers its tokens on from level to level: `C<n>` is code n less the start of its level."""
+    """Return the first token of each level. FORGE's token `C<n>` is the code n less the start of its level."""
     return list(accumulate(levels[:-1], initial=0))
 
 
-def bundle_at(source: Source) -> Path | None:
+def find_bundle(source: Source) -> Path | None:
+    """Return the folder of the SID bundle that a source names, or None if it names something else."""
     path = path_of(source)
-    return path if path is not None and SID_BUNDLE.is_at(path) else None
+    if path is None or not SID_BUNDLE.is_at(path):
+        return None
+    return path
 
 
-def table_in(source: Source) -> Source:
-    """A bundle's table, or else the source itself."""
-    if (bundle := bundle_at(source)) is None:
-        return source
-    SID_BUNDLE.read(bundle)
-    return bundle / BUNDLE_TABLE
+def find_table(source: Source) -> File | Frame:
+    """Return the table inside a bundle, or else the source itself."""
+    bundle = find_bundle(source)
+    if bundle is None:
+        return source if isinstance(source, Frame) else file_of(source)
+    read_manifest(bundle / SID_BUNDLE.manifest, SID_BUNDLE.kind)  # refuses a format that is too new
+    return File(bundle / BUNDLE_TABLE)
 
 
-def codes_of(table: Table, levels: str | None) -> pl.Series:
-    """A list for each row, or null where it has no whole SID."""
-    if not table.extras and "sid" not in table:
-        raise InputError(f"{table.files[0]}: found no codes. Call their columns code_0, code_1 and so on.")
-    codes = _from_levels(table) if table.extras else _from_one_column(table, levels)
-    if (depth := codes.list.len().max()) and int(str(depth)) > MOST_LEVELS:
-        raise InputError(f"{table.files[0]}: a SID may have {MOST_LEVELS} levels, not {depth!s}.")
-    return codes
+def read_sid_batches(piece: Piece, levels: str | None) -> Iterator[SidRows]:
+    """Read a piece of a table in its own order. `levels` is needed for FORGE's tokens, if it is not 3x8192."""
+    for table in piece.read(SIDS):
+        yield SidRows(table.ids("item", complete=True), _parse_codes(table, levels))
 
 
-def code_matrix(table: Table, levels: str | None) -> tuple[pl.Series, Ints]:
-    """The ids that have a SID, and their codes, which must be of one length."""
-    ids = table.ids("item", complete=True)
-    columns = table.frame.select(_level_columns(table))
-    plain_codes = 0 < columns.width <= MOST_LEVELS and all(kind.is_integer() for kind in columns.dtypes)
-    if plain_codes and not any(columns.null_count().row(0)) and min(columns.min().row(0)) >= 0:
-        return ids, columns.cast(pl.Int64).to_numpy()
-    lists = codes_of(table, levels)
-    ids = ids.filter(lists.is_not_null())
-    lists = lists.drop_nulls()
-    if lists.list.len().n_unique() > 1:
-        raise InputError(f"{table.files[0]}: its SIDs differ in length, which a table read in shards may not.")
-    return ids, lists.explode().to_numpy().reshape(len(ids), -1) if len(ids) else np.empty((0, 1), np.int64)
+def read_table_metadata(source: File | Frame) -> TableMetadata:
+    """Read what a table says of its levels and its lineage. Only our own Parquet files say anything."""
+    return read_metadata(files_of(source.path)) if isinstance(source, File) else TableMetadata()
 
 
-def read_sid_rows(source: Source, levels: str | None = None) -> SidRows:
-    """From a bundle, a file or a folder of shards."""
-    table = read_table(table_in(source), SIDS)
-    rows = pl.DataFrame({"item": table.ids("item", complete=True), "codes": codes_of(table, levels)})
-    coded = distinct_rows(source, rows.drop_nulls())
-    if coded.is_empty():
-        raise InputError(f"{source}: no row has a whole SID.")
-    if uncoded := rows["item"].n_unique() - coded.height:
-        logger.info("%s: %s items have no SID.", source, f"{uncoded:,}")
-    return SidRows(coded, uncoded, read_metadata(table.files if path_of(source) else ()))
-
-
-def distinct_rows(source: Source, rows: pl.DataFrame) -> pl.DataFrame:
-    """An `item` may be listed again only with the same SID."""
+def drop_repeated_rows(source: object, rows: pl.DataFrame) -> pl.DataFrame:
+    """Keep the first of equal rows, and refuse an `item` that is listed with two different SIDs."""
     if rows["item"].is_duplicated().any():
         rows = rows.unique(maintain_order=True)
         refuse_items(source, rows["item"], rows["item"].is_duplicated(), "these items have more than one SID")
     return rows
 
 
-def read_semantic_ids(source: Source, levels: str | None = None) -> ReadIds:
-    """In hash order. Without `levels`, and in other tools' files, a level ends at its largest code."""
-    read = read_sid_rows(source, levels)
-    ids = in_hash_order(read.rows["item"])
-    codes = _rectangle(source, read.rows)[indices_in(read.rows["item"], ids)]
-    ragged = read.rows["codes"].list.len().n_unique() > 1
-    counts = not read.stamp.levels and (ragged or last_level_counts(codes))
-    sizes, has_suffix = shape_of(source, read.stamp, tuple(codes.max(axis=0).tolist()), counts, levels)
-    try:
-        table = SemanticIds(ids, codes, sizes, read.stamp.lineage, has_suffix)
-    except InputError as error:
-        raise InputError(f"{source}: {error} Codes count from 0; give the right shape with --levels.") from None
-    return ReadIds(table, read.uncoded, levels is None and read.stamp.levels is None)
+def find_padding(source: object, extremes: SidRows) -> Padding:
+    """Decide how long a table's SIDs are, from `select_extremes` of all its batches."""
+    if not len(extremes):
+        raise InputError(f"{source}: no row has a whole SID.")
+    if extremes.is_rectangular:
+        return Padding(extremes.depth, None)
+    lengths = (extremes.codes != NO_CODE).sum(axis=1)
+    if lengths.min() < extremes.depth - 1:
+        shortest = extremes.ids[int(lengths.argmin())]
+        longest = extremes.ids[int(lengths.argmax())]
+        raise InputError(
+            f"{source}: item {shortest!r} has {lengths.min()} codes and item {longest!r} has {extremes.depth}. "
+            "SIDs must be of one length, apart from a last code that tells colliding items apart."
+        )
+    last = extremes.codes[:, -1]
+    filler = int(last.max()) + 1 if 0 in last else 0
+    logger.info("%s: some SIDs lack the last level; reading it as code %d.", source, filler)
+    return Padding(extremes.depth, filler)
 
 
-def shape_of(
-    source: Source, stamp: TableMetadata, largest: tuple[int, ...], counts: bool, levels: str | None
-) -> tuple[tuple[int, ...], bool]:
-    """A table's levels, and whether the last is a suffix: from `levels`, its stamp, or else its `largest` codes."""
-    seen = tuple(code + 1 for code in largest)
-    sizes = stamp.levels or seen
-    has_suffix = stamp.has_suffix if stamp.levels else counts
+def looks_like_suffix(codes: Ints) -> bool:
+    """Tell whether a third or later last level numbers the items of each prefix, from 0 or from 1."""
+    if codes.shape[1] < 3:
+        return False
+    prefixes = row_groups(codes[:, :-1])
+    last = codes[:, -1].astype(np.int64)
+    starts = last - ranks_in_groups(prefixes, last)
+    if not np.isin(starts, (0, 1)).all():
+        return False
+    one_start_each = len(sorted_set(2 * prefixes + starts)) == prefixes.max() + 1
+    return bool(one_start_each)
+
+
+def find_shape(
+    source: object, levels: str | None, metadata: TableMetadata, largest_codes: Sequence[int], suffix_seen: bool
+) -> Shape:
+    """Take a table's levels from the caller's `levels`, or from its metadata, or else from the codes in it."""
+    seen = tuple(code + 1 for code in largest_codes)
+    sizes = metadata.levels or seen
+    has_suffix = metadata.has_suffix if metadata.levels else suffix_seen
     if levels is None:
-        return sizes, has_suffix
+        return Shape(sizes, has_suffix, is_guessed=metadata.levels is None)
     given = parse_levels(levels)
-    if len(given) == len(sizes) - 1 and has_suffix:
+    if has_suffix and len(given) == len(sizes) - 1:
         given = (*given, sizes[-1])
     if len(given) != len(sizes):
         raise InputError(
-            f"{source}: its SIDs have {len(sizes)} levels, and --levels {levels} has {len(given)}. "
+            f"{source}: its SIDs have {len(sizes)} levels, and `levels='{levels}'` has {len(given)}. "
             f"Give the right shape; its largest codes suggest {format_levels(seen)}."
         )
-    return given, has_suffix
+    return Shape(given, has_suffix, is_guessed=False)
+
+
+def make_table(source: object, rows: SidRows, shape: Shape, metadata: TableMetadata) -> SemanticIds:
+    """Make a table of distinct, complete rows. A code that does not fit the shape is refused."""
+    try:
+        return SemanticIds(rows.ids, rows.codes, shape.levels, metadata.lineage, shape.has_suffix)
+    except InputError as error:
+        raise InputError(f"{source}: {error} Codes count from 0; give the right shape with `levels=`.") from None
+
+
+def note_uncoded(source: object, count: int) -> None:
+    """Say how many items of a table have no SID, if there are any."""
+    if count:
+        logger.info("%s: %s items have no SID.", source, f"{count:,}")
+
+
+def read_semantic_ids(source: Source, levels: str | None = None) -> LoadedTable:
+    """Read a bundle's table, a file, a folder of shards or a frame into memory, in hash order."""
+    table = find_table(source)
+    written = SidRows.concatenate(list(read_sid_batches(Piece(table), levels)))
+    padding = find_padding(source, written.select_extremes())
+    rows = padding.apply(written.drop_repeats(source)).sort_by_hash()
+    if len(rows) < len(written):
+        note_uncoded(source, written.ids.n_unique() - len(rows))
+    metadata = read_table_metadata(table)
+    suffix_seen = metadata.levels is None and (padding.filler is not None or looks_like_suffix(rows.codes))
+    shape = find_shape(source, levels, metadata, rows.codes.max(axis=0).tolist(), suffix_seen)
+    return LoadedTable(make_table(source, rows, shape, metadata), shape.is_guessed, written.ids.n_unique() - len(rows))
 
 
 def read_for_history(source: Source) -> SemanticIds:
-    """With a bundle's retired items too, since a log still holds them."""
+    """Read a table together with a bundle's retired items, since a log still holds them."""
     table = read_semantic_ids(source).table
-    path = bundle_at(source)
-    if path is None:
+    bundle = find_bundle(source)
+    if bundle is None:
         return table
-    with reading_stored(path):
-        retired = pl.read_parquet(path / BUNDLE_RETIRED, glob=False)
+    with reading_stored(bundle):
+        retired = pl.read_parquet(bundle / BUNDLE_RETIRED, glob=False)
         codes = np.vstack([table.codes, retired.drop("item_id").to_numpy()])
         return replace(table, ids=pl.concat([table.ids, retired["item_id"]]), codes=codes)
 
 
 def write_semantic_ids(path: Path, table: SemanticIds) -> None:
+    """Write a table as Parquet, with its levels and its lineage in the metadata."""
     write_with_metadata(path, [table.to_frame()], TableMetadata(table.lineage, table.levels, table.has_suffix))
 
 
-def last_level_counts(codes: Ints) -> bool:
-    """Whether a third or later last level numbers the items of each prefix, from 0 or from 1."""
-    if codes.shape[1] < 3:
-        return False
-    prefixes = row_groups(codes[:, :-1])
-    last = codes[:, -1].astype(np.int64)
-    start = last - ranks_in_groups(prefixes, last)
-    return bool(np.isin(start, (0, 1)).all() and len(sorted_set(2 * prefixes + start)) == prefixes.max() + 1)
+def _parse_codes(table: Table, levels: str | None) -> Ints:
+    if table.extras:
+        return _parse_level_columns(table)
+    if "sid" not in table:
+        raise InputError(f"{table.files[0]}: found no codes. Call their columns code_0, code_1 and so on.")
+    return _parse_sid_column(table, levels)
 
 
-def _rectangle(source: Source, rows: pl.DataFrame) -> Ints:
-    """Some tools add a last code only to the items that collide. The others then get one that is not in use."""
-    lists = rows["codes"]
-    lengths = rows["codes"].list.len().to_numpy()
-    depth = int(lengths.max())
-    if lengths.min() < depth - 1:
-        short, long = (rows["item"][int(place)] for place in (lengths.argmin(), lengths.argmax()))
-        raise InputError(
-            f"{source}: item {short!r} has {lengths.min()} codes and item {long!r} has {depth}. "
-            "SIDs must be of one length, apart from a last code that tells colliding items apart."
-        )
-    columns = [lists.list.get(level, null_on_oob=True) for level in range(depth)]
-    if missing := columns[-1].null_count():
-        filler = 0 if 0 not in columns[-1] else int(columns[-1].drop_nulls().to_numpy().max()) + 1
-        logger.info("%s: %s SIDs lack the last level; reading it as code %d.", source, f"{missing:,}", filler)
-        columns[-1] = columns[-1].fill_null(filler)
-    return np.column_stack([column.to_numpy() for column in columns])
+def _check_depth(table: Table, depth: int) -> None:
+    if depth > MOST_LEVELS:
+        raise InputError(f"{table.files[0]}: a SID may have {MOST_LEVELS} levels, not {depth}.")
 
 
-def _level_columns(table: Table) -> list[str]:
-    return sorted(table.extras, key=lambda name: int(re.sub(r"\D", "", name)))
+def _parse_level_columns(table: Table) -> Ints:
+    """Parse a column for each level. A row with a gap in any of them has no SID."""
+    names = sorted(table.extras, key=lambda name: int(re.sub(r"\D", "", name)))
+    _check_depth(table, len(names))
+    columns = pl.DataFrame([_parse_level(table, name) for name in names])
+    if not any(columns.null_count().row(0)):
+        return columns.to_numpy()
+    is_whole = pl.all_horizontal(pl.all().is_not_null())
+    return columns.select(pl.when(is_whole).then(pl.all()).otherwise(NO_CODE)).to_numpy()
 
 
-def _from_levels(table: Table) -> pl.Series:
-    levels = {}
-    for name in _level_columns(table):
+def _parse_level(table: Table, name: str) -> pl.Series:
+    codes = table.frame[name]
+    if codes.dtype.is_integer():
+        faulty = (codes < 0) | (codes >= 2**53)
+    else:
         codes = table.numbers(name).fill_nan(None)
-        faulty = (codes < 0) | (codes != codes.floor()) | (codes >= 2**53)
-        table.refuse(faulty, name, "is not a code. Codes are whole numbers from 0.")
-        levels[name] = codes.cast(pl.Int64)
-    whole = pl.all_horizontal(pl.all().is_not_null())
-    return pl.DataFrame(levels).select(pl.when(whole).then(pl.concat_list(pl.all()))).to_series()
+        faulty = (codes < 0) | (codes >= 2**53) | (codes != codes.floor())
+    table.refuse(faulty, name, "is not a code. Codes are whole numbers from 0.")
+    return codes.cast(pl.Int64).alias(name)
 
 
-def _from_one_column(table: Table, levels: str | None) -> pl.Series:
-    nested = table.frame["sid"].dtype.is_nested()
-    text = table.lists("sid", pl.String()).list.join(",", ignore_nulls=False) if nested else table.values("sid")
+def _parse_sid_column(table: Table, levels: str | None) -> Ints:
+    """Parse SIDs that each stand in one cell, such as `12,7,201`, `<a_12><b_7>` or `C12C8199`."""
+    if table.frame["sid"].dtype.is_nested():
+        text = table.lists("sid", pl.String()).list.join(",", ignore_nulls=False)
+    else:
+        text = table.values("sid")
     text = text.str.replace_all(r"(\d)\.0+\b", "${1}")
-    table.refuse(
-        text.str.contains(r"(^|[\s,;\[(_])-\d|\d\.\d|\d{16}"), "sid", "is not a SID. Codes are whole numbers from 0."
-    )
-    codes = text.str.extract_all("[0-9]+").cast(pl.List(pl.Int64))
-    table.refuse(codes.list.len() == 0, "sid", "holds no codes. Write them like 12,7,201.")
-    if not text.drop_nulls().str.contains(r"^(C\d+)+$").all() or not text.count():
-        return codes
-    sizes = parse_levels(levels or FORGE_LEVELS)
-    own = [codes.list.get(level, null_on_oob=True) - start for level, start in enumerate(level_starts(sizes))]
-    outside = ((code < 0) | (code >= size) for code, size in zip(own, sizes, strict=True))
-    misfit = pl.select(pl.any_horizontal(codes.list.len() != len(sizes), *outside)).to_series()
-    table.refuse(misfit, "sid", f"does not fit the levels {format_levels(sizes)}. Give the right shape with --levels.")
-    return pl.select(pl.when(codes.is_not_null()).then(pl.concat_list(own))).to_series()
+    table.refuse(text.str.contains(_NOT_WHOLE_NUMBERS), "sid", "is not a SID. Codes are whole numbers from 0.")
+    lists = text.str.extract_all("[0-9]+").cast(pl.List(pl.Int64))
+    table.refuse(lists.list.len() == 0, "sid", "holds no codes. Write them like 12,7,201.")
+    depth = int(lists.list.len().fill_null(0).to_numpy().max(initial=1))
+    _check_depth(table, depth)
+    columns = [lists.list.get(level, null_on_oob=True).fill_null(NO_CODE) for level in range(depth)]
+    codes = np.column_stack([column.to_numpy() for column in columns])
+    are_tokens = text.str.contains(_FORGE_TOKENS).fill_null(False).to_numpy()
+    if are_tokens.any():
+        _decode_forge_tokens(table, codes, are_tokens, parse_levels(levels or FORGE_LEVELS))
+    return codes
+
+
+def _decode_forge_tokens(table: Table, codes: Ints, are_tokens: Bools, levels: tuple[int, ...]) -> None:
+    """Turn the numbers of the rows that `are_tokens` into codes, in place."""
+    problem = f"does not fit the levels {format_levels(levels)}. Give the right shape with `levels=`."
+    lengths = (codes != NO_CODE).sum(axis=1)
+    table.refuse(pl.Series(are_tokens & (lengths != len(levels))), "sid", problem)
+    own = codes[:, : len(levels)]
+    own[are_tokens] -= level_starts(levels)
+    is_outside = ((own < 0) | (own >= levels)).any(axis=1)
+    table.refuse(pl.Series(are_tokens & is_outside), "sid", problem)
+
+
+# TRANSITIONAL, from here to the end
+distinct_rows = drop_repeated_rows
+bundle_at = find_bundle
+last_level_counts = looks_like_suffix
+
+
+def table_in(source: Source) -> Source:
+    return source if find_bundle(source) is None else Path(str(find_table(source)))
+
+
+def codes_of(table: Table, levels: str | None) -> pl.Series:
+    lists = pl.Series(_parse_codes(table, levels)).cast(pl.List(pl.Int64)).list.filter(pl.element() != NO_CODE)
+    return pl.select(pl.when(lists.list.len() > 0).then(lists)).to_series()
+
+
+def code_matrix(table: Table, levels: str | None) -> tuple[pl.Series, Ints]:
+    rows = SidRows(table.ids("item", complete=True), _parse_codes(table, levels)).drop_uncoded()
+    return rows.ids, rows.codes
+
+
+@dataclass
+class _Rows:
+    rows: pl.DataFrame
+
+
+def read_sid_rows(source: Source, levels: str | None = None) -> _Rows:
+    rows = SidRows.concatenate(list(read_sid_batches(Piece(find_table(source)), levels)))
+    return _Rows(rows.drop_repeats(source).to_frame())

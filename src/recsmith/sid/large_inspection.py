@@ -14,7 +14,7 @@ from recsmith.core.item_vectors import ItemVectors
 from recsmith.core.pairs import Relations
 from recsmith.core.semantic_ids import SemanticIds
 from recsmith.data.related import Related
-from recsmith.data.sid_tables import SIDS, bundle_at, code_matrix, shape_of, table_in
+from recsmith.data.sid_tables import SIDS, bundle_at, code_matrix, find_shape, table_in
 from recsmith.data.vector_files import VectorFiles
 from recsmith.evaluation.neighbours import Probe
 from recsmith.io.parquet_metadata import read_metadata
@@ -92,7 +92,9 @@ def _rows_at_hand(found: Survey, levels: str | None) -> tuple[SemanticIds, bool]
     source = found.origin.source
     largest = found.usage.largest_codes
     stamp = read_metadata(files_of(Path(source).expanduser()))
-    sizes, has_suffix = shape_of(source, stamp, largest, found.usage.last_level_counts, levels)
+    shape = find_shape(source, levels, stamp, largest, found.usage.last_level_counts)
+    sizes = shape.levels
+    has_suffix = shape.has_suffix
     if any(code >= size for code, size in zip(largest, sizes, strict=True)):
         raise InputError(f"{source}: its codes reach {list(largest)}, which does not fit {list(sizes)}. Give --levels.")
     ids = in_hash_order(found.wanted["item_id"])
