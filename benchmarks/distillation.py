@@ -1,39 +1,56 @@
-"""The studies in examples/ on Amazon Scientific, and what distillation should achieve there.
+"""Run the studies in examples/ on Amazon Scientific, and check what distillation should achieve there.
 
-They share one folder, so a model that two of them need is trained once.
+The studies share one folder, so a model that two of them need is trained once.
 """
 
-import sys
+from pathlib import Path
 
-from harness import ROOT, RUNS, Verdicts, log_and_items, recsmith
+from harness import ROOT, RUNS, Verdicts, make_data_arguments, measure_recsmith
 
 FOLDER = RUNS / "scientific"
 
 
-def study(name: str, out: object) -> list[dict]:
+def run_study(name: str, out: Path) -> dict[str, dict]:
+    """Run one config file of examples/, and return its rows by model."""
     config = ROOT / "examples" / f"{name}.toml"
-    return recsmith("run", *log_and_items("amazon18-scientific"), "--config", config, "--out", out).output["results"]
+    run = measure_recsmith("run", *make_data_arguments("amazon18-scientific"), "--config", config, "--out", out)
+    return {row["model"]: row for row in run.output["results"]}
 
 
-verdicts = Verdicts()
-study("seeds", FOLDER)
-models = {model["model"]: model for model in recsmith("compare", FOLDER, "--protocol", "slmrec").output["models"]}
-sasrec, content, teacher, student = (models[name] for name in ("sasrec", "sasrec-content", "teacher", "slmrec"))
-verdicts.at_least("sasrec, MRR", sasrec["mean"], 0.118)
-verdicts.at_least("teacher / sasrec-content, MRR", teacher["mean"] / content["mean"], 1)
-verdicts.at_least("slmrec / teacher, MRR", student["mean"] / teacher["mean"], 0.99)
-verdicts.at_least("slmrec / sasrec, MRR", student["mean"] / sasrec["mean"], 1.1)
-verdicts.at_least("teacher / slmrec, inference time", teacher["inference_seconds"] / student["inference_seconds"], 1.7)
+def check_seeds(verdicts: Verdicts) -> None:
+    """Compare SASRec, the teacher and the distilled student over three seeds."""
+    run_study("seeds", FOLDER)
+    models = measure_recsmith("compare", FOLDER, "--protocol", "slmrec").output["models"]
+    mrr = {model["model"]: model["mean"] for model in models}
+    seconds = {model["model"]: model["inference_seconds"] for model in models}
+    verdicts.check_at_least("sasrec, MRR", mrr["sasrec"], 0.118)
+    verdicts.check_at_least("teacher / sasrec-content, MRR", mrr["teacher"] / mrr["sasrec-content"], 1)
+    verdicts.check_at_least("slmrec / teacher, MRR", mrr["slmrec"] / mrr["teacher"], 0.99)
+    verdicts.check_at_least("slmrec / sasrec, MRR", mrr["slmrec"] / mrr["sasrec"], 1.1)
+    verdicts.check_at_least("teacher / slmrec, inference time", seconds["teacher"] / seconds["slmrec"], 1.7)
 
-rows = {row["model"]: row for row in study("depth", FOLDER / "seed-0")}
-deep = rows["depth-30"]
-small = rows["slmrec-2-of-30"]
-verdicts.at_least("2 layers / 30, MRR", small["metrics"]["MRR"] / deep["metrics"]["MRR"], 0.99)
-verdicts.at_most("2 layers / 30, parameters", small["parameters"] / deep["parameters"], 0.14)
-verdicts.at_least("30 layers / 2, inference time", deep["inference_seconds"] / small["inference_seconds"], 8)
-verdicts.at_least("30 layers / 2, training time", deep["train_seconds"] / small["train_seconds"], 6.6)
 
-for name in ("all-models", "ablation"):
-    study(name, FOLDER / "seed-0")
-print(f"The tables: recsmith compare {FOLDER} --protocol slmrec")
-sys.exit(verdicts.missed)
+def check_depth(verdicts: Verdicts) -> None:
+    """Compare two distilled layers with their teacher of thirty."""
+    rows = run_study("depth", FOLDER / "seed-0")
+    teacher = rows["depth-30"]
+    student = rows["slmrec-2-of-30"]
+    inference_speedup = teacher["inference_seconds"] / student["inference_seconds"]
+    verdicts.check_at_least("2 layers / 30, MRR", student["metrics"]["MRR"] / teacher["metrics"]["MRR"], 0.99)
+    verdicts.check_at_most("2 layers / 30, parameters", student["parameters"] / teacher["parameters"], 0.14)
+    verdicts.check_at_least("30 layers / 2, inference time", inference_speedup, 8)
+    verdicts.check_at_least("30 layers / 2, training time", teacher["train_seconds"] / student["train_seconds"], 6.6)
+
+
+def main() -> None:
+    verdicts = Verdicts()
+    check_seeds(verdicts)
+    check_depth(verdicts)
+    run_study("all-models", FOLDER / "seed-0")
+    run_study("ablation", FOLDER / "seed-0")
+    print(f"The tables: recsmith compare {FOLDER} --protocol slmrec")
+    verdicts.exit()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,62 +1,118 @@
-"""What the benchmark scripts share: the data, timed commands and verdicts."""
+"""What the benchmark scripts share: the public data, measured commands and verdicts on targets."""
 
 import json
+import multiprocessing
 import os
+import shutil
 import subprocess
 import sys
 import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 ROOT = Path(__file__).resolve().parents[1]
 RUNS = ROOT / "runs" / "benchmarks"
+RECSMITH = (sys.executable, "-m", "recsmith")
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class Timed:
+class Measurement:
+    """The JSON that a command printed, and what the command cost from its start to its exit."""
+
     output: Any
     seconds: float
     peak_gigabytes: float
 
 
-def data_folder(name: str) -> Path:
-    folder = Path(os.environ.get("RECSMITH_TEST_DATA", ""), name)
+def find_data(name: str) -> Path:
+    """Return the folder of a public data set, or exit with advice if it is missing."""
+    folder = Path(os.environ.get("RECSMITH_TEST_DATA", ""), name).resolve()
     if not folder.is_dir():
         sys.exit(f"Skipped: set RECSMITH_TEST_DATA to a folder that holds {name}. See benchmarks/README.md.")
     return folder
 
 
-def log_and_items(name: str) -> list[str | Path]:
-    return [data_folder(name) / "interactions.csv", "--items", data_folder(name) / "items.csv"]
+def find_log(name: str) -> Path:
+    """Return the interaction log of a public data set."""
+    return find_data(name) / "interactions.csv"
 
 
-def timed(*command: object) -> Timed:
-    """Run a command that prints JSON, from its start to its exit."""
+def find_items(name: str) -> Path:
+    """Return the item table of a public data set."""
+    return find_data(name) / "items.csv"
+
+
+def make_data_arguments(name: str) -> list[str | Path]:
+    """Return the arguments that give `recsmith run` the log and the item table of a public data set."""
+    return [find_log(name), "--items", find_items(name)]
+
+
+def make_empty_folder(folder: Path) -> Path:
+    """Create the folder, deleting whatever an earlier benchmark left in it."""
+    shutil.rmtree(folder, ignore_errors=True)
+    folder.mkdir(parents=True)
+    return folder
+
+
+def measure(*command: object, environment: Mapping[str, str] | None = None, cwd: Path | None = None) -> Measurement:
+    """Run a command that prints JSON, and exit if it fails."""
+    arguments = [str(argument) for argument in command]
     started = time.perf_counter()
-    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE) as process:
-        printed = process.stdout.read() if process.stdout else b""
+    with subprocess.Popen(arguments, stdout=subprocess.PIPE, env=environment, cwd=cwd) as process:
+        printed = process.stdout.read()
         _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        sys.exit(f"Failed: {' '.join(map(str, command))}")
-    unit = 1 if sys.platform == "darwin" else 1024
-    return Timed(json.loads(printed), time.perf_counter() - started, usage.ru_maxrss * unit / 1e9)
+    seconds = time.perf_counter() - started
+    if status != 0:
+        sys.exit(f"Failed: {' '.join(arguments)}")
+    bytes_per_unit = 1 if sys.platform == "darwin" else 1024
+    return Measurement(json.loads(printed), seconds, usage.ru_maxrss * bytes_per_unit / 1e9)
 
 
-def recsmith(*arguments: object) -> Timed:
-    return timed(sys.executable, "-m", "recsmith", *arguments, "--json")
+def measure_recsmith(*arguments: object) -> Measurement:
+    """Run a recsmith command with `--json`."""
+    return measure(*RECSMITH, *arguments, "--json")
+
+
+def call_in_subprocess(function: Callable[..., Result], *arguments: object) -> Result:
+    """Call a function in a fresh process, so that its memory does not count towards a later command's peak.
+
+    A child process starts with the peak memory of its parent, so the script itself must stay small.
+    """
+    with ProcessPoolExecutor(1, mp_context=multiprocessing.get_context("spawn")) as executor:
+        return executor.submit(function, *arguments).result()
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print a Markdown table."""
+    for row in (header, ["---"] * len(header), *rows):
+        print("|", " | ".join(map(str, row)), "|")
 
 
 class Verdicts:
+    """Prints whether each target is met, and remembers whether any was missed."""
+
     def __init__(self) -> None:
         self.missed = False
 
-    def at_least(self, what: str, value: float, target: float) -> None:
-        self._note(f"{what}: {value:.4g} (at least {target:.4g})", value >= target)
+    def check(self, target: str, met: bool) -> None:
+        """Print the verdict on one target."""
+        print(f"{'met   ' if met else 'MISSED'} {target}", flush=True)
+        if not met:
+            self.missed = True
 
-    def at_most(self, what: str, value: float, target: float) -> None:
-        self._note(f"{what}: {value:.4g} (at most {target:.4g})", value <= target)
+    def check_at_least(self, what: str, value: float, bound: float) -> None:
+        """Check a figure against its lower bound."""
+        self.check(f"{what}: {value:.4g} (at least {bound:.4g})", value >= bound)
 
-    def _note(self, text: str, met: bool) -> None:
-        print(f"{'met   ' if met else 'MISSED'} {text}", flush=True)
-        self.missed |= not met
+    def check_at_most(self, what: str, value: float, bound: float) -> None:
+        """Check a figure against its upper bound."""
+        self.check(f"{what}: {value:.4g} (at most {bound:.4g})", value <= bound)
+
+    def exit(self) -> None:
+        """End the script, with status 1 if a target was missed."""
+        sys.exit(1 if self.missed else 0)

@@ -1,172 +1,163 @@
-"""Generated data of industrial size: time and peak memory of whole commands. Name the parts to run, or none for all."""
+"""Measure the time and peak memory of whole commands on generated data of industrial size."""
 
-import json
-import shutil
+import argparse
 import statistics
-import sys
 import time
 from collections import Counter
-from collections.abc import Iterator
 from fractions import Fraction
-from pathlib import Path
+from unittest import mock
 
+import generated_data
 import numpy as np
 import polars as pl
-from harness import RUNS, Verdicts, recsmith, timed
+from harness import RUNS, Verdicts, call_in_subprocess, make_empty_folder, measure_recsmith
+
+import recsmith
 
 FOLDER = RUNS / "scale"
-MILLION = 1_000_000
-verdicts = Verdicts()
+SID_ROWS = 250_000_000
+VECTOR_ROWS = 10_000_000
+LOG_ROWS = 11_000_000
+LOG_USERS = 1_200_000
+LOG_ITEMS = 377_000
+CATALOGUE_SIZES = (37_700, 377_000, 1_508_000)
+BITS_PER_CODE = 13
 
 
-def shards(name: str, parts: Iterator[pl.DataFrame]) -> Path:
-    (FOLDER / name).mkdir(parents=True)
-    for number, part in enumerate(parts):
-        part.write_parquet(FOLDER / name / f"part-{number}.parquet", compression="lz4")
-    return FOLDER / name
+def count_usage_plainly() -> dict[str, float]:
+    """Count the items on each SID of the generated table in memory, as a reference for `sid inspect`."""
+    sids = np.empty(SID_ROWS, np.int64)
+    for number, rows in generated_data.split_into_files(SID_ROWS):
+        first, second, third = generated_data.draw_codes(number, len(rows))
+        sids[rows.start : rows.stop] = first << 2 * BITS_PER_CODE | second << BITS_PER_CODE | third
+    sids.sort()
 
+    # Counting one first code at a time spares a second copy of the table.
+    boundaries = np.searchsorted(sids, np.arange(1, generated_data.CODES_PER_LEVEL) << 2 * BITS_PER_CODE)
+    groups_by_size = Counter()
+    for part in np.split(sids, boundaries):
+        _, group_sizes = np.unique(part, return_counts=True)
+        sizes, groups = np.unique(group_sizes, return_counts=True)
+        groups_by_size.update(dict(zip(sizes.tolist(), groups.tolist(), strict=True)))
 
-def ids(part: int) -> pl.Series:
-    return "i" + pl.int_range(part * MILLION, (part + 1) * MILLION, eager=True).cast(pl.String)
-
-
-def codes(part: int) -> np.ndarray:
-    """Skewed, so that millions of items collide."""
-    return (np.random.default_rng(part).random((3, MILLION), np.float32) ** 3 * 8192).astype(np.int64).clip(max=8191)
-
-
-def write_table() -> dict[str, float]:
-    """Also counts the table plainly, in memory."""
-    keys = np.empty((250, MILLION), np.int64)
-
-    def parts() -> Iterator[pl.DataFrame]:
-        for part in range(len(keys)):
-            drawn = codes(part)
-            keys[part] = drawn[0] << 26 | drawn[1] << 13 | drawn[2]
-            yield pl.DataFrame({"item_id": ids(part)} | {f"code_{level}": each for level, each in enumerate(drawn)})
-
-    shards("table", parts())
-    keys = keys.ravel()
-    sizes = Counter()
-    keys.sort()
-    for part in np.split(keys, np.searchsorted(keys, np.arange(1, 8192) << 26)):
-        sizes.update(dict(enumerate(np.bincount(np.unique(part, return_counts=True)[1]).tolist())))
-    sizes, groups = +sizes, sizes.total()
-    gaps = sum(abs(one - other) * sizes[one] * sizes[other] for one in sizes for other in sizes)
-    gini = float(Fraction(gaps, 2 * groups * len(keys)))
+    differences = 0
+    for size, groups in groups_by_size.items():
+        differences += groups * sum(abs(size - other) * count for other, count in groups_by_size.items())
     return {
-        "gini": gini,
-        "distinct_sids": groups,
-        "largest_group": max(sizes),
-        "items_sharing_a_sid": len(keys) - sizes[1],
+        "gini": float(Fraction(differences, 2 * groups_by_size.total() * SID_ROWS)),
+        "distinct_sids": groups_by_size.total(),
+        "largest_group": max(groups_by_size),
+        "items_sharing_a_sid": SID_ROWS - groups_by_size[1],
     }
 
 
-def inspect() -> None:
-    expected = timed(sys.executable, __file__, "write_table").output
-    run = recsmith("sid", "inspect", FOLDER / "table", "--levels", "3x8192", "--scratch", FOLDER)
+def check_inspect(verdicts: Verdicts) -> None:
+    """Inspect a table of 250M SIDs, and compare the result with a plain count."""
+    call_in_subprocess(generated_data.write_sid_table, FOLDER / "table", SID_ROWS)
+    expected = call_in_subprocess(count_usage_plainly)
+    run = measure_recsmith("sid", "inspect", FOLDER / "table", "--levels", "3x8192", "--scratch", FOLDER)
     print(expected)
-    verdicts.at_most("figures that differ from a plain count", sum(run.output[k] != v for k, v in expected.items()), 0)
-    verdicts.at_most("inspect 250M, seconds", run.seconds, 120)
-    verdicts.at_most("inspect 250M, GB", run.peak_gigabytes, 6)
+    verdicts.check("the usage statistics equal a plain count", {key: run.output[key] for key in expected} == expected)
+    verdicts.check_at_most("inspect 250M, seconds", run.seconds, 120)
+    verdicts.check_at_most("inspect 250M, GB", run.peak_gigabytes, 6)
 
 
-def write_vectors() -> None:
-    centres = np.random.default_rng(0).standard_normal((1000, 64), np.float32)
-    for part in range(10):
-        random = np.random.default_rng(part + 1)
-        vectors = centres[random.integers(1000, size=MILLION)] + 0.5 * random.standard_normal((MILLION, 64), np.float32)
-        vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
-        shards(f"vectors/{part}", iter([pl.DataFrame({"item_id": ids(part), "embedding": vectors})]))
-
-
-def build() -> None:
-    timed(sys.executable, __file__, "write_vectors")
-    flags = "--levels", "3x8192", "--collisions", "knn:5", "--shard-rows", 1 << 18
-    small = recsmith("sid", "build", FOLDER / "vectors/0", *flags, "--out", FOLDER / "1M")
-    large = recsmith("sid", "build", FOLDER / "vectors", *flags[:4], "--out", FOLDER / "10M")
+def check_build(verdicts: Verdicts) -> None:
+    """Build SIDs for 1M vectors and for 10M, both in shards."""
+    vectors = FOLDER / "vectors"
+    call_in_subprocess(generated_data.write_vectors, vectors, VECTOR_ROWS)
+    build = ["sid", "build", "--levels", "3x8192", "--collisions", "knn:5"]
+    small = measure_recsmith(*build, vectors / "part-0.parquet", "--shard-rows", 2**18, "--out", FOLDER / "1M")
+    large = measure_recsmith(*build, vectors, "--out", FOLDER / "10M")
     for run in (small, large):
-        figures = {key: run.output[key] for key in ("items", "mse", "moved_by_policy", "largest_group")}
-        print(f"{figures}: {run.seconds:.0f} s, {run.peak_gigabytes:.2f} GB")
-    verdicts.at_most("build 10M, minutes", large.seconds / 60, 15)
-    verdicts.at_most("build 10M, GB", large.peak_gigabytes, 3)
-    verdicts.at_most("10M against 1M", large.seconds / small.seconds, 10)
+        summary = {key: run.output[key] for key in ("items", "mse", "moved_by_policy", "largest_group")}
+        print(f"{summary}: {run.seconds:.0f} s, {run.peak_gigabytes:.2f} GB")
+    verdicts.check_at_most("build 10M, minutes", large.seconds / 60, 15)
+    verdicts.check_at_most("build 10M, GB", large.peak_gigabytes, 3)
+    verdicts.check_at_most("10M against 1M", large.seconds / small.seconds, 10)
 
 
 def write_log() -> None:
-    """Unsorted. Users keep to a band of the catalogue, and a few rows fall to each filter."""
+    """Write an unsorted log in which each user keeps to a band of 100 items, and each filter drops a few rows."""
     random = np.random.default_rng(0)
-    users = 1_200_000
-    items = 377_000
-    rows = 11 * MILLION
-    user = random.permutation(
-        np.concatenate([np.arange(users).repeat(6), random.integers(users + 40_000, size=rows - 6 * users)])
+    regular_users = np.arange(LOG_USERS).repeat(6)
+    any_users = random.integers(LOG_USERS + 40_000, size=LOG_ROWS - len(regular_users))
+    users = random.permutation(np.concatenate([regular_users, any_users]))
+    band_starts = users * 7919 % (LOG_ITEMS // 100) * 100
+    offsets = (random.random(LOG_ROWS) ** 1.5 * 100).astype(np.int64)
+    log = pl.DataFrame(
+        {
+            "user_id": "A" + pl.Series(users).cast(pl.String).str.zfill(12),
+            "item_id": "B" + pl.Series(band_starts + offsets).cast(pl.String).str.zfill(9),
+            "rating": np.where(random.random(LOG_ROWS) < 0.01, 2, 5),
+            "timestamp": random.integers(15 * 10**8, 16 * 10**8, size=LOG_ROWS),
+        }
     )
-    item = (user * 7919 % (items // 100) * 100 + (random.random(rows) ** 1.5 * 100).astype(np.int64)) % items
-    rating = np.where(random.random(rows) < 0.01, 2, 5)
-    moment = random.integers(15 * 10**8, 16 * 10**8, size=rows)
-    log = pl.DataFrame({"user_id": user, "item_id": item, "rating": rating, "timestamp": moment})
-    FOLDER.mkdir(parents=True, exist_ok=True)
-    spelled = log.with_columns(
-        user_id="A" + pl.col("user_id").cast(str).str.zfill(12), item_id="B" + pl.col("item_id").cast(str).str.zfill(9)
-    )
-    spelled.write_csv(FOLDER / "log.csv")
+    log.write_csv(FOLDER / "log.csv")
 
 
 def load_log() -> dict[str, int]:
-    import recsmith as library
-
-    data = library.load(FOLDER / "log.csv", min_rating=4, min_interactions=5)
+    """Load, filter and split the log, and return its sizes."""
+    data = recsmith.load(FOLDER / "log.csv", min_rating=4, min_interactions=5)
     return {"users": len(data.leave_one_out().test), "items": len(data.catalogue), "rows": len(data.histories.values)}
 
 
-def step_seconds() -> dict[int, float]:
-    """The median update, with the same histories in catalogues that differ only in items that nobody has."""
-    import recsmith as library
-    from recsmith.training.loop import Trainer
+def time_training_step(catalogue_size: int) -> float:
+    """Return the median seconds of an update. The log is always the same, and the other items have no events."""
+    from recsmith.training.loop import Trainer  # It imports torch, which would count in every command's peak memory.
 
-    random = np.random.default_rng(0)
     update = Trainer._update
-    medians = {}
-    log = pl.DataFrame({"user_id": np.arange(20_000).repeat(12), "item_id": random.integers(37_700, size=240_000)})
-    for items in (37_700, 377_000, 1_508_000):
-        times = []
+    seconds = []
 
-        def timed_update(trainer: Trainer, times: list[float] = times) -> None:
-            started = time.perf_counter()
-            update(trainer)
-            times.append(time.perf_counter() - started)
+    def update_and_time(trainer: Trainer) -> None:
+        started = time.perf_counter()
+        update(trainer)
+        seconds.append(time.perf_counter() - started)
 
-        Trainer._update = timed_update
-        data = library.load(log, pl.DataFrame({"item_id": np.arange(items), "title": "x"}), all_items=True)
-        library.SASRec(max_epochs=1, validation_users=100, validation_steps=1000).fit(data.leave_one_out())
-        medians[items] = statistics.median(times)
-    return medians
-
-
-def log() -> None:
-    timed(sys.executable, __file__, "write_log")
-    loaded = timed(sys.executable, __file__, "load_log")
-    verdicts.at_most(f"load, filter and split {loaded.output}, seconds", loaded.seconds, 30)
-    steps = timed(sys.executable, __file__, "step_seconds").output
-    verdicts.at_most(
-        f"seconds a step by items, {steps}: most against least", max(steps.values()) / min(steps.values()), 1.25
-    )
-    flags = "--min-rating", 4, "--min-interactions", 5, "--models", "sasrec", "--protocols", "slmrec"
-    run = recsmith("run", FOLDER / "log.csv", *flags, "--set", "max_epochs=1", "--out", FOLDER / "run")
-    (row,) = run.output["results"]
-    print(
-        {key: row[key] for key in ("queries", "metrics", "train_seconds", "inference_seconds")}, f"{run.seconds:.0f} s"
-    )
-    verdicts.at_most("one epoch and every user's evaluation, GB", run.peak_gigabytes, 6)
+    users = np.arange(20_000).repeat(12)
+    items = np.random.default_rng(0).integers(min(CATALOGUE_SIZES), size=len(users))
+    log = pl.DataFrame({"user_id": users, "item_id": items})
+    catalogue = pl.DataFrame({"item_id": np.arange(catalogue_size), "title": "x"})
+    split = recsmith.load(log, catalogue, all_items=True).leave_one_out()
+    with mock.patch.object(Trainer, "_update", update_and_time):
+        recsmith.SASRec(max_epochs=1, validation_users=100, validation_steps=1000).fit(split)
+    return statistics.median(seconds)
 
 
-HELPERS = {each.__name__: each for each in (write_table, write_vectors, write_log, load_log, step_seconds)}
-PARTS = {each.__name__: each for each in (inspect, build, log)}
-if sys.argv[1:] and sys.argv[1] in HELPERS:  # in a process of its own, whose memory no later command inherits
-    print(json.dumps(HELPERS[sys.argv[1]]()))
-else:
-    for name in sys.argv[1:] or PARTS:
-        shutil.rmtree(FOLDER, ignore_errors=True)
-        PARTS[name]()
-    sys.exit(verdicts.missed)
+def check_log(verdicts: Verdicts) -> None:
+    """Load a log of 11M rows and train on it, and check that a step's cost does not grow with the catalogue."""
+    call_in_subprocess(write_log)
+    started = time.perf_counter()
+    sizes = call_in_subprocess(load_log)
+    verdicts.check_at_most(f"load, filter and split {sizes}, seconds", time.perf_counter() - started, 30)
+
+    steps = {size: call_in_subprocess(time_training_step, size) for size in CATALOGUE_SIZES}
+    spread = max(steps.values()) / min(steps.values())
+    verdicts.check_at_most(f"seconds a step by items, {steps}: most against least", spread, 1.25)
+
+    flags = ["--min-rating", 4, "--min-interactions", 5, "--models", "sasrec", "--protocols", "slmrec"]
+    run = measure_recsmith("run", FOLDER / "log.csv", *flags, "--set", "max_epochs=1", "--out", FOLDER / "run")
+    row = run.output["results"][0]
+    summary = {key: row[key] for key in ("queries", "metrics", "train_seconds", "inference_seconds")}
+    print(f"{summary}: {run.seconds:.0f} s")
+    verdicts.check_at_most("one epoch and every user's evaluation, GB", run.peak_gigabytes, 6)
+
+
+PARTS = {"inspect": check_inspect, "build": check_build, "log": check_log}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(PARTS), help=f"any of {', '.join(PARTS)}; by default all")
+    parts = parser.parse_args().parts
+    if not PARTS.keys() >= set(parts):
+        parser.error(f"The parts are {', '.join(PARTS)}.")
+    verdicts = Verdicts()
+    for part in parts:
+        make_empty_folder(FOLDER)
+        PARTS[part](verdicts)
+    verdicts.exit()
+
+
+if __name__ == "__main__":
+    main()

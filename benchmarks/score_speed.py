@@ -1,52 +1,51 @@
-"""`score` on ten million generated rows beside pytrec_eval, both from the same Parquet files; and `--help`."""
+"""Time `score` beside pytrec_eval on ten million generated rows from the same Parquet files, and time `--help`."""
 
-import json
+import statistics
 import subprocess
 import sys
 import time
 
-import numpy as np
-import polars as pl
-from harness import RUNS, Verdicts, recsmith, timed
+import generated_data
+from harness import RECSMITH, ROOT, RUNS, Verdicts, make_empty_folder, measure, measure_recsmith
 
-RUN = RUNS / "score/run.parquet"
-TRUTH = RUNS / "score/truth.parquet"
+FOLDER = RUNS / "score"
 QUERIES = 10_000
-EACH = 1_000
 
-if sys.argv[1:] == ["peer"]:
-    import pytrec_eval
 
-    def nested(rows: pl.DataFrame, value: str) -> dict[str, dict[str, float]]:
-        lists = rows.group_by("query_id").agg("item_id", value)
-        return {query: dict(zip(items, values, strict=True)) for query, items, values in lists.iter_rows()}
+def check_score(verdicts: Verdicts) -> None:
+    """Compare the best of three runs of each scorer, taken in turn."""
+    predictions = FOLDER / "predictions.parquet"
+    truth = FOLDER / "truth.parquet"
+    rows = generated_data.make_predictions(range(QUERIES), seed=0)
+    rows.write_parquet(predictions)
+    generated_data.select_truth(rows).write_parquet(truth)
 
-    truth = nested(pl.read_parquet(TRUTH).with_columns(relevance=1), "relevance")
-    measures = {"recip_rank", "success.1,5,10", "recall.1,5,10", "ndcg_cut.1,5,10"}
-    found = pytrec_eval.RelevanceEvaluator(truth, measures).evaluate(nested(pl.read_parquet(RUN), "score"))
-    print(json.dumps(sum(each["ndcg_cut_10"] for each in found.values()) / len(found)))
-    sys.exit()
+    our_runs = []
+    peer_runs = []
+    for _ in range(3):
+        our_runs.append(measure_recsmith("score", predictions, "--truth", truth))
+        peer_runs.append(measure(sys.executable, ROOT / "benchmarks/pytrec_score.py", predictions, truth))
+    ours = min(our_runs, key=lambda run: run.seconds)
+    peer = min(peer_runs, key=lambda run: run.seconds)
+    print(f"Best of three: {ours.seconds:.2f} s against {peer.seconds:.2f} s")
+    verdicts.check_at_most("difference in NDCG@10", abs(ours.output["metrics"]["NDCG@10"] - peer.output), 1e-5)
+    verdicts.check_at_least("times as fast as pytrec_eval", peer.seconds / ours.seconds, 3)
 
-random = np.random.default_rng(0)
-verdicts = Verdicts()
-items = random.integers(10**5, size=(QUERIES, 1)) + random.integers(1, 100, size=(QUERIES, EACH)).cumsum(axis=1)
-scores = random.random((QUERIES, EACH))
-scores[:, 0] **= 0.02  # the target
-rows = pl.DataFrame({"query_id": np.arange(QUERIES).repeat(EACH), "item_id": items.ravel(), "score": scores.ravel()})
-rows = rows.with_columns(query_id="q" + pl.col("query_id").cast(str), item_id="i" + pl.col("item_id").cast(str))
-RUN.parent.mkdir(parents=True, exist_ok=True)
-rows.write_parquet(RUN)
-rows.gather_every(EACH).drop("score").write_parquet(TRUTH)
 
-pairs = [(recsmith("score", RUN, "--truth", TRUTH), timed(sys.executable, __file__, "peer")) for _ in range(3)]
-ours, peer = (min(runs, key=lambda run: run.seconds) for runs in zip(*pairs, strict=True))
-print(f"Best of three: {ours.seconds:.2f} s against {peer.seconds:.2f} s")
-verdicts.at_most("difference in NDCG@10", abs(ours.output["metrics"]["NDCG@10"] - peer.output), 1e-5)
-verdicts.at_least("times as fast as pytrec_eval", peer.seconds / ours.seconds, 3)
-times = []
-for _ in range(5):
+def time_help() -> float:
+    """Return the seconds that `recsmith --help` takes."""
     started = time.perf_counter()
-    subprocess.run([sys.executable, "-m", "recsmith", "--help"], capture_output=True, check=True)
-    times.append(time.perf_counter() - started)
-verdicts.at_most("--help, median seconds", sorted(times)[2], 0.5)
-sys.exit(verdicts.missed)
+    subprocess.run([*RECSMITH, "--help"], capture_output=True, check=True)
+    return time.perf_counter() - started
+
+
+def main() -> None:
+    make_empty_folder(FOLDER)
+    verdicts = Verdicts()
+    check_score(verdicts)
+    verdicts.check_at_most("--help, median seconds", statistics.median(time_help() for _ in range(5)), 0.5)
+    verdicts.exit()
+
+
+if __name__ == "__main__":
+    main()

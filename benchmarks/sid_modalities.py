@@ -1,53 +1,80 @@
-"""Text, image, both, and both with co-occurrence, on Amazon Scientific's multimodal subset: direct and trained."""
+"""Compare SIDs of text, of images, of both, and of both with co-occurrence, by direct metrics and by a generator."""
+
+from collections import defaultdict
 
 import numpy as np
-from harness import RUNS, data_folder
+from harness import RUNS, find_data, find_items, find_log, make_empty_folder, print_table
 
 import recsmith
 from recsmith.evaluation.statistics import paired_difference
-from recsmith.report.grid import Grid, as_markdown
 
-DATA = data_folder("amazon18-scientific-multimodal")
+DATA = "amazon18-scientific-multimodal"
 FOLDER = RUNS / "modalities"
 LEVELS = "3x64"
 SEEDS = (0, 1, 2)
-TEXT = DATA / "text.parquet"
-IMAGE = DATA / "image.parquet"
-log = recsmith.load(DATA / "interactions.csv")
-split = log.leave_one_out()
-INPUTS = {
-    "text": {"embeddings": [TEXT]},
-    "image": {"embeddings": [IMAGE]},
-    "both": {"embeddings": [TEXT, IMAGE]},
-    "both with i2i": {"embeddings": [TEXT, IMAGE], "log": log},
-    "random codes": {"embeddings": [TEXT]},
-}
+CONTROL = "random codes"
+TRAINED_METRICS = ("HR@20", "HR@100")
 
-direct = {name: [] for name in INPUTS}
-trained = {name: [] for name in INPUTS}
-for seed in SEEDS:
-    base = recsmith.SASRec(seed=seed).fit(split, "forge")  # ids alone: content reaches a generator only by its SIDs
-    for name, options in INPUTS.items():
-        vectors = FOLDER / f"{name}.parquet"
-        recsmith.embed(DATA / "items.csv", vectors, modalities=["vectors"], seed=seed, overwrite=True, **options)
-        quantizer = "random" if name == "random codes" else "rq-kmeans"
-        bundle = recsmith.build_sids(vectors, levels=LEVELS, quantizer=quantizer, seed=seed)
-        found = recsmith.inspect_sids(bundle, log=log)
-        hitrates = found["embedding_hitrate"]["20"], found["quantized_hitrate"]["20"]
-        direct[name].append([*hitrates, found["prefix_agreement"][0]["lift"], found["before_suffix"]["gini"]])
-        given = split.with_catalogue(split.catalogue.with_sids(bundle.table))
-        result = recsmith.evaluate(recsmith.Generator(seed=seed).fit(given, "forge", base=base), given, "forge")
-        trained[name].append([result.per_query(metric) for metric in ("HR@20", "HR@100")])
 
-rows = []
-control = np.mean(trained["random codes"], axis=0)
-for name in INPUTS:
-    given, quantized, lift, gini = np.mean(direct[name], axis=0)
-    row = [name, f"{given:.1%}", f"{quantized:.1%}", f"{lift:.1f}x", f"{gini:.3f}"]
-    for hits, chance in zip(np.mean(trained[name], axis=0), control, strict=True):
-        gain = paired_difference(hits, chance)
-        row.append(f"{hits.mean():.2%} ({100 * gain.low:+.1f} to {100 * gain.high:+.1f})")
-    rows.append(row)
-header = ["Input", "Hitrate@20", "Quantized", "Prefix agreement", "Gini", "Test HR@20", "Test HR@100"]
-note = "In brackets: the 95% interval of the gain over random codes, in points."
-print(as_markdown(Grid(f"{LEVELS}, mean of seeds {SEEDS}", header, rows, [note])))
+def build_bundles(data: recsmith.Dataset, seed: int) -> dict[str, recsmith.SidBundle]:
+    """Build a SID table from each input."""
+    text = find_data(DATA) / "text.parquet"
+    image = find_data(DATA) / "image.parquet"
+    inputs = {
+        "text": {"embeddings": [text]},
+        "image": {"embeddings": [image]},
+        "both": {"embeddings": [text, image]},
+        "both with i2i": {"embeddings": [text, image], "log": data},
+        CONTROL: {"embeddings": [text]},
+    }
+    bundles = {}
+    for name, options in inputs.items():
+        vectors = FOLDER / f"{name}-{seed}.parquet"
+        recsmith.embed(find_items(DATA), vectors, modalities=["vectors"], seed=seed, **options)
+        quantizer = "random" if name == CONTROL else "rq-kmeans"
+        bundles[name] = recsmith.build_sids(vectors, levels=LEVELS, quantizer=quantizer, seed=seed)
+    return bundles
+
+
+def format_direct_metrics(inspections: list[dict]) -> list[str]:
+    """Format the mean over seeds of both hitrates, the prefix agreement and the Gini."""
+    hitrate = np.mean([each["embedding_hitrate"]["20"] for each in inspections])
+    quantized = np.mean([each["quantized_hitrate"]["20"] for each in inspections])
+    lift = np.mean([each["prefix_agreement"][0]["lift"] for each in inspections])
+    gini = np.mean([each["before_suffix"]["gini"] for each in inspections])
+    return [f"{hitrate:.1%}", f"{quantized:.1%}", f"{lift:.1f}x", f"{gini:.3f}"]
+
+
+def format_gain(results: list[recsmith.Evaluation], controls: list[recsmith.Evaluation], metric: str) -> str:
+    """Format a test metric with the interval of its gain over the control, each user averaged over seeds."""
+    values = np.mean([result.per_query(metric) for result in results], axis=0)
+    control_values = np.mean([control.per_query(metric) for control in controls], axis=0)
+    gain = paired_difference(values, control_values)
+    return f"{values.mean():.2%} ({100 * gain.low:+.1f} to {100 * gain.high:+.1f})"
+
+
+def main() -> None:
+    data = recsmith.load(find_log(DATA))
+    split = data.leave_one_out()
+    make_empty_folder(FOLDER)
+    inspections = defaultdict(list)
+    results = defaultdict(list)
+    for seed in SEEDS:
+        # The base reads ids alone, so that content reaches a generator only through its SIDs.
+        base = recsmith.SASRec(seed=seed).fit(split, "forge")
+        for name, bundle in build_bundles(data, seed).items():
+            inspections[name].append(recsmith.inspect_sids(bundle, log=data))
+            coded_split = split.with_catalogue(split.catalogue.with_sids(bundle.table))
+            generator = recsmith.Generator(seed=seed).fit(coded_split, "forge", base=base)
+            results[name].append(recsmith.evaluate(generator, coded_split, "forge"))
+
+    rows = []
+    for name in inspections:
+        gains = [format_gain(results[name], results[CONTROL], metric) for metric in TRAINED_METRICS]
+        rows.append([name, *format_direct_metrics(inspections[name]), *gains])
+    print(f"{LEVELS}, mean of seeds {SEEDS}. In brackets is the 95% interval of the gain over {CONTROL}, in points.")
+    print_table(["Input", "Hitrate@20", "Quantized", "Prefix agreement", "Gini", "Test HR@20", "Test HR@100"], rows)
+
+
+if __name__ == "__main__":
+    main()
