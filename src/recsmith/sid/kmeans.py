@@ -1,7 +1,7 @@
-"""k-means by Hartigan's rule, a slice of the vectors at a time.
+"""k-means by Hartigan's method, a slice of the vectors at a time.
 
 Lloyd's method compares a vector with a centroid that the vector itself has pulled close, so with many small clusters
-it soon stops moving. Hartigan's rule moves a vector whenever that lowers the total error, and centroids follow after
+it soon stops moving. Hartigan's moves a vector whenever that lowers the total error, and centroids follow after
 every slice. Three such passes do better than ten of Lloyd's.
 """
 
@@ -12,124 +12,172 @@ from scipy import sparse
 
 from recsmith.core.arrays import Floats, Ints, chunks
 from recsmith.core.hashing import hash_vectors
-from recsmith.sid.nearest import ROWS_AT_ONCE, Distances, ForEachBlock, block_workers, find_nearest
+from recsmith.sid.nearest import BLOCK_ROWS, Distances, ForEachBlock, find_nearest, start_block_workers
 
-_SLICES = 24
-_SMALLEST_GAIN = 0.001
-_START_SAMPLE = 4
-_UNPLACED = -1
-
-
-def group_sums(vectors: Floats, groups: Ints, count: int) -> Floats:
-    members = np.ones(len(groups), vectors.dtype), groups, np.arange(len(groups) + 1)
-    return sparse.csc_array(members, shape=(count, len(groups))) @ vectors
+_SLICES_PER_PASS = 24
+_MIN_RELATIVE_GAIN = 0.001
+"""A pass that lowers the error by less is the last."""
+_SEEDING_POINTS_PER_CLUSTER = 4
+_MIN_SEEDING_POINTS = 2048
+_ROWS_PER_CHUNK = 1 << 13
+_UNASSIGNED = -1
 
 
 def average_by_group(vectors: Floats, groups: Ints, count: int) -> Floats:
-    """The mean of each group's vectors; zero for an empty group."""
+    """Compute the mean vector of each of `count` groups, given each vector's group. An empty group's is zero."""
     sizes = np.maximum(np.bincount(groups, minlength=count), 1).astype(vectors.dtype)
-    return group_sums(vectors, groups, count) / sizes[:, None]
+    return _sum_by_group(vectors, groups, count) / sizes[:, None]
+
+
+def _sum_by_group(vectors: Floats, groups: Ints, count: int) -> Floats:
+    # A (groups, vectors) matrix with a single 1 in each column.
+    ones = np.ones(len(groups), vectors.dtype)
+    column_starts = np.arange(len(groups) + 1)
+    membership = sparse.csc_array((ones, groups, column_starts), shape=(count, len(groups)))
+    return membership @ vectors
 
 
 def fit_kmeans(vectors: Floats, count: int, rounds: int, seed: int, start: Ints | None = None) -> Floats:
-    """`count` centroids, whatever the order of the rows. With fewer distinct vectors than that, some are repeated.
+    """Cluster vectors. The result does not depend on their order.
 
-    `start` gives each vector's cluster to begin with.
+    Args:
+        vectors: (vectors, width).
+        count: How many centroids to return. With fewer distinct vectors than that, some centroids are repeated.
+        rounds: The most passes over the vectors.
+        seed: Decides the first centroids, and the order of the passes.
+        start: Each vector's cluster to begin with. By default, k-means++ chooses the first centroids.
     """
+    # Equal vectors become one point with a weight. The points are in hash order, which is a shuffle.
     _, distinct, copies = np.unique(hash_vectors(vectors, seed), return_index=True, return_counts=True)
     if len(distinct) <= count:
         return vectors[np.resize(distinct, count)]
-    # Equal vectors move as one. Hash order is a shuffle, so the first ones are a random sample.
     points = vectors[distinct]
     origin = points.mean(axis=0, dtype=np.float64).astype(points.dtype)
     points -= origin
+
     clusters = _Clusters(points, copies, count)
     if start is None:
-        clusters.move(_far_apart(points[: max(_START_SAMPLE * count, 2048)], count, seed), np.arange(count))
+        sample = points[: max(_SEEDING_POINTS_PER_CLUSTER * count, _MIN_SEEDING_POINTS)]
+        clusters.assign(_choose_first_centroids(sample, count, seed), np.arange(count))
     else:
-        clusters.move(np.arange(len(points)), start[distinct])
-    size = max(len(points) // _SLICES, 1)
-    if size > ROWS_AT_ONCE:  # whole blocks, and an even number of them, keep the cores equally busy
-        size = 2 * ROWS_AT_ONCE * math.ceil(size / (2 * ROWS_AT_ONCE))
-    error = math.inf
-    with block_workers() as for_each_block:
+        clusters.assign(np.arange(len(points)), start[distinct])
+
+    slice_rows = _choose_slice_rows(len(points))
+    previous_error = math.inf
+    with start_block_workers() as for_each_block:
         for _ in range(rounds):
-            for rows in chunks(len(points), size):
+            for rows in chunks(len(points), slice_rows):
                 clusters.improve(rows, for_each_block)
-            error, before = clusters.refill(), error
-            if error > (1 - _SMALLEST_GAIN) * before:
+            errors = clusters.compute_errors()
+            clusters.refill_empty(errors)
+            error = float(errors.sum())
+            if error > (1 - _MIN_RELATIVE_GAIN) * previous_error:
                 break
+            previous_error = error
     return clusters.centroids + origin
 
 
-def _far_apart(points: Floats, count: int, seed: int) -> Ints:
-    """k-means++, in growing batches: a point's chance follows its squared distance from those chosen so far."""
+def _choose_slice_rows(points: int) -> int:
+    rows = max(points // _SLICES_PER_PASS, 1)
+    if rows <= BLOCK_ROWS:
+        return rows
+    two_blocks = 2 * BLOCK_ROWS  # whole blocks, and an even number of them, keep the cores equally busy
+    return two_blocks * math.ceil(rows / two_blocks)
+
+
+def _choose_first_centroids(points: Floats, count: int, seed: int) -> Ints:
+    """Choose `count` points by k-means++: a point's chance follows its squared distance from those chosen so far.
+
+    They are drawn in batches, each a quarter as large as all before it, so that there are few searches.
+    """
     random = np.random.default_rng(seed)
-    chosen = [np.zeros(1, np.int64)]
-    gaps = np.full(len(points), np.inf)
-    taken = 1
-    while taken < count:
-        newest = points[chosen[-1]]
-        gaps = np.clip(np.square(points - newest[find_nearest(points, newest)]).sum(axis=1), 1e-30, gaps)
-        waits = random.exponential(size=len(points)) / gaps
-        waits[np.concatenate(chosen)] = np.inf
-        size = min(max(taken // 4, 1), count - taken)
-        chosen.append(np.argpartition(waits, size - 1)[:size])
-        taken += size
-    return np.concatenate(chosen)
+    batches = [np.zeros(1, np.int64)]
+    chosen_count = 1
+    squared_distances = np.full(len(points), np.inf)
+    while chosen_count < count:
+        newest = points[batches[-1]]
+        to_newest = np.square(points - newest[find_nearest(points, newest)]).sum(axis=1)
+        squared_distances = np.clip(to_newest, 1e-30, squared_distances)
+        # The smallest of these keys are a sample without replacement, weighted by the squared distances.
+        keys = random.exponential(size=len(points)) / squared_distances
+        keys[np.concatenate(batches)] = np.inf
+        size = min(max(chosen_count // 4, 1), count - chosen_count)
+        batches.append(np.argpartition(keys, size - 1)[:size])
+        chosen_count += size
+    return np.concatenate(batches)
 
 
 class _Clusters:
-    def __init__(self, points: Floats, copies: Ints, count: int) -> None:
+    """An assignment of weighted points to clusters, with running sums that keep the centroids up to date."""
+
+    def __init__(self, points: Floats, weights: Ints, count: int) -> None:
         self._points = points
-        self._copies = copies.astype(np.float64)
-        self._of_point = np.full(len(points), _UNPLACED)
+        self._weights = weights.astype(np.float64)
+        self._assignments = np.full(len(points), _UNASSIGNED)
         self._sums = np.zeros((count, points.shape[1]))
         self._sizes = np.zeros(count)
         self.centroids = np.zeros(self._sums.shape, points.dtype)
 
-    def move(self, points: Ints, targets: Ints) -> None:
-        placed = self._of_point[points] != _UNPLACED
-        rows = np.concatenate([points, points[placed]])
-        weights = np.concatenate([self._copies[points], -self._copies[points[placed]]])
-        touched, place = np.unique(np.concatenate([targets, self._of_point[points[placed]]]), return_inverse=True)
-        self._sums[touched] += group_sums(self._points[rows] * weights[:, None], place, len(touched))
-        self._sizes[touched] += np.bincount(place, weights)
-        self._of_point[points] = targets
-        filled = touched[self._sizes[touched] > 0]
-        self.centroids[filled] = self._sums[filled] / self._sizes[filled, None]
+    def assign(self, rows: Ints, clusters: Ints) -> None:
+        """Move the points in these rows to these clusters."""
+        # Each point is added to its new cluster and, with its weight negated, to the one that it leaves.
+        leaving = rows[self._assignments[rows] != _UNASSIGNED]
+        change_rows = np.concatenate([rows, leaving])
+        change_weights = np.concatenate([self._weights[rows], -self._weights[leaving]])
+        change_clusters = np.concatenate([clusters, self._assignments[leaving]])
+        changed, groups = np.unique(change_clusters, return_inverse=True)
+        weighted_points = self._points[change_rows] * change_weights[:, None]
+        self._sums[changed] += _sum_by_group(weighted_points, groups, len(changed))
+        self._sizes[changed] += np.bincount(groups, change_weights)
+        self._assignments[rows] = clusters
+        not_empty = changed[self._sizes[changed] > 0]
+        self.centroids[not_empty] = self._sums[not_empty] / self._sizes[not_empty, None]
 
     def improve(self, rows: slice, for_each_block: ForEachBlock) -> None:
-        """Move each of these points to where it adds the least error, if that is less than it adds now."""
+        """Move each of these points to the cluster where it adds the least error, if that is less than it adds now.
+
+        At a squared distance d from a cluster of size n, a point adds an error of `d n / (n + weight)` by joining it,
+        and removes `d n / (n - weight)` by leaving it.
+        """
         points = self._points[rows]
-        own = self._of_point[rows]
-        copies = self._copies[rows]
+        weights = self._weights[rows]
+        current = self._assignments[rows]
         sizes = np.maximum(self._sizes, 1)
-        distances = Distances(self.centroids, sizes / (sizes + 1))
+        joining_costs = Distances(self.centroids, weights=sizes / (sizes + 1))
         best = np.empty(len(points), np.int64)
 
-        def search(block: slice) -> None:
-            best[block] = distances.smallest(points[block], own[block])
+        def search_block(block: slice) -> None:
+            best[block] = joining_costs.find_nearest(points[block], barred=current[block])
 
-        for_each_block(search, len(points))
-        joining = self._squared_gaps(points, best) * sizes[best] / (sizes[best] + copies)
-        others = sizes[own] - copies
-        leaving = self._squared_gaps(points, own) * sizes[own] / np.maximum(others, 1)
-        moving = np.flatnonzero((own == _UNPLACED) | ((others > 0) & (best != own) & (joining < leaving)))
+        for_each_block(search_block, len(points))
+        size_left_behind = sizes[current] - weights
+        error_added = self._compute_squared_distances(points, best) * sizes[best] / (sizes[best] + weights)
+        error_removed = (
+            self._compute_squared_distances(points, current) * sizes[current] / np.maximum(size_left_behind, 1)
+        )
+        gains = (size_left_behind > 0) & (best != current) & (error_added < error_removed)
+        moving = np.flatnonzero((current == _UNASSIGNED) | gains)
         if len(moving):
-            self.move(moving + rows.start, best[moving])
+            self.assign(rows.start + moving, best[moving])
 
-    def refill(self) -> float:
-        """Start each empty cluster again where the error is largest. Returns the total error."""
-        parts = chunks(len(self._points), 1 << 13)
-        errors = self._copies * np.concatenate([self._squared_gaps(self._points[r], self._of_point[r]) for r in parts])
-        if len(empty := np.flatnonzero(self._sizes == 0)):
-            self.move(np.argsort(-errors, kind="stable")[: len(empty)], empty)
-        return float(errors.sum())
+    def compute_errors(self) -> Floats:
+        """Compute each point's weighted squared distance from its centroid."""
+        squared_distances = [
+            self._compute_squared_distances(self._points[rows], self._assignments[rows])
+            for rows in chunks(len(self._points), _ROWS_PER_CHUNK)
+        ]
+        return self._weights * np.concatenate(squared_distances)
 
-    def _squared_gaps(self, points: Floats, clusters: Ints) -> Floats:
-        gaps = points - self.centroids[clusters]
-        return np.einsum("ij,ij->i", gaps, gaps)
+    def refill_empty(self, errors: Floats) -> None:
+        """Restart each empty cluster from one of the points with the largest errors."""
+        empty = np.flatnonzero(self._sizes == 0)
+        if len(empty):
+            worst_first = np.argsort(-errors, kind="stable")
+            self.assign(worst_first[: len(empty)], empty)
+
+    def _compute_squared_distances(self, points: Floats, clusters: Ints) -> Floats:
+        differences = points - self.centroids[clusters]
+        return np.einsum("ij,ij->i", differences, differences)
 
 
 kmeans = fit_kmeans  # TRANSITIONAL

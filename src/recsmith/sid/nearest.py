@@ -1,4 +1,4 @@
-"""Nearest centroids by blocked matrix products."""
+"""Exact nearest-centroid search, by matrix products in blocks that fit a core's cache."""
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -12,118 +12,146 @@ from threadpoolctl import ThreadpoolController
 from recsmith.core.arrays import Floats, Ints, chunks
 from recsmith.core.hashing import hash_vectors
 
-ROWS_AT_ONCE = 256
-_CODES_AT_ONCE = 1024
-"""A block of distances then fits a core's own cache."""
-_DISTANCES_TO_RANK = 1 << 22
+BLOCK_ROWS = 256
+_BLOCK_CENTROIDS = 1024
+_MAX_DISTANCES_TO_RANK = 1 << 22
 
-ForEachBlock: TypeAlias = Callable[[Callable[[slice], None], int], object]
+ForEachBlock: TypeAlias = Callable[[Callable[[slice], None], int], None]
+"""Given a function of a slice of rows, and the number of rows: calls it on every block of them, in parallel."""
 
 
 @cache
-def _blas() -> ThreadpoolController:
+def _find_blas() -> ThreadpoolController:
     return ThreadpoolController().select(user_api="blas")
 
 
 @contextmanager
-def block_workers() -> Iterator[ForEachBlock]:
-    """Yield a function that does some work on every block of so many rows.
+def start_block_workers() -> Iterator[ForEachBlock]:
+    """Use as many threads as BLAS has, but give each one whole blocks, with BLAS on one thread meanwhile.
 
-    Each of BLAS's threads takes whole blocks. Left to itself, BLAS would share only the product, and the search for
-    the smallest distance would run on one core.
+    Left to itself, BLAS would parallelise only the product, and the search for the minimum would run on one core.
     """
-    threads = max((library["num_threads"] for library in _blas().info()), default=1)
-    with _blas().limit(limits=1), ThreadPoolExecutor(threads) as pool:
-        yield lambda work, rows: list(pool.map(work, chunks(rows, ROWS_AT_ONCE)))
+    blas = _find_blas()
+    threads = max((library["num_threads"] for library in blas.info()), default=1)
+    with blas.limit(limits=1), ThreadPoolExecutor(threads) as pool:
+
+        def for_each_block(work: Callable[[slice], None], rows: int) -> None:
+            list(pool.map(work, chunks(rows, BLOCK_ROWS)))  # waits for every block, and raises what it raised
+
+        yield for_each_block
 
 
 class Distances:
-    """Squared distances to some centroids, each times its weight, as matrix products.
+    """Compares vectors with fixed centroids by squared Euclidean distance, each centroid's times its weight if given.
 
-    Without weights, they lack the vector's own squared length, which changes no order.
+    The distance from x to c is `-2 x.c + |c|^2 + |x|^2`: the dot product of `[x, 1, |x|^2]` with `[-2c, |c|^2, 1]`.
+    So one matrix product gives a whole block of them. Without weights the last term changes no order, and is left out.
     """
 
     def __init__(self, centroids: Floats, weights: Floats | None = None) -> None:
-        # Far from the origin, the product would lose the digits that tell centroids apart.
+        # Both sides are centred: far from the origin, the product would lose the digits that tell centroids apart.
         self._origin = centroids.mean(axis=0)
         self._count = len(centroids)
-        width = centroids.shape[1]
-        self._blocks = []
-        for codes in chunks(len(centroids), _CODES_AT_ONCE):
-            block = np.ones((width + 1 + (weights is not None), codes.stop - codes.start), centroids.dtype)
-            centred = np.subtract(centroids[codes].T, self._origin[:, None], out=block[:width])
-            block[width] = np.einsum("ij,ij->j", centred, centred)
-            centred *= -2
-            self._blocks.append(block if weights is None else block * weights[codes].astype(block.dtype))
+        self._width = centroids.shape[1]
+        self._is_weighted = weights is not None
+        self._extended_width = self._width + (2 if self._is_weighted else 1)
+        self._blocks: list[Floats] = []
+        for part in chunks(len(centroids), _BLOCK_CENTROIDS):
+            block = self._extend_centroids(centroids[part])
+            if weights is not None:
+                block *= weights[part].astype(block.dtype)
+            self._blocks.append(block)
 
-    def _extended(self, vectors: Floats) -> Floats:
-        rows = np.ones((len(vectors), len(self._blocks[0])), self._origin.dtype)
-        width = vectors.shape[1]
-        centred = np.subtract(vectors, self._origin, out=rows[:, :width])
-        if rows.shape[1] == width + 2:
+    def find_nearest(self, vectors: Floats, barred: Ints | None = None) -> Ints:
+        """Find the nearest centroid to each of one block of vectors, other than the one `barred` to it."""
+        extended = self._extend_vectors(vectors)
+        all_rows = np.arange(len(vectors))
+        nearest_by_block = np.empty((len(self._blocks), len(vectors)), np.intp)
+        distance_by_block = np.empty(nearest_by_block.shape, extended.dtype)
+        buffer = np.empty(len(vectors) * self._blocks[0].shape[1], extended.dtype)  # reused, so it stays in cache
+        for number, block in enumerate(self._blocks):
+            distances = buffer[: len(vectors) * block.shape[1]].reshape(len(vectors), -1)
+            np.matmul(extended, block, out=distances)
+            if barred is not None:
+                barred_here = np.flatnonzero(barred // _BLOCK_CENTROIDS == number)
+                distances[barred_here, barred[barred_here] % _BLOCK_CENTROIDS] = np.inf
+            distances.argmin(axis=1, out=nearest_by_block[number])
+            distance_by_block[number] = distances[all_rows, nearest_by_block[number]]
+        best_block = distance_by_block.argmin(axis=0)
+        return best_block * _BLOCK_CENTROIDS + nearest_by_block[best_block, all_rows]
+
+    def rank(self, vectors: Floats, count: int) -> Ints:
+        """Find each vector's `count` nearest centroids, nearest first, as (vectors, count)."""
+        count = min(count, self._count)
+        ranked = np.empty((len(vectors), count), np.int64)
+        for rows in chunks(len(vectors), min(BLOCK_ROWS, _MAX_DISTANCES_TO_RANK // self._count)):
+            extended = self._extend_vectors(vectors[rows])
+            distances = np.hstack([extended @ block for block in self._blocks])
+            nearest = np.argpartition(distances, count - 1, axis=1)[:, :count]
+            nearest = np.sort(nearest, axis=1)  # so that the stable sort below breaks ties by index
+            order = np.argsort(np.take_along_axis(distances, nearest, axis=1), axis=1, kind="stable")
+            ranked[rows] = np.take_along_axis(nearest, order, axis=1)
+        return ranked
+
+    def _extend_centroids(self, centroids: Floats) -> Floats:
+        """Return `[-2c, |c|^2, 1]` for each centroid, as columns."""
+        columns = np.ones((self._extended_width, len(centroids)), centroids.dtype)
+        centred = np.subtract(centroids.T, self._origin[:, None], out=columns[: self._width])
+        columns[self._width] = np.einsum("ij,ij->j", centred, centred)
+        centred *= -2
+        return columns
+
+    def _extend_vectors(self, vectors: Floats) -> Floats:
+        """Return `[x, 1, |x|^2]` for each vector, as rows."""
+        rows = np.ones((len(vectors), self._extended_width), self._origin.dtype)
+        centred = np.subtract(vectors, self._origin, out=rows[:, : self._width])
+        if self._is_weighted:
             rows[:, -1] = np.einsum("ij,ij->i", centred, centred)
         return rows
 
-    def smallest(self, vectors: Floats, barred: Ints | None = None) -> Ints:
-        """For a block of vectors: each one's nearest centroid, other than the one that is `barred` to it."""
-        rows = self._extended(vectors)
-        everyone = np.arange(len(vectors))
-        best = np.empty((len(self._blocks), len(rows)), np.intp)
-        least = np.empty(best.shape, rows.dtype)
-        space = np.empty(len(rows) * self._blocks[0].shape[1], rows.dtype)
-        for number, block in enumerate(self._blocks):
-            distances = np.matmul(rows, block, out=space[: len(rows) * block.shape[1]].reshape(len(rows), -1))
-            if barred is not None:
-                inside = np.flatnonzero(barred // _CODES_AT_ONCE == number)
-                distances[inside, barred[inside] % _CODES_AT_ONCE] = np.inf
-            least[number] = distances[everyone, distances.argmin(axis=1, out=best[number])]
-        winner = least.argmin(axis=0)
-        return best[winner, everyone] + winner * _CODES_AT_ONCE
-
-    def ranked(self, vectors: Floats, count: int) -> Ints:
-        """Each vector's `count` nearest centroids, nearest first."""
-        count = min(count, self._count)
-        found = np.empty((len(vectors), count), np.int64)
-        for rows in chunks(len(vectors), min(ROWS_AT_ONCE, _DISTANCES_TO_RANK // self._count)):
-            extended = self._extended(vectors[rows])
-            distances = np.hstack([extended @ block for block in self._blocks])
-            best = np.sort(np.argpartition(distances, count - 1, axis=1)[:, :count], axis=1)
-            order = np.argsort(np.take_along_axis(distances, best, axis=1), axis=1, kind="stable")
-            found[rows] = np.take_along_axis(best, order, axis=1)
-        return found
-
-    find_nearest = smallest  # TRANSITIONAL
-    rank = ranked  # TRANSITIONAL
+    smallest = find_nearest  # TRANSITIONAL
+    ranked = rank  # TRANSITIONAL
 
 
 class Codebook:
-    """Of equal centroids the first is chosen, so that rounding cannot part equal vectors."""
+    """Centroids that are ready to be searched.
+
+    Of equal centroids only the first is ever chosen, so that rounding cannot give equal vectors different codes.
+    """
 
     def __init__(self, centroids: Floats) -> None:
         self.centroids = centroids
-        self._distinct = np.sort(np.unique(hash_vectors(centroids), return_index=True)[1])
-        self._distances = Distances(centroids[self._distinct])
+        _, first_copies = np.unique(hash_vectors(centroids), return_index=True)
+        self._distinct_codes = np.sort(first_copies)
+        self._distances = Distances(centroids[self._distinct_codes])
 
-    def nearest(self, block: Floats) -> Ints:
-        return self._distinct[self._distances.smallest(block)]
+    def find_nearest(self, vectors: Floats) -> Ints:
+        """Find the code of the nearest centroid to each of one block of vectors."""
+        return self._distinct_codes[self._distances.find_nearest(vectors)]
 
 
 def encode_residuals(vectors: Floats, codebooks: Sequence[Codebook]) -> Ints:
-    """At each level, the code nearest to what the levels before it left."""
+    """Quantize residually: each level's code is the nearest to what the levels before it left over.
+
+    Returns:
+        The codes, as (vectors, levels).
+    """
     codes = np.empty((len(vectors), len(codebooks)), np.int64)
 
-    def search(rows: slice) -> None:
+    def encode_block(rows: slice) -> None:
         residuals = vectors[rows]
         for level, codebook in enumerate(codebooks):
-            codes[rows, level] = found = codebook.nearest(residuals)
-            residuals = residuals - codebook.centroids[found]
+            level_codes = codebook.find_nearest(residuals)
+            codes[rows, level] = level_codes
+            residuals = residuals - codebook.centroids[level_codes]
 
-    with block_workers() as for_each_block:
-        for_each_block(search, len(vectors))
+    with start_block_workers() as for_each_block:
+        for_each_block(encode_block, len(vectors))
     return codes
 
 
 def find_nearest(vectors: Floats, centroids: Floats) -> Ints:
+    """Find the index of each vector's nearest centroid."""
     return encode_residuals(vectors, [Codebook(centroids)])[:, 0]
 
 

@@ -1,6 +1,15 @@
-"""The tree of valid SID prefixes as flat arrays, so that a step of a search is a few gathers."""
+"""The trie of a catalogue's SIDs as flat arrays, so that a step of a search is a few gathers.
+
+A *node* is a prefix that some SID has. Each level numbers its nodes in sorted order, so siblings lie side by side.
+For three items with the SIDs (5, 2), (0, 7) and (5, 1), the levels are:
+
+    nodes                     code       parent     first_child   of_item
+    (0) (5)                   0 5        0 0        0 2           1 0 1
+    (0, 7) (5, 1) (5, 2)      7 1 2      0 1 1      0 1 3         2 0 1
+"""
 
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
@@ -9,35 +18,40 @@ from recsmith.core.arrays import Ints, Ragged, offsets_of
 
 @dataclass(frozen=True, eq=False)
 class Level:
-    """The prefixes of one length, called nodes, in sorted order: so a node's children lie side by side."""
+    """The nodes of one depth: all the prefixes of one length."""
 
     code: Ints
-    """Each node's last code."""
+    """(nodes,): each node's last code."""
     parent: Ints
-    """Each node's place in the level above. The first level's parent is the root, 0."""
+    """(nodes,): each node's parent, in the level above. In the first level it is the root, 0."""
     first_child: Ints
-    """For each node of the level above, where its children start; then where the last one's end."""
+    """(parents + 1,): the children of parent p are the nodes from `first_child[p]` up to `first_child[p + 1]`."""
     of_item: Ints
-    """The node that each item's SID passes through."""
+    """(items,): the node that each item's SID passes through."""
 
 
 @dataclass(frozen=True, eq=False)
 class PrefixIndex:
+    """Every prefix of a catalogue's SIDs, and the items at the leaves."""
+
     levels: tuple[Level, ...]
     items: Ragged
     """The items of each whole SID, that is, of each node of the last level."""
 
     @classmethod
-    def of(cls, codes: Ints) -> "PrefixIndex":
+    def from_codes(cls, codes: Ints) -> Self:
         """Index the SIDs of a catalogue, given as (items, levels)."""
         levels = []
-        nodes = np.zeros(len(codes), dtype=np.int64)
-        for column in codes.T:
-            size = int(column.max()) + 1
-            keys, nodes = np.unique(nodes * size + column, return_inverse=True)
-            parent, code = np.divmod(keys, size)
-            levels.append(Level(code, parent, offsets_of(np.bincount(parent)), nodes))
-        order = np.argsort(nodes, kind="stable")
-        return cls(tuple(levels), Ragged.from_rows(nodes[order], order, int(nodes.max()) + 1))
+        node_of_item = np.zeros(len(codes), dtype=np.int64)  # every item starts at the root
+        for level_codes in codes.T:
+            radix = int(level_codes.max()) + 1
+            parent_and_code, node_of_item = np.unique(node_of_item * radix + level_codes, return_inverse=True)
+            parent, code = np.divmod(parent_and_code, radix)
+            levels.append(Level(code, parent, first_child=offsets_of(np.bincount(parent)), of_item=node_of_item))
+        items_by_leaf = np.argsort(node_of_item, kind="stable")
+        leaf_count = int(node_of_item.max()) + 1
+        return cls(tuple(levels), Ragged.from_rows(node_of_item[items_by_leaf], items_by_leaf, leaf_count))
 
-    from_codes = of  # TRANSITIONAL
+    @classmethod
+    def of(cls, codes: Ints) -> "PrefixIndex":  # TRANSITIONAL
+        return cls.from_codes(codes)
