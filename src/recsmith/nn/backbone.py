@@ -1,4 +1,7 @@
-"""A Hugging Face decoder, cut down to some of its layers and fed vectors instead of tokens."""
+"""Pretrained language models as backbones: cut down to some of their layers, and fed vectors instead of tokens.
+
+transformers is imported inside the functions, because importing it takes seconds. Its models and configs are untyped.
+"""
 
 import copy
 from collections.abc import Sequence
@@ -12,7 +15,7 @@ from recsmith.nn.pretrained import loading_pretrained
 
 DEFAULT_BACKBONE = "HuggingFaceTB/SmolLM2-135M"
 RANDOM_BACKBONE = "tiny-random"
-"""Names a small Llama with no pretraining, built from a config: it needs no download."""
+"""The name of a small Llama with random weights, which needs no download."""
 _RANDOM_CONFIG = {
     "model_type": "llama",
     "hidden_size": 64,
@@ -21,128 +24,149 @@ _RANDOM_CONFIG = {
     "num_attention_heads": 2,
     "vocab_size": 8,
 }
-
-
-def _attention_for(device: torch.device) -> str:
-    return "eager" if device.type == "cpu" else "sdpa"  # on short rows, the CPU's fused kernel is the slower one
+_T5_TYPES = ("t5", "mt5")
 
 
 def load_decoder(name: str, layers: int, stride: int, half: bool, device: torch.device) -> Any:
-    """Layers 0, `stride`, 2 x `stride` ... of a decoder. With `half`, its matrices are held in bfloat16."""
-    with loading_pretrained(name, "backbone"):
-        from transformers import AutoConfig, AutoModel
+    """Load some of the layers of a decoder-only model.
 
-        random = name == RANDOM_BACKBONE
-        config = (
-            AutoConfig.for_model(**_RANDOM_CONFIG)
-            if random
-            else AutoConfig.from_pretrained(name, trust_remote_code=False)
-        )
+    Args:
+        name: A model on the Hub, a folder, or `RANDOM_BACKBONE`.
+        layers: How many layers to keep.
+        stride: Keep every n-th layer, starting with the first.
+        half: Whether to hold the linear layers in bfloat16. Norms and embeddings stay in float32.
+        device: Where it will run, which decides the attention kernel. The decoder is returned on the CPU.
+    """
+    depth = (layers - 1) * stride + 1
+    with loading_pretrained(name, "backbone"):
+        config = _load_config(name)
         _check_is_decoder(name, config)
-        deepest = (layers - 1) * stride + 1
-        if deepest > config.num_hidden_layers:
+        if depth > config.num_hidden_layers:
             raise InputError(
                 f"{name} has {config.num_hidden_layers} layers, too few for layers = {layers} with layer_stride = "
                 f"{stride}. Lower one of them."
             )
-        _keep_in_config(config, range(deepest))  # deeper layers are never read
-        options = {"dtype": torch.bfloat16 if half else torch.float32, "attn_implementation": _attention_for(device)}
-        if random:
-            decoder = AutoModel.from_config(config, **options)
-        else:
-            decoder = AutoModel.from_pretrained(
-                name, config=config, trust_remote_code=False, use_safetensors=True, **options
-            )
+        _keep_layers_in_config(config, range(depth))  # so that deeper layers are never read from disk
+        decoder = _load_model(name, config, torch.bfloat16 if half else torch.float32, device)
+
     stack = find_layers(decoder)
-    for depth in reversed(range(deepest)):
-        if depth % stride:
-            del stack[depth]
-    _keep_in_config(decoder.config, range(0, deepest, stride))
-    in_matrices = {weight for module in find_linear_layers(decoder).values() for weight in module.parameters()}
+    for index in reversed(range(depth)):
+        if index % stride != 0:
+            del stack[index]
+    _keep_layers_in_config(decoder.config, range(0, depth, stride))
+
+    linear_weights = {weight for linear in find_linear_layers(decoder).values() for weight in linear.parameters()}
     for weight in decoder.parameters():
-        if weight not in in_matrices:  # norms and the residual stream keep their precision
+        if weight not in linear_weights:
             weight.data = weight.data.float()
     return decoder
 
 
 def load_to_fine_tune(name: str, layers: int, device: torch.device) -> Any:
-    """The first layers of a decoder, or of both halves of a T5, in full precision."""
-    if name != RANDOM_BACKBONE:
-        with loading_pretrained(name, "backbone"):
-            from transformers import AutoConfig, AutoModel
-
-            config = AutoConfig.from_pretrained(name, trust_remote_code=False)
-            if config.model_type in ("t5", "mt5"):
-                if layers > (depth := min(config.num_layers, config.num_decoder_layers)):
-                    raise InputError(f"{name} has {depth} layers, too few for layers = {layers}. Lower it.")
-                config.num_layers = config.num_decoder_layers = layers
-                options = {"dtype": torch.float32, "attn_implementation": _attention_for(device)}
-                return AutoModel.from_pretrained(name, config=config, use_safetensors=True, **options)
-    return load_decoder(name, layers, 1, False, device)
+    """Load the first layers of a decoder, or of both halves of a T5, in float32."""
+    with loading_pretrained(name, "backbone"):
+        config = _load_config(name)
+        if config.model_type in _T5_TYPES:
+            depth = min(config.num_layers, config.num_decoder_layers)
+            if layers > depth:
+                raise InputError(f"{name} has {depth} layers, too few for layers = {layers}. Lower it.")
+            config.num_layers = layers
+            config.num_decoder_layers = layers
+            return _load_model(name, config, torch.float32, device)
+    return load_decoder(name, layers, stride=1, half=False, device=device)
 
 
-def _keep_in_config(config: Any, kept: Sequence[int]) -> None:
-    if getattr(config, "layer_types", None):
-        config.layer_types = [config.layer_types[depth] for depth in kept]
-    config.num_hidden_layers = len(kept)
-
-
-def _check_is_decoder(name: str, config: Any) -> None:
-    from transformers.models.auto import modeling_auto
-
-    causal = config.model_type in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
-    if not causal or config.is_encoder_decoder or config.model_type in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES:
-        raise InputError(
-            f"{name} is a {config.model_type} model, not a decoder. Choose one such as {DEFAULT_BACKBONE}."
-        )
-
-
-def drop_vocabulary(decoder: Any) -> dict[str, Any]:
-    """Drop the token table, which is never looked up again. Returns a config for building what is left."""
-    decoder.set_input_embeddings(nn.Identity())
-    config = {key: value for key, value in decoder.config.to_diff_dict().items() if key not in ("auto_map", "dtype")}
-    unused_tokens = dict.fromkeys(("pad_token_id", "bos_token_id", "eos_token_id"))
-    return config | unused_tokens | {"model_type": decoder.config.model_type, "vocab_size": 1}
+def drop_vocabulary(backbone: Any) -> dict[str, Any]:
+    """Remove the token embeddings, in place. Returns the config from which `build_backbone` builds what is left."""
+    backbone.set_input_embeddings(nn.Identity())
+    config = backbone.config.to_diff_dict()
+    config.pop("auto_map", None)  # it names remote code
+    config.pop("dtype", None)
+    no_special_tokens = dict.fromkeys(("pad_token_id", "bos_token_id", "eos_token_id"))
+    return config | no_special_tokens | {"model_type": backbone.config.model_type, "vocab_size": 1}
 
 
 def truncate_config(config: dict[str, Any], layers: int) -> dict[str, Any]:
-    """A saved config, cut down to its first layers."""
+    """Return a copy of a stored config that has only the first `layers` layers."""
     from transformers import AutoConfig
 
-    built = AutoConfig.for_model(**copy.deepcopy(config))
-    _keep_in_config(built, range(layers))
-    return config | built.to_diff_dict()
+    parsed = AutoConfig.for_model(**copy.deepcopy(config))
+    _keep_layers_in_config(parsed, range(layers))
+    return config | parsed.to_diff_dict()
 
 
 def build_backbone(config: dict[str, Any], device: torch.device) -> Any:
-    """A decoder whose weights are yet to be filled in. Only architectures that ship with transformers can be named."""
+    """Build a backbone from a stored config, with uninitialised weights for the caller to load.
+
+    A config can name only the architectures that ship with transformers, so a stored model runs no code of its own.
+    """
     with loading_pretrained(config["model_type"], "backbone"):
         from transformers import AutoConfig, AutoModel
         from transformers.initialization import no_init_weights
 
+        parsed = AutoConfig.for_model(**copy.deepcopy(config))
+        attention = _choose_attention(device)
         with no_init_weights():
-            built = AutoConfig.for_model(**copy.deepcopy(config))
-            decoder = AutoModel.from_config(built, attn_implementation=_attention_for(device), trust_remote_code=False)
-    decoder.set_input_embeddings(nn.Identity())
-    return decoder
+            backbone = AutoModel.from_config(parsed, attn_implementation=attention, trust_remote_code=False)
+    backbone.set_input_embeddings(nn.Identity())
+    return backbone
 
 
 def find_layers(decoder: Any) -> nn.ModuleList:
-    """The stack of layers, whatever the architecture calls it."""
+    """Find the stack of transformer layers, whatever the architecture calls it."""
     count = decoder.config.num_hidden_layers
     return next(module for module in decoder.modules() if isinstance(module, nn.ModuleList) and len(module) == count)
 
 
 def find_linear_layers(decoder: Any) -> dict[str, nn.Module]:
-    """The linear maps inside the layers, by name."""
+    """Find the linear layers inside the transformer layers, by name. GPT-2's are of the class `Conv1D`."""
     from transformers.pytorch_utils import Conv1D
 
-    inside = set(find_layers(decoder).modules())
+    in_stack = set(find_layers(decoder).modules())
     return {
         name: module
         for name, module in decoder.named_modules()
-        if module in inside and isinstance(module, nn.Linear | Conv1D)
+        if module in in_stack and isinstance(module, nn.Linear | Conv1D)
     }
+
+
+def _load_config(name: str) -> Any:
+    from transformers import AutoConfig
+
+    if name == RANDOM_BACKBONE:
+        return AutoConfig.for_model(**_RANDOM_CONFIG)
+    return AutoConfig.from_pretrained(name, trust_remote_code=False)
+
+
+def _load_model(name: str, config: Any, dtype: torch.dtype, device: torch.device) -> Any:
+    from transformers import AutoModel
+
+    options = {"dtype": dtype, "attn_implementation": _choose_attention(device)}
+    if name == RANDOM_BACKBONE:
+        return AutoModel.from_config(config, **options)
+    return AutoModel.from_pretrained(name, config=config, trust_remote_code=False, use_safetensors=True, **options)
+
+
+def _choose_attention(device: torch.device) -> str:
+    return "eager" if device.type == "cpu" else "sdpa"  # on short rows, the CPU's fused kernel is the slower one
+
+
+def _keep_layers_in_config(config: Any, indices: Sequence[int]) -> None:
+    if getattr(config, "layer_types", None):
+        config.layer_types = [config.layer_types[index] for index in indices]
+    config.num_hidden_layers = len(indices)
+
+
+def _check_is_decoder(name: str, config: Any) -> None:
+    from transformers.models.auto import modeling_auto
+
+    # Encoders such as BERT are listed as causal too, so being on that list is not enough.
+    is_causal = config.model_type in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES
+    is_masked = config.model_type in modeling_auto.MODEL_FOR_MASKED_LM_MAPPING_NAMES
+    if not is_causal or is_masked or config.is_encoder_decoder:
+        raise InputError(
+            f"{name} is a {config.model_type} model, not a decoder. Choose one such as {DEFAULT_BACKBONE}."
+        )
 
 
 without_vocabulary = drop_vocabulary  # TRANSITIONAL

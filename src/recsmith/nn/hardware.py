@@ -3,61 +3,71 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Self
 
 import numpy as np
 import torch
 
 from recsmith.core.errors import InputError
+from recsmith.core.settings import Precision
 
-Precision: TypeAlias = Literal["auto", "fp32", "bf16"]
-
-# Cautious rates of whole training steps, in operations a second for one CPU thread.
-_FP32_RATE = 3e10
-_BF16_RATE = 8e10
-_THREADS_THAT_SCALE = 4
+# Cautious speeds of whole training steps, in floating-point operations a second on one CPU thread.
+_FP32_FLOPS = 3e10
+_BF16_FLOPS = 8e10
+_MAX_USEFUL_THREADS = 4
 
 
 def resolve_device(name: str = "auto") -> torch.device:
+    """Turn `auto`, `cpu`, `cuda` or `cuda:N` into a device that this machine has."""
     if name == "auto":
         return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if name == "cpu":
+        return torch.device(name)
     kind, _, index = name.partition(":")
-    if name != "cpu" and not (kind == "cuda" and (index or "0").isdecimal()):
+    index = index or "0"
+    if kind != "cuda" or not index.isdecimal():
         raise InputError(f"There is no device {name!r}. Choose auto, cpu, cuda or cuda:N.")
-    if kind == "cuda" and int(index or 0) >= torch.cuda.device_count():
+    if int(index) >= torch.cuda.device_count():
         raise InputError(f"The device {name!r} is not available: torch sees {torch.cuda.device_count()} GPUs. Use cpu.")
     return torch.device(name)
 
 
 @dataclass(frozen=True)
 class Hardware:
+    """A device, and whether to compute on it in bfloat16."""
+
     device: torch.device
     bf16: bool
 
     @classmethod
-    def detect(cls, device: torch.device, precision: Precision = "auto") -> "Hardware":
-        """`auto` takes bfloat16 only where the hardware has it: emulated, it is far slower than float32."""
+    def detect(cls, device: torch.device, precision: Precision = "auto") -> Self:
+        """Choose the number format. `auto` is bfloat16 only where it is native: emulated, it is far slower."""
         if precision != "auto":
-            return cls(device, precision == "bf16")
+            return cls(device, bf16=precision == "bf16")
         if device.type == "cuda":
-            return cls(device, torch.cuda.is_bf16_supported(including_emulation=False))
-        return cls(device, bool(torch.cpu.get_capabilities().get("avx512_bf16")))
+            return cls(device, bf16=torch.cuda.is_bf16_supported(including_emulation=False))
+        return cls(device, bf16=bool(torch.cpu.get_capabilities().get("avx512_bf16")))
 
     def autocast(self) -> torch.autocast:
+        """Return a context in which torch computes in the chosen number format."""
         # Cached casts would outlive an update or a swap of the weights.
         return torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16, cache_enabled=False)
 
-    @property
-    def nominal_rate(self) -> float | None:
-        """Operations a second that this kind of CPU can be counted on for, whatever else it is doing."""
+    def estimate_seconds(self, operations: float) -> float:
+        """Estimate how long some floating-point operations take, or return 0 on a GPU, whose speeds vary too much.
+
+        Nothing is measured, so the estimate is the same however busy the machine is.
+        """
         if self.device.type != "cpu":
-            return None
-        return (_BF16_RATE if self.bf16 else _FP32_RATE) * min(torch.get_num_threads(), _THREADS_THAT_SCALE)
+            return 0.0
+        flops_per_thread = _BF16_FLOPS if self.bf16 else _FP32_FLOPS
+        return operations / (flops_per_thread * min(torch.get_num_threads(), _MAX_USEFUL_THREADS))
 
     def __str__(self) -> str:
-        cpu = f"CPU, {torch.get_num_threads()} threads"
-        where = torch.cuda.get_device_name(self.device) if self.device.type == "cuda" else cpu
-        return f"{where}, {'bf16' if self.bf16 else 'fp32'}"
+        precision = "bf16" if self.bf16 else "fp32"
+        if self.device.type == "cuda":
+            return f"{torch.cuda.get_device_name(self.device)}, {precision}"
+        return f"CPU, {torch.get_num_threads()} threads, {precision}"
 
 
 @contextmanager
@@ -73,8 +83,10 @@ def seeded(seed: int, device: torch.device) -> Iterator[None]:
 
 
 def to_tensor(array: np.ndarray, device: torch.device | None = None) -> torch.Tensor:
-    """An array as a tensor, copied only if it is read-only or must move."""
-    return torch.from_numpy(array if array.flags.writeable else array.copy()).to(device)
+    """Wrap an array as a tensor. It is copied only if it is read-only or must move to the device."""
+    if not array.flags.writeable:
+        array = array.copy()
+    return torch.from_numpy(array).to(device)
 
 
 device_named = resolve_device  # TRANSITIONAL

@@ -1,5 +1,7 @@
 """Layers that several networks share."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -8,50 +10,60 @@ from recsmith.nn.packing import Packed, to_additive_mask
 
 
 def make_small_weights(*shape: int) -> nn.Parameter:
-    """Trainable weights that start near zero, so that what is learned soon outweighs the start."""
+    """Make trainable weights near zero, so that what is learned soon outweighs the initial values."""
     return nn.Parameter(torch.randn(shape) * 0.02)
 
 
 def freeze(values: Tensor) -> nn.Parameter:
-    """Values that are saved and counted with a network's weights, but not trained."""
+    """Wrap values so that they are saved and counted with a network's weights, but not trained."""
     return nn.Parameter(values.detach(), requires_grad=False)
 
 
 class Dropout(nn.Module):
-    """Dropout that spends one random byte on each value: on a CPU, ten times faster than torch's own."""
+    """Dropout that draws one random byte for each value, which on a CPU is ten times faster than torch's own.
+
+    The rate is therefore rounded to a multiple of 1/256.
+    """
 
     def __init__(self, rate: float) -> None:
         super().__init__()
-        self.dropped = min(255, round(rate * 256))
+        self.threshold = min(255, round(rate * 256))
 
     def forward(self, values: Tensor) -> Tensor:
-        if not self.training or not self.dropped:
+        if not self.training or self.threshold == 0:
             return values
-        words = torch.empty(-(-values.numel() // 8), dtype=torch.int64, device=values.device)
-        noise = words.random_(-(2**63), None).view(torch.uint8)[: values.numel()].view(values.shape)
-        return values * (noise >= self.dropped).to(values.dtype).mul_(256 / (256 - self.dropped))
+        count = values.numel()
+        words = torch.empty(math.ceil(count / 8), dtype=torch.int64, device=values.device)
+        words.random_(-(2**63), None)  # all 64 bits, so that each word is eight random bytes
+        random_bytes = words.view(torch.uint8)[:count].view(values.shape)
+        keep_mask = (random_bytes >= self.threshold).to(values.dtype)
+        return values * keep_mask.mul_(256 / (256 - self.threshold))
 
 
 class LinearPlusMLP(nn.Module):
-    """Starts as the given linear map, and learns what to add to it."""
+    """A linear map plus a residual MLP. The MLP starts at zero, so the layer starts as `initial_map`."""
 
-    def __init__(self, start: Tensor, hidden: int, dropout: float = 0.0) -> None:
+    def __init__(self, initial_map: Tensor, hidden: int, dropout: float = 0.0) -> None:
         super().__init__()
-        outputs, inputs = start.shape
+        outputs, inputs = initial_map.shape
         self.direct = nn.Linear(inputs, outputs)
         self.hidden = nn.Linear(inputs, hidden)
         self.dropout = Dropout(dropout)
         self.out = nn.Linear(hidden, outputs)
         with torch.no_grad():
-            self.direct.weight.copy_(start)
+            self.direct.weight.copy_(initial_map)
             for weight in (self.direct.bias, self.out.weight, self.out.bias):
                 weight.zero_()
 
     def forward(self, values: Tensor) -> Tensor:
-        return self.direct(values) + self.out(self.dropout(self.hidden(values).relu()))
+        linear = self.direct(values)
+        hidden = self.dropout(self.hidden(values).relu())
+        return linear + self.out(hidden)
 
 
 class TransformerBlock(nn.Module):
+    """A pre-norm block of multi-head self-attention and an MLP."""
+
     def __init__(self, dim: int, heads: int, dropout: float) -> None:
         super().__init__()
         self.heads = heads
@@ -63,19 +75,25 @@ class TransformerBlock(nn.Module):
         self.dropout = Dropout(dropout)
 
     def forward(self, states: Tensor, mask: Tensor) -> Tensor:
-        projected = self.query_key_value(self.attention_norm(states))
-        query, key, value = projected.unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        """Transform states of shape (rows, length, dim) under an additive mask of shape (rows, 1, length, length)."""
+        states = states + self.dropout(self._attend(self.attention_norm(states), mask))
+        return states + self.dropout(self.mlp(self.mlp_norm(states)))
+
+    def _attend(self, states: Tensor, mask: Tensor) -> Tensor:
+        projected = self.query_key_value(states).unflatten(-1, (3, self.heads, -1))
+        query, key, value = projected.permute(2, 0, 3, 1, 4)  # each (rows, heads, length, head width)
+        mask = mask.to(query.dtype)
         if states.is_cpu:  # on rows this short, the fused kernel's backward pass is several times slower
-            logits = (query * query.shape[-1] ** -0.5) @ key.transpose(2, 3) + mask.to(query.dtype)
+            scaled_query = query * query.shape[-1] ** -0.5
+            logits = scaled_query @ key.transpose(2, 3) + mask
             attended = logits.softmax(dim=-1) @ value
         else:
-            attended = functional.scaled_dot_product_attention(query, key, value, mask.to(query.dtype))
-        states = states + self.dropout(self.merge(attended.transpose(1, 2).flatten(2)))
-        return states + self.dropout(self.mlp(self.mlp_norm(states)))
+            attended = functional.scaled_dot_product_attention(query, key, value, mask)
+        return self.merge(attended.transpose(1, 2).flatten(2))
 
 
 class Transformer(nn.Module):
-    """Self-attention within each packed history, with learned positions. Gives a state for each event."""
+    """A stack of self-attention blocks over packed histories, with learned position embeddings."""
 
     def __init__(self, dim: int, layers: int, heads: int, dropout: float, max_length: int, causal: bool = True) -> None:
         super().__init__()
@@ -85,11 +103,12 @@ class Transformer(nn.Module):
         self.norm = nn.LayerNorm(dim)
 
     def forward(self, inputs: Tensor, packed: Packed) -> Tensor:
+        """Encode inputs of shape (rows, length, dim) into hidden states of shape (events, dim)."""
         states = inputs + functional.embedding(packed.positions, self.positions)
-        mask = to_additive_mask(packed.visible(self.causal), states.dtype)
+        mask = to_additive_mask(packed.can_attend(self.causal), states.dtype)
         for block in self.blocks:
             states = block(states, mask)
-        return self.norm(packed.events(states))
+        return self.norm(packed.gather_events(states))
 
 
 small_weights = make_small_weights  # TRANSITIONAL

@@ -1,4 +1,4 @@
-"""LoRA on a decoder's MLP matrices, through peft."""
+"""LoRA adapters on a decoder's MLP layers, through peft."""
 
 from typing import Any
 
@@ -12,22 +12,19 @@ _ADAPTER = "default"
 
 
 def add_lora(decoder: Any, rank: int, alpha: float, dropout: float) -> Any:
-    """Freeze the decoder and add the adapters, in place. Returns peft's handle, which can merge them later."""
+    """Freeze a decoder and add the adapters, in place. Returns peft's `LoraModel`, which can merge them later."""
     from peft import LoraConfig, LoraModel
     from peft.tuners.lora import LoraLayer
 
-    targets = {
-        name: module
-        for name, module in find_linear_layers(decoder).items()
-        if "attn" not in name and "attention" not in name
-    }
-    if not targets:
+    linear_layers = find_linear_layers(decoder)
+    mlp_names = [name for name in linear_layers if "attn" not in name and "attention" not in name]
+    if not mlp_names:
         raise InputError(
             f"Found no MLP matrix for LoRA in this {decoder.config.model_type} model. Choose another backbone."
         )
-    transposed = not isinstance(next(iter(targets.values())), nn.Linear)  # as GPT-2 stores them
-    config = LoraConfig(r=rank, lora_alpha=alpha, target_modules=list(targets), fan_in_fan_out=transposed)
-    handle = LoraModel(decoder, config, _ADAPTER)
+    is_transposed = not isinstance(linear_layers[mlp_names[0]], nn.Linear)  # as GPT-2 stores them
+    config = LoraConfig(r=rank, lora_alpha=alpha, target_modules=mlp_names, fan_in_fan_out=is_transposed)
+    lora_model = LoraModel(decoder, config, _ADAPTER)
     for layer in decoder.modules():
         if isinstance(layer, LoraLayer):
             # torch's dropout and peft's cast would together cost more than the frozen matrix product beside them.
@@ -35,4 +32,4 @@ def add_lora(decoder: Any, rank: int, alpha: float, dropout: float) -> Any:
             layer.cast_input_dtype_enabled = False
             layer.lora_A.float()
             layer.lora_B.float()
-    return handle
+    return lora_model

@@ -1,4 +1,13 @@
-"""Histories laid end to end in rows, so that almost no work goes into padding."""
+"""Sequence packing: histories are laid end to end in rows, so that almost no work goes into padding.
+
+The histories [7, 8, 9], [4] and [5, 6] could be packed into rows of four slots like this:
+
+    items        7 8 9 4     5 6  0  0
+    segments     0 0 0 1     2 2 -1 -1
+    positions    0 1 2 0     0 1  0  0
+
+An *event* is one item of one history. Events are numbered history by history, whichever slots they lie in.
+"""
 
 from bisect import bisect_right
 from dataclasses import dataclass
@@ -10,83 +19,101 @@ from torch import Tensor
 from recsmith.core.arrays import Ints, Ragged, spans
 from recsmith.nn.hardware import to_tensor
 
-_SHORTEST_ROW = 32
+_MIN_ROW_LENGTH = 32
+_PADDING = -1
 
 
 @dataclass(frozen=True, eq=False)
 class Packed:
-    """The first three are of shape (rows, row length). Only `segments` tells padding from an item."""
+    """A batch of histories, packed into rows of equal length."""
 
     items: Tensor
+    """(rows, length): the item in each slot. Padding holds item 0, so only `segments` tells it from an event."""
     segments: Tensor
-    """Which history each place belongs to, or -1 for padding."""
+    """(rows, length): the history that each slot belongs to, or -1 for padding."""
     positions: Tensor
+    """(rows, length): each slot's position in its history, from 0."""
     slots: Tensor
-    """The flat place of each event, in the order of the histories' own values."""
+    """(events,): each event's index in the flattened rows."""
     ends: Tensor
-    """For each history, the index in `slots` of its last event."""
-
-    def visible(self, causal: bool = True) -> Tensor:
-        """(rows, 1, length, length): whether a place may attend to another. Padding sees only padding."""
-        same = self.segments[:, None, :, None] == self.segments[:, None, None, :]
-        return same.tril() if causal else same
-
-    can_attend = visible  # TRANSITIONAL
+    """(histories,): each history's last event."""
 
     @property
     def event_items(self) -> Tensor:
+        """(events,): each event's item."""
         return self.items.flatten()[self.slots]
 
     @property
     def event_positions(self) -> Tensor:
+        """(events,): each event's position in its history."""
         return self.positions.flatten()[self.slots]
 
-    def pairs(self) -> tuple[Tensor, Tensor]:
-        """Each event paired with itself and every earlier event of its history, as indices in `slots`."""
-        counts = self.event_positions + 1
-        later = torch.repeat_interleave(counts)
-        return later, later - (counts.cumsum(0)[later] - 1 - torch.arange(len(later), device=later.device))
+    def can_attend(self, causal: bool = True) -> Tensor:
+        """Say whether each slot may attend to each other one, as (rows, 1, length, length).
 
-    def events(self, states: Tensor) -> Tensor:
-        """From (rows, length, width) to (events, width)."""
+        A slot sees only its own history, and padding sees only padding.
+        """
+        same_history = self.segments[:, None, :, None] == self.segments[:, None, None, :]
+        return same_history.tril() if causal else same_history
+
+    def causal_pairs(self) -> tuple[Tensor, Tensor]:
+        """Pair each event with itself and every earlier event of its history. Returns the later and the earlier."""
+        pairs_per_event = self.event_positions + 1
+        later = torch.repeat_interleave(pairs_per_event)
+        last_pair = pairs_per_event.cumsum(0) - 1  # the one in which the event meets itself
+        distance = last_pair[later] - torch.arange(len(later), device=later.device)
+        return later, later - distance
+
+    def gather_events(self, states: Tensor) -> Tensor:
+        """Drop the padding from states of shape (rows, length, width), which leaves (events, width)."""
         return states.flatten(0, 1).index_select(0, self.slots)
 
-    causal_pairs = pairs  # TRANSITIONAL
-    gather_events = events  # TRANSITIONAL
+    visible = can_attend  # TRANSITIONAL
+    pairs = causal_pairs  # TRANSITIONAL
+    events = gather_events  # TRANSITIONAL
 
 
-def to_additive_mask(visible: Tensor, dtype: torch.dtype) -> Tensor:
-    """Zero where attention may go, and minus infinity elsewhere."""
-    return torch.zeros_like(visible, dtype=dtype).masked_fill_(~visible, -torch.inf)
+def to_additive_mask(can_attend: Tensor, dtype: torch.dtype) -> Tensor:
+    """Turn a boolean attention mask into one to add to the logits: 0 where it is true, and minus infinity elsewhere."""
+    return torch.zeros_like(can_attend, dtype=dtype).masked_fill_(~can_attend, -torch.inf)
 
 
 def pack(histories: Ragged, device: torch.device) -> Packed:
-    """Pack histories, none of which is empty."""
+    """Pack histories, none of which may be empty."""
     lengths = histories.lengths
-    row_length = int(min(lengths.sum(), max(lengths.max(), _SHORTEST_ROW)))
-    slots = spans(_starts(lengths, row_length), lengths)
-    grid = np.zeros((3, int(slots.max()) // row_length + 1, row_length), dtype=np.int64)
-    grid[1] = -1
-    grid.reshape(3, -1)[:, slots] = histories.values, histories.rows, histories.positions
-    items, segments, positions = to_tensor(grid, device)
-    return Packed(items, segments, positions, to_tensor(slots, device), to_tensor(histories.offsets[1:] - 1, device))
+    row_length = int(min(lengths.sum(), max(lengths.max(), _MIN_ROW_LENGTH)))
+    slots = spans(_choose_first_slots(lengths, row_length), lengths)
+    row_count = int(slots.max()) // row_length + 1
+
+    def lay_out(values: Ints, padding: int) -> Tensor:
+        flat = np.full(row_count * row_length, padding, dtype=np.int64)
+        flat[slots] = values
+        return to_tensor(flat.reshape(row_count, row_length), device)
+
+    return Packed(
+        items=lay_out(histories.values, 0),
+        segments=lay_out(histories.rows, _PADDING),
+        positions=lay_out(histories.positions, 0),
+        slots=to_tensor(slots, device),
+        ends=to_tensor(histories.offsets[1:] - 1, device),
+    )
 
 
-def _starts(lengths: Ints, row_length: int) -> Ints:
-    """Fill each row with the longest history that still fits, again and again."""
+def _choose_first_slots(lengths: Ints, row_length: int) -> Ints:
+    """Choose where each history starts, by greedy bin packing: a row keeps taking the longest one that still fits."""
     waiting = np.argsort(lengths, kind="stable").tolist()
-    sizes = lengths[waiting].tolist()
-    starts = np.empty(len(lengths), dtype=np.int64)
-    place = 0
+    waiting_lengths = lengths[waiting].tolist()
+    first_slots = np.empty(len(lengths), dtype=np.int64)
+    next_slot = 0
     while waiting:
-        room = row_length - place % row_length
-        choice = bisect_right(sizes, room) - 1
-        if choice < 0:
-            place += room
+        room = row_length - next_slot % row_length
+        longest_fitting = bisect_right(waiting_lengths, room) - 1
+        if longest_fitting < 0:  # the rest of this row is padding
+            next_slot += room
         else:
-            starts[waiting.pop(choice)] = place
-            place += sizes.pop(choice)
-    return starts
+            first_slots[waiting.pop(longest_fitting)] = next_slot
+            next_slot += waiting_lengths.pop(longest_fitting)
+    return first_slots
 
 
 additive_mask = to_additive_mask  # TRANSITIONAL

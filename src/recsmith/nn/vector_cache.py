@@ -1,8 +1,13 @@
-"""Vectors from a pretrained encoder, kept by content: nothing is encoded twice, and a stopped job carries on."""
+"""A cache of a pretrained encoder's vectors, keyed by content: nothing is encoded twice, and a stopped job resumes.
+
+Each encoder has a folder of Parquet shards, one for each batch that it encoded, with the columns `key` and `vector`.
+"""
 
 import hashlib
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import nullcontext
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -16,48 +21,89 @@ from recsmith.io.atomic import write_table
 from recsmith.io.manifest import reading_stored
 
 
+@dataclass(frozen=True, eq=False)
+class _Part:
+    """Some of the wanted vectors, and the index of each one's key."""
+
+    indices: Ints
+    vectors: Floats
+
+
 def hash_content(content: bytes) -> str:
+    """Compute the key under which the vector of a text or an image is cached."""
     return hashlib.blake2b(content, digest_size=16).hexdigest()
 
 
-def find_cache_folder(cache: Path | None, what: str, encoder: str) -> Path | None:
-    """One encoder's folder in the cache. An encoder in a local folder is known by its files, which may change."""
-    files = sorted(file for file in Path(encoder).rglob("*") if file.is_file()) if Path(encoder).is_dir() else []
-    state = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
-    return cache and cache / f"{what}-{fingerprint(encoder, state)}"
+def find_cache_folder(cache: Path | None, modality: str, encoder: str) -> Path | None:
+    """Find one encoder's folder in the cache, if there is a cache.
+
+    An encoder in a local folder is known by the sizes and times of its files too, because they may change.
+    """
+    if cache is None:
+        return None
+    files = []
+    if Path(encoder).is_dir():
+        files = sorted(file for file in Path(encoder).rglob("*") if file.is_file())
+    file_states = [(file.name, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
+    return cache / f"{modality}-{fingerprint(encoder, file_states)}"
 
 
 def encode_with_cache(
-    keys: pl.Series, encode: Callable[[Ints], Floats], folder: Path | None, label: str, batch: int
+    keys: pl.Series,
+    encode: Callable[[Ints], Floats],
+    folder: Path | None,
+    label: str,
+    batch_size: int,
+    quiet: bool = False,
 ) -> Floats:
-    """A vector for each of the distinct `keys`. `encode` is given the places of those that the folder lacks."""
-    places = []
-    parts = []
-    for shard in sorted(folder.glob("[!.]*.parquet")) if folder else ():
-        with reading_stored(shard):
-            found = indices_in(keys, pl.read_parquet(shard, columns=["key"], glob=False)["key"])
-            if (found != NO_ITEM).any():
-                places.append(found[found != NO_ITEM])
-                parts.append(pl.read_parquet(shard, glob=False)["vector"].to_numpy()[found != NO_ITEM])
-    missing = np.setdiff1d(np.arange(len(keys)), np.concatenate([np.empty(0, np.int64), *places]))
-    if 0 < len(missing) < len(keys):
+    """Return a vector for each key, encoding and caching those that the cache lacks.
+
+    Args:
+        keys: Distinct keys from `hash_content`.
+        encode: Given some indices into `keys`, it returns their vectors.
+        folder: The encoder's folder from `find_cache_folder`, or None for no cache.
+        label: What is being encoded, in the plural, for the progress bar.
+        batch_size: How many indices `encode` is given at once.
+        quiet: Whether to show neither notes nor a progress bar.
+    """
+    parts = [] if folder is None else list(_read_cached(keys, folder))
+    is_missing = np.ones(len(keys), dtype=bool)
+    for part in parts:
+        is_missing[part.indices] = False
+    missing = np.flatnonzero(is_missing)
+    if not quiet and 0 < len(missing) < len(keys):
         logger.info("%s of %s %s were encoded before.", f"{len(keys) - len(missing):,}", f"{len(keys):,}", label)
-    with progress(f"Encoding {label}", len(missing)) as advance:
-        for rows in chunks(len(missing), batch):
+
+    bar = nullcontext(lambda _: None) if quiet else progress(f"Encoding {label}", len(missing))
+    with bar as advance:
+        for batch_number, rows in enumerate(chunks(len(missing), batch_size)):
             started = time.perf_counter()
-            places.append(missing[rows])
-            parts.append(encode(missing[rows]))
-            if folder:
-                done = pl.DataFrame({"key": keys.gather(missing[rows]), "vector": parts[-1]})
-                write_table(folder / f"{fingerprint(done['key'])}.parquet", done)
-            if rows.start == batch:  # the first batch also loads the encoder
-                total = (time.perf_counter() - started) * len(missing) / len(parts[-1])
-                logger.info("Encoding %s %s: about %s.", f"{len(missing):,}", label, duration(total))
-            advance(len(parts[-1]))
-    vectors = np.empty((len(keys), parts[0].shape[1]), np.float32)
-    for rows_of_part, part in zip(places, parts, strict=True):
-        vectors[rows_of_part] = part
+            indices = missing[rows]
+            part = _Part(indices, encode(indices))
+            parts.append(part)
+            if folder is not None:
+                shard = pl.DataFrame({"key": keys.gather(indices), "vector": part.vectors})
+                write_table(folder / f"{fingerprint(shard['key'])}.parquet", shard)
+            if not quiet and batch_number == 1:  # the second batch is timed, because the first also loads the encoder
+                seconds = (time.perf_counter() - started) * len(missing) / len(indices)
+                logger.info("Encoding %s %s: about %s.", f"{len(missing):,}", label, duration(seconds))
+            advance(len(indices))
+
+    vectors = np.empty((len(keys), parts[0].vectors.shape[1]), np.float32)
+    for part in parts:
+        vectors[part.indices] = part.vectors
     return vectors
+
+
+def _read_cached(keys: pl.Series, folder: Path) -> Iterator[_Part]:
+    for shard in sorted(folder.glob("[!.]*.parquet")):  # a hidden file is a write that has not finished
+        with reading_stored(shard):
+            indices = indices_in(keys, pl.read_parquet(shard, columns=["key"], glob=False)["key"])
+            is_wanted = indices != NO_ITEM
+            if not is_wanted.any():
+                continue
+            vectors = pl.read_parquet(shard, glob=False)["vector"].to_numpy()[is_wanted]
+        yield _Part(indices[is_wanted], vectors)
 
 
 content_key = hash_content  # TRANSITIONAL

@@ -1,4 +1,4 @@
-"""The stream of training batches. Batch n depends on the seed and n alone, so training can resume anywhere."""
+"""Streams of training batches. Batch n depends on the seed and n alone, so training can resume anywhere."""
 
 import math
 from dataclasses import dataclass
@@ -15,39 +15,58 @@ from recsmith.nn.hardware import to_tensor
 from recsmith.nn.packing import Packed, pack
 from recsmith.training.settings import TrainingSettings
 
-_FEWEST_BATCHES = 16
+_MIN_BATCHES_PER_EPOCH = 16
 """A small log gets small batches, or an epoch would be too few updates to learn from."""
-_SMALLEST_BATCH = 128
+_MIN_BATCH_EVENTS = 128
 
 
 @dataclass(frozen=True, eq=False)
 class Targets:
-    """For each state, the items that should score high and the weight of each. A row's weights add up to 1."""
+    """The items that should score high after each input event."""
 
     items: Tensor
+    """(events, lookahead). Where a history ends too soon, the first target fills the row, with a weight of 0."""
     weights: Tensor
+    """(events, lookahead). Each row adds up to 1."""
 
 
 @dataclass(frozen=True, eq=False)
 class Batch:
+    """Some windows of the training histories, and their targets."""
+
     number: int
+    """The batch's index in the stream, counted over all epochs."""
     inputs: Packed
     targets: Targets
-    events: Tensor
-    """The place of each input event among all training events: the same in every epoch."""
+    event_indices: Tensor
+    """(events,): each input event's index among all training events, which is the same in every epoch."""
     texts: list[str | None] | None = None
     """In the search task, the query that led to each event's first target."""
 
     @property
-    def event_indices(self) -> Tensor:  # TRANSITIONAL
-        return self.events
+    def events(self) -> Tensor:  # TRANSITIONAL
+        return self.event_indices
 
 
 class Batches:
-    """Every event but a user's last is an input, trained to predict the events after it.
+    """The batches for next-item training: each event is an input, and the events after it are its targets.
 
-    Long histories are cut into windows of `max_length`, counted from the end. With `shift` 0, every event is an
-    input and its own target, for a model that hides some of them itself. Several processes share a batch's events.
+    Histories are cut into windows of `max_length`, counted from the end. Each epoch shuffles the windows, and cuts
+    them into batches with about equally many events.
+
+    Args:
+        histories: Each user's training events.
+        settings: The seed, and the sizes of windows, batches and the lookahead.
+        device: Where the batches go.
+        shift: How far after an input its first target is. With 0, each event is its own target, for a model that
+            hides some of them itself.
+        texts: In the search task, each event's query or null.
+        processes: How many processes train together. Each takes a batch of that fraction of the size.
+
+    Attributes:
+        per_epoch: How many batches make an epoch.
+        input_events: How many events are inputs in an epoch.
+        total_events: How many training events there are, inputs or not.
     """
 
     def __init__(
@@ -59,66 +78,98 @@ class Batches:
         texts: pl.Series | None = None,
         processes: int = 1,
     ) -> None:
-        self._histories = histories
-        self._settings = settings
-        self._device = device
-        self._shift = shift
-        self._texts = texts
-        inputs = np.maximum(histories.lengths - shift, 0)
-        self.events = int(inputs.sum())
-        self.places = len(histories.values)
-        self.input_events = self.events  # TRANSITIONAL
-        self.total_events = self.places  # TRANSITIONAL
         if histories.lengths.max() < 2:
             raise InputError(
                 "No user has two training events, so there is no sequence to learn from. "
                 "Under leave-one-out that takes a user with four events."
             )
-        windows = -(-inputs // settings.max_length)
-        user = np.repeat(np.arange(len(histories)), windows)
-        ends = inputs[user] - spans(np.zeros_like(windows), windows) * settings.max_length
-        self._lengths = np.minimum(ends, settings.max_length)
-        self._starts = histories.offsets[user] + ends - self._lengths
-        self._limits = histories.offsets[user + 1]
-        size = min(settings.batch_events, max(self.events // _FEWEST_BATCHES, _SMALLEST_BATCH))
-        self.per_epoch = math.ceil(self.events / max(size / processes, 2 * settings.max_length))
+        self._histories = histories
+        self._settings = settings
+        self._device = device
+        self._shift = shift
+        self._texts = texts
+        inputs_per_user = np.maximum(histories.lengths - shift, 0)
+        self._windows = _cut_windows(histories, inputs_per_user, settings.max_length)
+        self.input_events = int(inputs_per_user.sum())
+        self.total_events = len(histories.values)
+        self.events = self.input_events  # TRANSITIONAL
+        self.places = self.total_events  # TRANSITIONAL
+
+        size_for_this_log = max(self.input_events // _MIN_BATCHES_PER_EPOCH, _MIN_BATCH_EVENTS)
+        size_per_process = min(settings.batch_events, size_for_this_log) / processes
+        size = max(size_per_process, 2 * settings.max_length)  # with room for two windows, no batch is empty
+        self.per_epoch = math.ceil(self.input_events / size)
         self._epoch = -1
-        self._plan: list[Ints] = []
+        self._windows_by_batch: list[Ints] = []
 
     def __getitem__(self, number: int) -> Batch:
-        epoch, place = divmod(number, self.per_epoch)
+        epoch, index = divmod(number, self.per_epoch)
         if epoch != self._epoch:
-            order = np.random.default_rng(derive_seed("order", self._settings.seed, epoch)).permutation(
-                len(self._starts)
-            )
-            marks = np.arange(1, self.per_epoch) * self.events / self.per_epoch
-            cuts = np.searchsorted(offsets_of(self._lengths[order]), marks)
             self._epoch = epoch
-            self._plan = np.split(order, cuts)
-        return self._batch_of(number, self._plan[place])
+            self._windows_by_batch = self._shuffle_into_batches(epoch)
+        return self._build_batch(number, self._windows_by_batch[index])
 
-    def _batch_of(self, number: int, windows: Ints) -> Batch:
-        starts = self._starts[windows]
-        lengths = self._lengths[windows]
+    def _shuffle_into_batches(self, epoch: int) -> list[Ints]:
+        """Return the indices of the windows in each of an epoch's batches."""
+        random = np.random.default_rng(derive_seed("order", self._settings.seed, epoch))
+        order = random.permutation(len(self._windows.starts))
+        events_before_window = offsets_of(self._windows.lengths[order])
+        events_before_batch = np.arange(1, self.per_epoch) * self.input_events / self.per_epoch
+        return np.split(order, np.searchsorted(events_before_window, events_before_batch))
+
+    def _build_batch(self, number: int, windows: Ints) -> Batch:
+        starts = self._windows.starts[windows]
+        lengths = self._windows.lengths[windows]
         events = spans(starts, lengths)
-        ahead = np.arange(self._settings.lookahead)
-        following = events[:, None] + self._shift + ahead
-        exists = following < np.repeat(self._limits[windows], lengths)[:, None]
-        texts = None if self._texts is None else self._texts[following[:, 0]]
-        if texts is not None:  # a query is for its own event alone
-            exists[texts.is_not_null().to_numpy(), 1:] = False
-        items = self._histories.values[np.where(exists, following, following[:, :1])]
-        weights = (exists * self._settings.lookahead_decay**ahead).astype(np.float32)
+        history_ends = np.repeat(self._windows.history_ends[windows], lengths)
+
+        steps_ahead = np.arange(self._settings.lookahead)
+        target_events = events[:, None] + self._shift + steps_ahead  # (events, lookahead)
+        is_target = target_events < history_ends[:, None]
+        texts = None
+        if self._texts is not None:
+            queries = self._texts[target_events[:, 0]]
+            is_target[queries.is_not_null().to_numpy(), 1:] = False  # a query says nothing about later events
+            texts = queries.to_list()
+        items = self._histories.values[np.where(is_target, target_events, target_events[:, :1])]
+        weights = np.where(is_target, self._settings.lookahead_decay**steps_ahead, 0).astype(np.float32)
         weights /= weights.sum(axis=1, keepdims=True)
-        targets = Targets(to_tensor(items, self._device), to_tensor(weights, self._device))
-        inputs = pack(self._histories.cut(starts, lengths), self._device)
+
         return Batch(
-            number, inputs, targets, to_tensor(events, self._device), None if texts is None else texts.to_list()
+            number=number,
+            inputs=pack(self._histories.cut(starts, lengths), self._device),
+            targets=Targets(to_tensor(items, self._device), to_tensor(weights, self._device)),
+            event_indices=to_tensor(events, self._device),
+            texts=texts,
         )
 
 
+@dataclass(frozen=True, eq=False)
+class _Windows:
+    """Stretches of input events, by their indices among all training events."""
+
+    starts: Ints
+    lengths: Ints
+    history_ends: Ints
+    """Where the history of each window's user ends. Targets may lie beyond the window, but not beyond this."""
+
+
+def _cut_windows(histories: Ragged, inputs_per_user: Ints, max_length: int) -> _Windows:
+    """Cut each user's input events into windows from the end, so that only the oldest window can be short."""
+    windows_per_user = (inputs_per_user + max_length - 1) // max_length
+    users = np.repeat(np.arange(len(histories)), windows_per_user)
+    later_windows = spans(np.zeros_like(windows_per_user), windows_per_user)  # 0, 1, 2 ... for each user
+    ends_in_history = inputs_per_user[users] - later_windows * max_length
+    lengths = np.minimum(ends_in_history, max_length)
+    starts = histories.offsets[users] + ends_in_history - lengths
+    return _Windows(starts, lengths, history_ends=histories.offsets[users + 1])
+
+
 class RowBatches:
-    """Row numbers in batches of at most `size`, shuffled anew in each epoch."""
+    """The batches for training on a table rather than on histories: row indices, shuffled anew in each epoch.
+
+    A batch has at most `size` rows, which are divided among the `processes` that train together.
+    """
 
     def __init__(self, rows: int, size: int, seed: int, device: torch.device, processes: int = 1) -> None:
         self._rows = rows
@@ -129,9 +180,9 @@ class RowBatches:
         self._order = np.arange(rows)
 
     def __getitem__(self, number: int) -> Tensor:
-        epoch, place = divmod(number, self.per_epoch)
+        epoch, index = divmod(number, self.per_epoch)
         if epoch != self._epoch:
             random = np.random.default_rng(derive_seed("rows", self._seed, epoch))
             self._epoch = epoch
             self._order = random.permutation(self._rows)
-        return to_tensor(self._order[place :: self.per_epoch], self._device)
+        return to_tensor(self._order[index :: self.per_epoch], self._device)

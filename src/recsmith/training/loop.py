@@ -1,10 +1,14 @@
-"""The one training loop: updates, validation, early stopping, a time budget and checkpoints."""
+"""The one training loop: updates, validation, early stopping, a time budget and checkpoints.
+
+Batches and random numbers depend only on the seed and the step, so a training that resumes from a checkpoint ends
+with the very weights that an unbroken one would.
+"""
 
 import json
 import math
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Generic, Protocol, TypeVar
 
@@ -15,6 +19,7 @@ from torch import Tensor, nn
 from recsmith.core.errors import RecsmithError
 from recsmith.core.hashing import derive_seed
 from recsmith.core.progress import duration, logger, progress
+from recsmith.core.training_summary import StopReason
 from recsmith.io.atomic import replacing
 from recsmith.io.manifest import reading_stored
 from recsmith.nn.hardware import Hardware, seeded
@@ -22,21 +27,19 @@ from recsmith.parallel.distributed import all_reduce_gradients, broadcast_tensor
 from recsmith.parallel.process_group import SINGLE_PROCESS, ProcessGroup
 from recsmith.training.optimiser import Optimiser
 from recsmith.training.settings import LoopSettings
-from recsmith.training.state import plan
+from recsmith.training.state import TrainingState, plan_schedule
 
-_SECONDS_BETWEEN_CHECKPOINTS = 60
-_SAVES_IN_A_PAUSE = 30
-"""A large model is saved less often."""
-_STEPS_BEFORE_AN_ESTIMATE = 4
-_SMALLEST_GAIN = 1.002
-"""A smaller gain still gives the best weights, but does not renew the patience."""
-
+_CHECKPOINT_SECONDS = 60.0
+_MIN_INTERVAL_IN_SAVES = 30
+"""Within a round, checkpoints are at least this many times as far apart as the last one took to write."""
+_STEP_TO_TIME = 4
+"""The update from which the time to come is estimated. The first few are slower."""
 
 BatchT = TypeVar("BatchT", covariant=True)
 
 
-class Stream(Protocol[BatchT]):
-    """Batch n depends on the seed and n alone, so that training can resume anywhere."""
+class BatchStream(Protocol[BatchT]):
+    """An endless sequence of batches, in which batch n depends on the seed and n alone."""
 
     per_epoch: int
 
@@ -48,36 +51,30 @@ class Task(Generic[BatchT]):
     """What to train, and how to tell whether it is getting better."""
 
     label: str
+    """What to call it in messages."""
     network: nn.Module
+    """The module whose trainable parameters are updated."""
     loss: Callable[[BatchT], Tensor]
-    batches: Stream[BatchT]
+    batches: BatchStream[BatchT]
     validate: Callable[[], float]
-    """The network's present score; higher is better."""
+    """Returns the network's present validation score. Higher is better."""
     step_operations: float = 0.0
-    """Floating-point operations in a batch and, below, in a validation: they turn a time budget into updates."""
+    """The floating-point operations of training on one batch, by which a time budget is turned into updates."""
     validation_operations: float = 0.0
-
-
-@dataclass
-class TrainingLog:
-    steps: int = 0
-    seconds: float = 0.0
-    earlier_seconds: float = 0.0
-    """The part of `seconds` that was spent before the last resumption."""
-    stopped_by: str | None = None
-    """`patience`, `max_epochs`, `time_budget`, or `clock` if the budget ran out before the planned updates did."""
-    best_epoch: float = 0.0
-    best_score: float = -1.0
-    curve: list[dict[str, float]] = field(default_factory=list)
-    mark: float = -1.0
-    stale_rounds: int = 0
-    round_losses: list[float] = field(default_factory=list)
-
-    def summary(self) -> Any:  # TRANSITIONAL: LoopSummary
-        return {key: getattr(self, key) for key in ("steps", "stopped_by", "best_epoch", "curve")}
+    """The floating-point operations of one validation."""
 
 
 class Trainer:
+    """Trains one task.
+
+    Args:
+        task: What to train.
+        settings: The optimiser's settings and the stopping rules.
+        hardware: The device that the network is on, and the number format.
+        checkpoint: The file to save progress in, and to resume from if it exists. None saves nothing.
+        group: The processes that train together. Each takes its own batches, and only the main one touches the file.
+    """
+
     def __init__(
         self,
         task: Task[Any],
@@ -91,127 +88,142 @@ class Trainer:
         self._hardware = hardware
         self._checkpoint = checkpoint if group.is_main_process else None
         self._group = group
-        self._steps_per_epoch = task.batches.per_epoch / settings.accumulation / self._group.size
+        self._steps_per_epoch = task.batches.per_epoch / settings.accumulation / group.size
         self._optimiser = Optimiser(task.network, settings, self._steps_per_epoch)
-        rate = hardware.nominal_rate or math.inf
-        step_seconds = task.step_operations * settings.accumulation / rate
-        self._schedule = plan(settings, self._steps_per_epoch, step_seconds, task.validation_operations / rate)
-        self._log = TrainingLog()
-        self._validation_seconds = task.validation_operations / rate
+        step_seconds = hardware.estimate_seconds(task.step_operations * settings.accumulation)
+        self._validation_seconds = hardware.estimate_seconds(task.validation_operations)  # until one is measured
+        self._schedule = plan_schedule(settings, self._steps_per_epoch, step_seconds, self._validation_seconds)
+        self._state = TrainingState()
+        self._clock_origin = 0.0
+        self._next_checkpoint_at = 0.0
 
-    def run(self) -> TrainingLog:
+    def run(self) -> TrainingState:
         """Train until a stopping rule holds, and leave the best validated weights in the network."""
-        if self._checkpoint and (saved := restore_checkpoint(self._checkpoint, self._optimiser.tensors())):
-            self._log = TrainingLog(**saved | {"earlier_seconds": saved["seconds"]})
-            logger.info("%s: resuming from update %d.", self._task.label, self._log.steps)
-        broadcast_tensors(self._optimiser.tensors().values(), self._group)
-        self._log = self._group.broadcast(self._log)
-        state = self._log
-        first_step = self._log.steps
-        saved_at = state.seconds
-        origin = time.perf_counter() - state.seconds
-        pause: float = _SECONDS_BETWEEN_CHECKPOINTS
+        self._resume()
+        state = self._state
+        step_to_time = state.steps + _STEP_TO_TIME
         self._task.network.train()
         with progress(f"Training {self._task.label}", self._schedule.last_step, state.steps) as advance:
             while state.stopped_by is None:
                 started = time.perf_counter()
                 self._update()
                 advance(1)
-                if state.steps == first_step + _STEPS_BEFORE_AN_ESTIMATE:
-                    self._announce(time.perf_counter() - started)
-                state.seconds = time.perf_counter() - origin
-                state.stopped_by = self._group.broadcast(self._limit_reached())  # clocks differ
+                if state.steps == step_to_time:
+                    self._log_estimate(time.perf_counter() - started)
+                state.seconds = self._read_clock()
+                state.stopped_by = self._group.broadcast(self._check_limits())  # the processes' clocks differ
                 ends_round = state.steps % self._schedule.round_steps == 0 or state.stopped_by is not None
                 if ends_round:
                     self._validate()
-                    state.seconds = time.perf_counter() - origin
-                if self._checkpoint and (ends_round or state.seconds - saved_at > pause):
-                    save_checkpoint(self._checkpoint, self._optimiser.tensors(), asdict(state))
-                    saved_at = time.perf_counter() - origin
-                    pause = max(_SECONDS_BETWEEN_CHECKPOINTS, _SAVES_IN_A_PAUSE * (saved_at - state.seconds))
+                    state.seconds = self._read_clock()
+                if ends_round or state.seconds > self._next_checkpoint_at:
+                    self._save()
         self._optimiser.load_best()
         self._task.network.eval()
         return state
 
+    def _resume(self) -> None:
+        """Load the checkpoint if there is one, give every process the main one's state, and start the clock."""
+        tensors = self._optimiser.state_dict()
+        if self._checkpoint is not None and self._checkpoint.exists():
+            self._state = load_checkpoint(self._checkpoint, tensors)
+            self._state.earlier_seconds = self._state.seconds
+            logger.info("%s: resuming from update %d.", self._task.label, self._state.steps)
+        broadcast_tensors(tensors.values(), self._group)
+        self._state = self._group.broadcast(self._state)
+        self._clock_origin = time.perf_counter() - self._state.seconds
+        self._next_checkpoint_at = self._state.seconds + _CHECKPOINT_SECONDS
+
+    def _read_clock(self) -> float:
+        """Return the seconds of training so far, including those before it resumed."""
+        return time.perf_counter() - self._clock_origin
+
     def _update(self) -> None:
-        """Each process takes its own batches, and all apply the same mean gradient."""
-        state = self._log
-        batches = self._settings.accumulation * self._group.size
-        total = 0.0
-        for number in range(state.steps * batches + self._group.rank, (state.steps + 1) * batches, self._group.size):
+        """Make one update. Each process takes its own batches, and all apply the same mean gradient."""
+        state = self._state
+        batches_per_step = self._settings.accumulation * self._group.size
+        first_batch = state.steps * batches_per_step
+        own_loss = 0.0
+        for number in range(first_batch + self._group.rank, first_batch + batches_per_step, self._group.size):
             with seeded(derive_seed("step", self._settings.seed, number), self._hardware.device):
                 with self._hardware.autocast():
-                    loss = self._task.loss(self._task.batches[number]) / batches
+                    loss = self._task.loss(self._task.batches[number]) / batches_per_step
                 loss.backward()
-            total += loss.item()
-        total = all_reduce_gradients(self._task.network, total, self._group)
-        if not math.isfinite(total):
+            own_loss += loss.item()
+        step_loss = all_reduce_gradients(self._task.network, own_loss, self._group)
+        if not math.isfinite(step_loss):
             raise RecsmithError(
-                f"{self._task.label}: the loss became {total} at update {state.steps + 1}. "
+                f"{self._task.label}: the loss became {step_loss} at update {state.steps + 1}. "
                 "Lower learning_rate, or set precision to fp32."
             )
         state.steps += 1
-        state.round_losses.append(total)
+        state.round_losses.append(step_loss)
         self._optimiser.update(state.steps)
 
-    def _limit_reached(self) -> str | None:
-        if self._log.steps >= self._schedule.last_step:
-            return self._schedule.limit
+    def _check_limits(self) -> StopReason | None:
+        """Return the limit that training has reached, if any. Time is kept in hand for a last validation."""
+        if self._state.steps >= self._schedule.last_step:
+            return self._schedule.limited_by
         budget = self._settings.time_budget
-        return "clock" if budget is not None and self._log.seconds + self._validation_seconds >= budget else None
+        if budget is not None and self._state.seconds + self._validation_seconds >= budget:
+            return "clock"
+        return None
 
     def _validate(self) -> None:
-        state = self._log
+        """Score the averaged weights, and keep them if they are the best so far."""
         started = time.perf_counter()
-        with self._optimiser.averaged(), self._hardware.autocast():
+        with self._optimiser.use_average(), self._hardware.autocast():
             self._task.network.eval()
             score = self._group.broadcast(self._task.validate())
         self._task.network.train()
         self._validation_seconds = time.perf_counter() - started
 
-        epoch = state.steps / self._steps_per_epoch
-        loss = sum(state.round_losses) / len(state.round_losses)
-        state.curve.append({"epoch": epoch, "seconds": state.seconds, "loss": loss, "validation": score})
-        state.round_losses.clear()
-        logger.debug("%s: epoch %.1f, loss %.3f, validation %.4f", self._task.label, epoch, loss, score)
-        if score > state.best_score:
-            state.best_score = score
-            state.best_epoch = epoch
+        epoch = self._state.steps / self._steps_per_epoch
+        is_best = self._state.record_validation(epoch, score, self._settings.patience)
+        if is_best:
             self._optimiser.keep_as_best()
-        if score > state.mark * _SMALLEST_GAIN:
-            state.mark = score
-            state.stale_rounds = 0
-        else:
-            state.stale_rounds += 1
-        if state.stale_rounds >= self._settings.patience:
-            state.stopped_by = "patience"
+        loss = self._state.curve[-1]["loss"]
+        logger.debug("%s: epoch %.1f, loss %.3f, validation %.4f", self._task.label, epoch, loss, score)
 
-    def _announce(self, step_seconds: float) -> None:
-        schedule = self._schedule
+    def _save(self) -> None:
+        if self._checkpoint is None:
+            return
+        started = self._read_clock()
+        save_checkpoint(self._checkpoint, self._optimiser.state_dict(), self._state)
+        finished = self._read_clock()
+        interval = max(_CHECKPOINT_SECONDS, _MIN_INTERVAL_IN_SAVES * (finished - started))
+        self._next_checkpoint_at = finished + interval
+
+    def _log_estimate(self, step_seconds: float) -> None:
+        """Tell the user how long an epoch takes, and how long training may go on."""
+        last_step = self._schedule.last_step
+        max_seconds = step_seconds * (last_step - self._state.steps)
         budget = self._settings.time_budget
-        longest = min(step_seconds * (schedule.last_step - self._log.steps), budget or math.inf)
+        budget_note = ""
+        if budget is not None:
+            max_seconds = min(max_seconds, budget)
+            budget_note = f" Its time_budget is {duration(budget)}."
         logger.info(
             "%s: about %s an epoch (%s). It stops when validation stops improving, or after %.3g epochs, about %s.%s",
             self._task.label,
             duration(step_seconds * self._steps_per_epoch),
             self._hardware,
-            schedule.last_step / self._steps_per_epoch,
-            duration(longest),
-            "" if budget is None else f" Its time_budget is {duration(budget)}.",
+            last_step / self._steps_per_epoch,
+            duration(max_seconds),
+            budget_note,
         )
 
 
-def save_checkpoint(path: Path, tensors: Mapping[str, Tensor], progress: Mapping[str, Any]) -> None:
+def save_checkpoint(path: Path, tensors: Mapping[str, Tensor], state: TrainingState) -> None:
+    """Write an unfinished training atomically, as one safetensors file with the state in its metadata."""
+    on_cpu = {name: value.detach().cpu().contiguous() for name, value in tensors.items()}
     with replacing(path) as draft:
-        plain = {name: value.detach().cpu().contiguous() for name, value in tensors.items()}
-        save_file(plain, draft, {"progress": json.dumps(progress)})
+        save_file(on_cpu, draft, {"progress": json.dumps(asdict(state))})
 
 
-def restore_checkpoint(path: Path, tensors: Mapping[str, Tensor]) -> dict[str, Any] | None:
-    """Fill `tensors` from the file and return its progress, or None if there is nothing to resume."""
-    if not path.exists():
-        return None
+def load_checkpoint(path: Path, tensors: Mapping[str, Tensor]) -> TrainingState:
+    """Fill `tensors` in place from a checkpoint, and return the state that was saved with them."""
     with reading_stored(path), safe_open(path, "pt") as file:
         for name, value in tensors.items():
             value.data.copy_(file.get_tensor(name))
-        return json.loads(file.metadata()["progress"])
+        return TrainingState(**json.loads(file.metadata()["progress"]))

@@ -1,7 +1,7 @@
-"""Cross-entropy over items, without ever holding a batch's whole table of logits."""
+"""The losses: a sampled softmax over items, and a contrastive loss over pairs of items."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -14,8 +14,11 @@ from recsmith.nn.hardware import to_tensor
 from recsmith.nn.packing import Packed
 from recsmith.training.batches import Targets
 
-_LOGITS_IN_CACHE = 1 << 20
-_LOGITS_ON_A_GPU = 1 << 27
+_CPU_CHUNK_LOGITS = 1 << 20
+"""This many logits fit in a CPU's cache."""
+_GPU_CHUNK_LOGITS = 1 << 27
+_MIN_CHUNK_ROWS = 512
+_MIN_PROBABILITY = 1e-30
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,70 +26,102 @@ class Candidates:
     """The items that one batch's softmax runs over."""
 
     items: Tensor
-    """Ascending item indices."""
-    offsets: Tensor
-    """Minus the log of each one's chance of being here, which makes up for the items that are not."""
+    """(candidates,): item indices, ascending."""
+    corrections: Tensor
+    """(candidates,): the logQ correction, minus the log of each one's chance of being drawn. Added to the logits, it
+    makes up for the items that were not drawn."""
     seen: Tensor
-    """Where an event's history holds a candidate, as ascending flat places in the (events, candidates) table."""
+    """Where an event's history holds a candidate, as ascending indices in the flattened (events, candidates) table."""
 
     @classmethod
     def draw(
         cls,
         inputs: Packed,
         targets: Targets,
-        pairs: tuple[Tensor, Tensor],
-        counts: Tensor,
+        seen_pairs: tuple[Tensor, Tensor],
+        item_counts: Tensor,
         negatives: int,
-        events_in_all: Tensor,
-    ) -> "Candidates":
-        """The batch's own items and `negatives` uniform draws, shared by all of its events.
+        total_events: Tensor,
+    ) -> Self:
+        """Take the batch's own items and some uniform draws, which all of its events share.
 
-        `pairs` says which row of the targets has seen which event, and `counts` holds each item's training events.
-        A catalogue not much larger than the draw is taken whole.
+        Args:
+            inputs: The batch's histories.
+            targets: Their targets.
+            seen_pairs: Rows of `targets`, and beside each an event of `inputs` that is in that row's history.
+            item_counts: Each item's number of training events.
+            negatives: How many uniform draws to make. A catalogue of at most twice as many items is taken whole.
+            total_events: The sum of `item_counts`, which is too slow to add up for every batch.
         """
-        total = len(counts)
-        device = counts.device
-        events = inputs.items.flatten()[inputs.slots]
-        if total <= 2 * negatives:
-            items = torch.arange(total, device=device)
-            offsets = torch.zeros(total, device=device)
+        catalogue_size = len(item_counts)
+        device = item_counts.device
+        input_items = inputs.event_items
+        if catalogue_size <= 2 * negatives:
+            items = torch.arange(catalogue_size, device=device)
+            corrections = torch.zeros(catalogue_size, device=device)
         else:
-            own = torch.cat([events, targets.items.flatten()])
-            items = torch.cat([own, torch.randint(total, (negatives,), device=device)]).unique()
-            own_events = len(events) + len(inputs.ends)
-            expected_draws = negatives / total + counts[items] * (own_events / events_in_all)
-            offsets = -torch.log(-torch.expm1(-expected_draws))
-        row, event = pairs
-        return cls(items, offsets, (row * len(items) + torch.searchsorted(items, events)[event]).unique())
+            uniform_draws = torch.randint(catalogue_size, (negatives,), device=device)
+            items = torch.cat([input_items, targets.items.flatten(), uniform_draws]).unique()
+            # The batch's own events, its inputs and one more after each history, are draws by popularity.
+            batch_events = len(input_items) + len(inputs.ends)
+            expected_draws = negatives / catalogue_size + item_counts[items] * (batch_events / total_events)
+            chance_of_a_draw = -torch.expm1(-expected_draws)
+            corrections = -torch.log(chance_of_a_draw)
+        rows, seen_events = seen_pairs
+        seen_columns = torch.searchsorted(items, input_items)[seen_events]
+        return cls(items, corrections, seen=(rows * len(items) + seen_columns).unique())
 
 
 @dataclass(frozen=True, eq=False)
 class Logits:
-    """Stands for `states @ vectors.T`, plus `repeat_bias` wherever the event's history holds the candidate."""
+    """An (events, candidates) table of logits, held as its factors so that it need never exist whole.
+
+    The table is `states @ vectors.T`, plus `repeat_bias` wherever the event's history holds the candidate.
+    """
 
     states: Tensor
+    """(events, width)"""
     vectors: Tensor
+    """(candidates, width)"""
     repeat_bias: Tensor
+    """A scalar."""
 
     def cast(self, dtype: torch.dtype) -> "Logits":
+        """Return the same logits in another number format."""
         return Logits(self.states.to(dtype), self.vectors.to(dtype), self.repeat_bias.to(dtype))
 
-    def probabilities(self, rows: slice, offsets: Tensor, seen: Tensor) -> Tensor:
-        table = torch.addmm(offsets, self.states[rows], self.vectors.T)
+    def softmax(self, rows: slice, corrections: Tensor, seen: Tensor) -> Tensor:
+        """Compute the probabilities in some rows of the table. `seen` indexes those rows alone, flattened."""
+        table = torch.addmm(corrections, self.states[rows], self.vectors.T)
         table.view(-1)[seen] += self.repeat_bias
         return table.softmax(dim=1)
 
 
 @dataclass(frozen=True, eq=False)
 class SoftTargets:
-    """A teacher's logits over the same events and candidates, and the share of the target that is theirs."""
+    """A teacher's distribution over the same events and candidates, for distillation."""
 
     logits: Logits
-    share: float
+    weight: float
+    """The teacher's part of the target distribution, from 0 to 1. The true targets make up the rest."""
 
 
-class _CrossEntropy(torch.autograd.Function):
-    """Works out the gradients chunk by chunk in the forward pass, while each chunk's logits are in cache."""
+def item_cross_entropy(
+    logits: Logits, candidates: Candidates, targets: Targets, soft_targets: SoftTargets | None = None
+) -> Tensor:
+    """Compute the cross-entropy of the softmax over the candidates, averaged over the events."""
+    total = _ChunkedCrossEntropy.apply(
+        logits.states, logits.vectors, logits.repeat_bias, candidates, targets, soft_targets
+    )
+    return total / len(logits.states)
+
+
+class _ChunkedCrossEntropy(torch.autograd.Function):
+    """The summed cross-entropy, computed a chunk of rows at a time.
+
+    Its gradient with respect to the logits is the predicted distribution minus the target one. So the forward pass
+    works out the gradients too, while each chunk is still in cache, and the backward pass only scales them.
+    """
 
     @staticmethod
     def forward(
@@ -96,72 +131,80 @@ class _CrossEntropy(torch.autograd.Function):
         repeat_bias: Tensor,
         candidates: Candidates,
         targets: Targets,
-        teacher: SoftTargets | None,
+        soft_targets: SoftTargets | None,
     ) -> Tensor:
-        device = states.device.type
-        width = len(vectors)
-        dtype = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else states.dtype
+        device_type = states.device.type
+        dtype = torch.get_autocast_dtype(device_type) if torch.is_autocast_enabled(device_type) else states.dtype
         logits = Logits(states, vectors, repeat_bias).cast(dtype)
-        offsets = candidates.offsets.to(dtype)
-        columns = torch.searchsorted(candidates.items, targets.items)
-        weights = targets.weights
-        if teacher is not None:
-            teacher, weights = SoftTargets(teacher.logits.cast(dtype), teacher.share), weights * (1 - teacher.share)
+        corrections = candidates.corrections.to(dtype)
+        target_columns = torch.searchsorted(candidates.items, targets.items)
+        target_weights = targets.weights
+        if soft_targets is not None:
+            soft_targets = SoftTargets(soft_targets.logits.cast(dtype), soft_targets.weight)
+            target_weights = target_weights * (1 - soft_targets.weight)
+
         loss = torch.zeros_like(repeat_bias)
-        state_slope = torch.empty_like(states)
-        bias_slope = torch.zeros_like(repeat_bias)
-        vector_slope = torch.zeros_like(vectors) if ctx.needs_input_grad[1] else None
-        size = max(512, (_LOGITS_IN_CACHE if device == "cpu" else _LOGITS_ON_A_GPU) // width)
-        with torch.autocast(device, enabled=False):
-            for rows in chunks(len(states), size):
-                seen = candidates.seen - rows.start * width
-                seen = seen[(seen >= 0) & (seen < size * width)]
-                slope = logits.probabilities(rows, offsets, seen)
-                loss -= (weights[rows] * _log(slope.gather(1, columns[rows]).to(loss.dtype))).sum()
-                if teacher is not None:
-                    wanted = teacher.logits.probabilities(rows, offsets, seen)
-                    loss -= teacher.share * _log(slope).mul_(wanted).sum(dtype=loss.dtype)
-                    slope.sub_(wanted, alpha=teacher.share)
-                slope.scatter_add_(1, columns[rows], -weights[rows].to(dtype))
-                state_slope[rows] = slope @ logits.vectors
-                bias_slope += slope.view(-1)[seen].sum(dtype=loss.dtype)
-                if vector_slope is not None:
-                    vector_slope += slope.T @ logits.states[rows]
-        ctx.slopes = state_slope, vector_slope, bias_slope
+        state_gradients = torch.empty_like(states)
+        vector_gradients = torch.zeros_like(vectors) if ctx.needs_input_grad[1] else None
+        bias_gradient = torch.zeros_like(repeat_bias)
+        columns = len(vectors)
+        chunk_logits = _CPU_CHUNK_LOGITS if states.is_cpu else _GPU_CHUNK_LOGITS
+        chunk_rows = max(_MIN_CHUNK_ROWS, chunk_logits // columns)
+        with torch.autocast(device_type, enabled=False):
+            for rows in chunks(len(states), chunk_rows):
+                seen = candidates.seen - rows.start * columns
+                seen = seen[(seen >= 0) & (seen < chunk_rows * columns)]
+                probabilities = logits.softmax(rows, corrections, seen)
+                target_probabilities = probabilities.gather(1, target_columns[rows]).to(loss.dtype)
+                loss -= (target_weights[rows] * _safe_log(target_probabilities)).sum()
+
+                logit_gradients = probabilities  # the targets are subtracted in place, to spare a copy
+                if soft_targets is not None:
+                    teacher_probabilities = soft_targets.logits.softmax(rows, corrections, seen)
+                    log_likelihood = _safe_log(probabilities).mul_(teacher_probabilities).sum(dtype=loss.dtype)
+                    loss -= soft_targets.weight * log_likelihood
+                    logit_gradients.sub_(teacher_probabilities, alpha=soft_targets.weight)
+                logit_gradients.scatter_add_(1, target_columns[rows], -target_weights[rows].to(dtype))
+
+                state_gradients[rows] = logit_gradients @ logits.vectors
+                bias_gradient += logit_gradients.view(-1)[seen].sum(dtype=loss.dtype)
+                if vector_gradients is not None:
+                    vector_gradients += logit_gradients.T @ logits.states[rows]
+        ctx.gradients = (state_gradients, vector_gradients, bias_gradient)
         return loss
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
-        return *(None if slope is None else slope * upstream for slope in ctx.slopes), None, None, None
+    def backward(ctx: Any, loss_gradient: Tensor) -> tuple[Tensor | None, ...]:
+        scaled = [None if gradient is None else gradient * loss_gradient for gradient in ctx.gradients]
+        return (*scaled, None, None, None)  # the last three arguments of `forward` have no gradient
 
 
-def _log(probabilities: Tensor) -> Tensor:
-    return probabilities.clamp(min=1e-30).log_()
-
-
-def item_cross_entropy(
-    logits: Logits, candidates: Candidates, targets: Targets, teacher: SoftTargets | None = None
-) -> Tensor:
-    """The mean over events of the cross-entropy against their targets. `logits.vectors` are the candidates'."""
-    total = _CrossEntropy.apply(logits.states, logits.vectors, logits.repeat_bias, candidates, targets, teacher)
-    return total / len(logits.states)
+def _safe_log(probabilities: Tensor) -> Tensor:
+    return probabilities.clamp(min=_MIN_PROBABILITY).log_()
 
 
 def stack_pairs(pairs: Pairs, device: torch.device) -> Tensor:
-    """(pairs, 3): both items and their count, for one direction of pairs that are given both ways."""
-    once = pairs.where(pairs.first < pairs.second)
-    return to_tensor(np.column_stack([once.first, once.second, once.counts]), device)
+    """Turn pairs that are given both ways into a (pairs, 3) tensor with each pair once: both items, and its count."""
+    one_way = pairs.where(pairs.first < pairs.second)
+    return to_tensor(np.column_stack([one_way.first, one_way.second, one_way.counts]), device)
 
 
 def info_nce(left: Tensor, right: Tensor, pairs: Tensor, temperature: float) -> Tensor:
-    """Each side must pick its partner out of the batch, by cosine. `pairs` are rows of a `stack_pairs`.
+    """Compute the symmetric InfoNCE loss: each item must pick its partner out of the batch, by cosine.
 
-    Another copy of either item of a pair is not counted as a wrong answer.
+    Args:
+        left: (pairs, width): the vector of each pair's first item.
+        right: (pairs, width): the vector of its second item.
+        pairs: The batch's rows of `stack_pairs`. Each pair's loss is weighted by its count.
+        temperature: What the cosines are divided by.
     """
-    logits = (functional.normalize(left, dim=1) @ functional.normalize(right, dim=1).T).float() / temperature
+    cosines = functional.normalize(left, dim=1) @ functional.normalize(right, dim=1).T
+    logits = cosines.float() / temperature
     first, second, counts = pairs.T
-    repeats = (first[:, None] == first) | (second[:, None] == second) | (first[:, None] == second)
-    logits = logits.masked_fill(repeats.fill_diagonal_(False), -torch.inf)
+    # Another copy of one of a pair's own items is no wrong answer.
+    is_false_negative = (first[:, None] == first) | (second[:, None] == second) | (first[:, None] == second)
+    is_false_negative.fill_diagonal_(False)
+    logits = logits.masked_fill(is_false_negative, -torch.inf)
     losses = (logits.logsumexp(dim=0) + logits.logsumexp(dim=1)) / 2 - logits.diagonal()
     return (losses * counts).sum() / counts.sum()
 

@@ -1,8 +1,9 @@
-"""Beam search that can only ever produce the SIDs of the catalogue."""
+"""Constrained beam search: it walks the trie of the catalogue's SIDs, so it can only ever produce a valid one."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple, Self, TypeAlias
 
 import torch
 from torch import Tensor
@@ -10,10 +11,25 @@ from torch import Tensor
 from recsmith.nn.hardware import to_tensor
 from recsmith.sid.prefix_index import Level
 
+StepScorer: TypeAlias = Callable[[int, Tensor, Tensor], Tensor]
+"""Called as `(depth, queries, nodes)`, it returns the log-probability of each node given its parent, for the query
+beside it. `queries` ascend, and the depths come in order."""
+
+
+class Children(NamedTuple):
+    """The children of some parents, end to end."""
+
+    parent_indices: Tensor
+    """(children,): each child's parent, as an index among the parents that were asked about."""
+    nodes: Tensor
+    """(children,): each child's node."""
+    starts: Tensor
+    """(parents,): where each parent's children start."""
+
 
 @dataclass(frozen=True, eq=False)
 class TreeLevel:
-    """A `Level` on the model's device."""
+    """One level of the trie on the model's device. `prefix_index.Level` describes the fields."""
 
     code: Tensor
     parent: Tensor
@@ -21,82 +37,100 @@ class TreeLevel:
     of_item: Tensor
 
     @classmethod
-    def of(cls, level: Level, device: torch.device) -> "TreeLevel":
+    def from_level(cls, level: Level, device: torch.device) -> Self:
+        """Move a level of a `PrefixIndex` to a device."""
         return cls(
-            *(to_tensor(array, device) for array in (level.code, level.parent, level.first_child, level.of_item))
+            code=to_tensor(level.code, device),
+            parent=to_tensor(level.parent, device),
+            first_child=to_tensor(level.first_child, device),
+            of_item=to_tensor(level.of_item, device),
         )
 
     def __len__(self) -> int:
         return len(self.code)
 
     @property
-    def parents(self) -> int:
+    def parent_count(self) -> int:
+        """How many nodes the level above has."""
         return len(self.first_child) - 1
 
     @cached_property
-    def family_size(self) -> Tensor:
-        """How many children each node's parent has."""
+    def sibling_counts(self) -> Tensor:
+        """(nodes,): how many children each node's parent has, the node itself included."""
         return self.first_child.diff()[self.parent]
 
     @cached_property
-    def sizes(self) -> Tensor:
-        """How many items lie under each node."""
+    def item_counts(self) -> Tensor:
+        """(nodes,): how many items lie under each node."""
         return torch.bincount(self.of_item)
 
-    @property
-    def parent_count(self) -> int:  # TRANSITIONAL
-        return self.parents
-
-    @property
-    def sibling_counts(self) -> Tensor:  # TRANSITIONAL
-        return self.family_size
-
-    @property
-    def item_counts(self) -> Tensor:  # TRANSITIONAL
-        return self.sizes
-
-    from_level = of  # TRANSITIONAL
-
-    def children(self, parents: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Every child of each parent, flat: its parent's place in `parents`, and its node. Then each parent's start."""
-        first = self.first_child[parents]
-        counts = self.first_child[parents + 1] - first
-        owner = torch.repeat_interleave(counts)
+    def children(self, parents: Tensor) -> Children:
+        """List the children of some nodes of the level above, which may repeat."""
+        first_nodes = self.first_child[parents]
+        counts = self.first_child[parents + 1] - first_nodes
         starts = counts.cumsum(0) - counts
-        return owner, torch.arange(len(owner), device=owner.device) + (first - starts)[owner], starts
+        parent_indices = torch.repeat_interleave(counts)
+        child_indices = torch.arange(len(parent_indices), device=parents.device)
+        nodes = child_indices + (first_nodes - starts)[parent_indices]
+        return Children(parent_indices, nodes, starts)
 
+    @classmethod
+    def of(cls, level: Level, device: torch.device) -> "TreeLevel":  # TRANSITIONAL
+        return cls.from_level(level, device)
 
-StepScorer = Callable[[int, Tensor, Tensor], Tensor]
-"""Given a level, and queries and nodes in pairs: the log-probability of each node, given its parent."""
+    @property
+    def parents(self) -> int:  # TRANSITIONAL
+        return self.parent_count
+
+    @property
+    def family_size(self) -> Tensor:  # TRANSITIONAL
+        return self.sibling_counts
+
+    @property
+    def sizes(self) -> Tensor:  # TRANSITIONAL
+        return self.item_counts
 
 
 @dataclass(frozen=True, eq=False)
 class Beam:
-    """Flat triples, by ascending query."""
+    """The hypotheses of all queries, end to end."""
 
     queries: Tensor
+    """(hypotheses,): the query that each belongs to, ascending."""
     nodes: Tensor
+    """(hypotheses,): its prefix, as a node of the level that the search has reached."""
     scores: Tensor
+    """(hypotheses,): that prefix's log-probability."""
 
 
 def beam_search(tree: Sequence[TreeLevel], score_step: StepScorer, widths: Tensor) -> Beam:
-    """The likeliest whole SIDs. At level l, query q keeps `widths[q, l]` prefixes and any that tie with the last."""
-    everyone = torch.arange(len(widths), device=widths.device)
-    beam = Beam(everyone, torch.zeros_like(everyone), torch.zeros(len(widths), device=widths.device))
+    """Find each query's likeliest whole SIDs, in no particular order.
+
+    Args:
+        tree: The levels of the trie.
+        score_step: The model. It is called once for each level.
+        widths: (queries, levels): how many prefixes a query keeps at a level. Any that tie with the last stay too.
+    """
+    all_queries = torch.arange(len(widths), device=widths.device)
+    beam = Beam(all_queries, nodes=torch.zeros_like(all_queries), scores=torch.zeros(len(widths), device=widths.device))
     for depth, level in enumerate(tree):
-        owner, nodes, _ = level.children(beam.nodes)
-        queries = beam.queries[owner]
-        beam = _pruned(Beam(queries, nodes, beam.scores[owner] + score_step(depth, queries, nodes)), widths[:, depth])
+        children = level.children(beam.nodes)
+        queries = beam.queries[children.parent_indices]
+        scores = beam.scores[children.parent_indices] + score_step(depth, queries, children.nodes)
+        beam = _prune(Beam(queries, children.nodes, scores), widths[:, depth])
     return beam
 
 
-def _pruned(beam: Beam, widths: Tensor) -> Beam:
+def _prune(beam: Beam, widths: Tensor) -> Beam:
+    """Keep the best `widths[q]` hypotheses of each query q, and any that tie with the last of them."""
     counts = torch.bincount(beam.queries, minlength=len(widths))
     if (counts <= widths).all():
         return beam
-    filled = torch.arange(int(counts.max()), device=counts.device) < counts[:, None]
-    table = beam.scores.new_full(filled.shape, -torch.inf).masked_scatter_(filled, beam.scores)
-    last = widths.minimum(counts) - 1
-    thresholds = table.topk(int(last.max()) + 1, dim=1).values.gather(1, last[:, None])[:, 0]
-    kept = (beam.scores >= thresholds[beam.queries]).nonzero()[:, 0]
-    return Beam(beam.queries[kept], beam.nodes[kept], beam.scores[kept])
+    # With a padded row of scores for each query, one `topk` serves them all.
+    is_filled = torch.arange(int(counts.max()), device=counts.device) < counts[:, None]
+    padded_scores = beam.scores.new_full(is_filled.shape, -torch.inf).masked_scatter_(is_filled, beam.scores)
+    keep_counts = widths.minimum(counts)
+    best_scores = padded_scores.topk(int(keep_counts.max()), dim=1).values
+    thresholds = best_scores.gather(1, keep_counts[:, None] - 1)[:, 0]
+    survivors = (beam.scores >= thresholds[beam.queries]).nonzero()[:, 0]
+    return Beam(beam.queries[survivors], beam.nodes[survivors], beam.scores[survivors])

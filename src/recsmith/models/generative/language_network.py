@@ -1,6 +1,12 @@
-"""A pretrained decoder or T5 whose tokens are the codes of SIDs. The same vectors read a code and predict it."""
+"""The networks of `generator-lm`: a pretrained decoder or T5 whose tokens are the codes of SIDs.
 
+An item is one token for each level of its SID. The *prompt* is a history's tokens, and the *answer* is the next item's.
+Input and output embeddings are tied: the same vector reads a code and predicts it.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -12,162 +18,238 @@ from recsmith.models.generative.query_encoder import QueryEncoder
 from recsmith.models.generative.sid_network import SidNetwork
 from recsmith.nn.layers import Dropout
 from recsmith.nn.packing import to_additive_mask
+from recsmith.nn.parameters import ParameterRoles
 from recsmith.training.batches import Batch
 
-_SPREAD = 0.05
-"""Of new token vectors as they are stored. It suits the learning rate, whatever the scale of the backbone's own."""
+_INITIAL_STD = 0.05
+"""New embeddings are stored at this scale, which suits the learning rate whatever the backbone's own scale is."""
+_CALIBRATION_ITEMS = 16
+_SEARCH_COST = 8
+"""A validation also searches, which makes it about this many times as costly as reading the histories."""
 
 
-class TokenNetwork(SidNetwork):
+@dataclass(frozen=True, eq=False)
+class Prompt:
+    """Embedded histories, padded on the right."""
+
+    tokens: Tensor
+    """(histories, length, width)"""
+    mask: Tensor
+    """(histories, length): false for padding."""
+
+
+class TokenNetwork(SidNetwork, ABC):
+    """A language model whose vocabulary is replaced by code embeddings.
+
+    Args:
+        backbone: A Hugging Face model with no token embeddings.
+        codes: (items, levels): each item's SID.
+        levels: How many codes each level has.
+        dropout: The rate on a history's tokens.
+        search: Whether a prompt may begin with a search query.
+    """
+
     scales: Tensor
-    """What a stored token vector is multiplied by as an input, and as an output."""
+    """Two factors: the one for a stored embedding as an input, and the one for the logits."""
 
     def __init__(self, backbone: Any, codes: Tensor, levels: Sequence[int], dropout: float, search: bool) -> None:
         super().__init__(codes)
         self.backbone = backbone
         self.dropout = Dropout(dropout)
         width = backbone.config.hidden_size
-        self.code_embeddings = nn.ParameterList(torch.randn(size, width) * _SPREAD for size in levels)
-        self.start = nn.Parameter(torch.randn(width) * _SPREAD)
+        self.code_embeddings = nn.ParameterList(torch.randn(size, width) * _INITIAL_STD for size in levels)
+        self.start = nn.Parameter(torch.randn(width) * _INITIAL_STD)
         self.register_buffer("scales", torch.ones(2))
         self.query = QueryEncoder(width) if search else None
+        self.parameter_roles = ParameterRoles(growing=("code_embeddings",))
+
+    @property
+    def input_scale(self) -> Tensor:
+        return self.scales[0]
+
+    @property
+    def logit_scale(self) -> Tensor:
+        return self.scales[1]
+
+    @cached_property
+    def has_several_sids(self) -> list[Tensor]:
+        """For each level, whether more than one SID lies under each of its parents.
+
+        Under any other parent the rest of the SID is certain, so the backbone need not run.
+        """
+        sid_counts = torch.ones(len(self.tree[-1]), device=self.codes.device)
+        from_the_leaves_up = []
+        for level in reversed(self.tree):
+            sid_counts = sid_counts.new_zeros(level.parent_count).index_add_(0, level.parent, sid_counts)
+            from_the_leaves_up.append(sid_counts > 1)
+        return from_the_leaves_up[::-1]
 
     @torch.no_grad()
     def match_scales(self, vocabulary: Tensor) -> None:
-        """New tokens enter at the size of the pretrained ones, and their first logits have a spread of about 1."""
-        self.scales[0] = vocabulary.std() / _SPREAD
-        sample = self.tokens(torch.arange(min(len(self.codes), 16)))[:, None].flatten(1, 2)
-        self.scales[1] = 1 / (_SPREAD * self.eval()._alone(sample).norm(dim=-1).mean())
+        """Scale new tokens to the size of the pretrained `vocabulary`, and the first logits to a spread of about 1."""
+        self.input_scale.copy_(vocabulary.std() / _INITIAL_STD)
+        self.eval()
+        sample = self.embed_items(torch.arange(min(len(self.codes), _CALIBRATION_ITEMS)))
+        state_norm = self._run_unmasked(sample).norm(dim=-1).mean()
+        self.logit_scale.copy_(1 / (_INITIAL_STD * state_norm))
 
-    def _alone(self, tokens: Tensor) -> Tensor:
-        raise NotImplementedError
+    def embed_codes(self, depth: int, codes: Tensor) -> Tensor:
+        """Embed codes of one level, which adds a last dimension of the backbone's width."""
+        return functional.embedding(codes, self.code_embeddings[depth]) * self.input_scale
 
-    @cached_property
-    def forks(self) -> list[Tensor]:
-        """For the parents of each level: whether more than one SID lies under them. Only those need a state."""
-        leaves = torch.ones(len(self.tree[-1]), device=self.codes.device)
-        forks = []
-        for level in reversed(self.tree):
-            leaves = torch.zeros(level.parents, device=leaves.device).index_add_(0, level.parent, leaves)
-            forks.append(leaves > 1)
-        return forks[::-1]
+    def embed_items(self, items: Tensor) -> Tensor:
+        """Embed the SIDs of items, which adds the dimensions (levels, width)."""
+        codes_by_level = self.codes[items].unbind(-1)
+        return torch.stack([self.embed_codes(depth, codes) for depth, codes in enumerate(codes_by_level)], dim=-2)
 
-    def token(self, depth: int, codes: Tensor) -> Tensor:
-        return functional.embedding(codes, self.code_embeddings[depth]) * self.scales[0]
+    tokens = embed_items  # TRANSITIONAL
 
-    def tokens(self, items: Tensor) -> Tensor:
-        """(..., levels, width)"""
-        return torch.stack([self.token(depth, codes) for depth, codes in enumerate(self.codes[items].unbind(-1))], -2)
+    def embed_start(self, count: int) -> Tensor:
+        """Return the start token as (count, 1, width)."""
+        return (self.start * self.input_scale).expand(count, 1, -1)
 
-    def prompt(self, items: Tensor, present: Tensor, texts: Sequence[str | None] | None) -> tuple[Tensor, Tensor]:
-        """The tokens of padded histories, and which are not padding. In the search task, a query's comes first."""
-        tokens = self.tokens(items).flatten(1, 2)
-        present = present.repeat_interleave(len(self.tree), dim=1)
+    def build_prompt(self, items: Tensor, is_item: Tensor, texts: Sequence[str | None] | None) -> Prompt:
+        """Embed padded histories of shape (histories, length). In the search task, the query's token comes first."""
+        tokens = self.embed_items(items).flatten(1, 2)
+        mask = is_item.repeat_interleave(len(self.tree), dim=1)
         if self.query is None or texts is None:
-            return self.dropout(tokens), present
-        typed = (self.start + self.query(texts) * _SPREAD) * self.scales[0]
-        return torch.cat([typed[:, None], self.dropout(tokens)], dim=1), functional.pad(present, (1, 0), value=True)
+            return Prompt(self.dropout(tokens), mask)
+        query_tokens = (self.start + self.query(texts) * _INITIAL_STD) * self.input_scale
+        tokens = torch.cat([query_tokens[:, None], self.dropout(tokens)], dim=1)
+        return Prompt(tokens, functional.pad(mask, (1, 0), value=True))
 
-    def _sampled_loss(self, batch: Batch) -> Tensor:
-        """Each history gives one target an epoch, at a random place. A search needs no event before it."""
-        packed = batch.inputs
-        shortest = int(batch.texts is None)
-        events = packed.items.flatten()[packed.slots]
-        longest = packed.event_positions[packed.ends]
-        ends = packed.ends[longest >= shortest]
-        longest = longest[longest >= shortest]
-        if not len(ends):
-            return 0 * self.start.sum()
-        draws = torch.rand(len(ends), device=ends.device) * (longest + 1 - shortest)
-        lengths = (shortest + draws.long()).clamp(max=longest)
-        first = ends - longest
-        order = lengths.argsort(stable=True)
-        # In a few groups of like length: padding every history to the longest would triple the work.
-        bands = lengths[order].clamp(min=1).float().log2().floor() // 2
-        states = []
-        for rows in order.split(torch.unique_consecutive(bands, return_counts=True)[1].tolist()):
-            places = torch.arange(int(lengths[rows].max()), device=ends.device)
-            targets = (first + lengths)[rows]
-            histories = events[(first[rows, None] + places).clamp(max=len(events) - 1)]
-            texts = batch.texts and [batch.texts[event] for event in targets.tolist()]
-            prompt = self.prompt(histories, places < lengths[rows, None], texts)
-            states.append(self._answering(*prompt, self.tokens(events[targets])[:, :-1]))
-        return self._cross_entropy(torch.cat(states), events[(first + lengths)[order]])
+    def predict_codes(self, depth: int, states: Tensor, parents: Tensor) -> Tensor:
+        """Compute the log-probability of each code of a level, as (states, codes).
 
-    def _answering(self, prompt: Tensor, present: Tensor, answer: Tensor) -> Tensor:
-        """The state before each code of the answer, which comes without its last token."""
-        raise NotImplementedError
-
-    def choices(self, depth: int, states: Tensor, parents: Tensor) -> Tensor:
-        """(states, codes): log-probabilities, shared out among each parent's children alone."""
+        The softmax of each state runs only over the children of the parent beside it.
+        """
         level = self.tree[depth]
         with torch.autocast(states.device.type, enabled=False):
-            logits = states.float() @ self.code_embeddings[depth].T * self.scales[1]
-        owner, nodes, _ = level.children(parents)
-        valid = torch.zeros_like(logits, dtype=torch.bool).index_put_((owner, level.code[nodes]), torch.tensor(True))
-        return logits.masked_fill(~valid, -torch.inf).log_softmax(dim=1)
-
-    def _cross_entropy(self, states: Tensor, items: Tensor) -> Tensor:
-        """`states` are (items, levels, width): each comes just before that code of that item."""
-        total = 0 * states.float().sum()
-        for depth, level in enumerate(self.tree):
-            nodes = level.of_item[items]
-            total = (
-                total
-                - self.choices(depth, states[:, depth], level.parent[nodes]).gather(1, level.code[nodes, None]).sum()
-            )
-        return total / max(len(items), 1)
+            logits = states.float() @ self.code_embeddings[depth].T * self.logit_scale
+        children = level.children(parents)
+        is_child = torch.zeros_like(logits, dtype=torch.bool)
+        is_child[children.parent_indices, level.code[children.nodes]] = True
+        return logits.masked_fill(~is_child, -torch.inf).log_softmax(dim=1)
 
     def operations_per_event(self) -> tuple[float, float]:
-        size = sum(weight.numel() for weight in self.backbone.parameters()) * len(self.tree)
-        return 6.0 * size, 2.0 * size * 8  # a validation also searches, which costs several times the history
+        weights_per_event = sum(weight.numel() for weight in self.backbone.parameters()) * len(self.tree)
+        return 6.0 * weights_per_event, 2.0 * weights_per_event * _SEARCH_COST
+
+    @abstractmethod
+    def _run_unmasked(self, tokens: Tensor) -> Tensor:
+        """Run the backbone on tokens of shape (rows, length, width) with no mask of ours, and return its states."""
+
+    @abstractmethod
+    def _run_teacher_forced(self, prompt: Prompt, answers: Tensor) -> Tensor:
+        """Compute the state that predicts each code of an answer, as (histories, levels, width).
+
+        `answers` holds each answer's tokens except the last, which nothing reads.
+        """
+
+    def _compute_sampled_loss(self, batch: Batch) -> Tensor:
+        """Compute the loss on one random target from each history, with the events before it as the prompt."""
+        packed = batch.inputs
+        event_items = packed.event_items
+        min_length = 1 if batch.texts is None else 0  # a search needs no event before it
+        max_lengths = packed.event_positions[packed.ends]
+        is_long_enough = max_lengths >= min_length
+        if not is_long_enough.any():
+            return 0 * self.start.sum()  # a loss must be attached to the weights
+        max_lengths = max_lengths[is_long_enough]
+        first_events = packed.ends[is_long_enough] - max_lengths
+        draws = torch.rand(len(max_lengths), device=max_lengths.device) * (max_lengths + 1 - min_length)
+        lengths = (min_length + draws.long()).clamp(max=max_lengths)
+        target_events = first_events + lengths
+
+        buckets = _bucket_by_length(lengths)
+        states = []
+        for rows in buckets:
+            positions = torch.arange(int(lengths[rows].max()), device=lengths.device)
+            # Padding holds whatever follows the prompt in the batch, and is masked.
+            prompt_events = (first_events[rows, None] + positions).clamp(max=len(event_items) - 1)
+            texts = None
+            if batch.texts is not None:
+                texts = [batch.texts[event] for event in target_events[rows].tolist()]
+            prompt = self.build_prompt(event_items[prompt_events], positions < lengths[rows, None], texts)
+            answers = self.embed_items(event_items[target_events[rows]])
+            states.append(self._run_teacher_forced(prompt, answers[:, :-1]))
+        targets = event_items[target_events[torch.cat(buckets)]]
+        return self._compute_cross_entropy(torch.cat(states), targets)
+
+    def _compute_cross_entropy(self, states: Tensor, items: Tensor) -> Tensor:
+        """Compute the mean negative log-likelihood of the items' SIDs, from states of shape (items, levels, width)."""
+        total = 0 * states.float().sum()  # attached to the weights even if there is no item
+        for depth, level in enumerate(self.tree):
+            nodes = level.of_item[items]
+            log_probabilities = self.predict_codes(depth, states[:, depth], level.parent[nodes])
+            total = total - log_probabilities.gather(1, level.code[nodes, None]).sum()
+        return total / max(len(items), 1)
+
+
+def _bucket_by_length(lengths: Tensor) -> tuple[Tensor, ...]:
+    """Group indices by length: under 4, under 16, under 64 and so on. Padding all to the longest triples the work."""
+    order = lengths.argsort(stable=True)
+    buckets = lengths[order].clamp(min=1).float().log2().floor() // 2
+    _, bucket_sizes = torch.unique_consecutive(buckets, return_counts=True)
+    return order.split(bucket_sizes.tolist())
 
 
 class DecoderNetwork(TokenNetwork):
-    """Histories are packed end to end, and every item but a history's first is a target."""
-
-    def _alone(self, tokens: Tensor) -> Tensor:
-        return self.backbone(inputs_embeds=tokens, use_cache=False).last_hidden_state
-
-    def _answering(self, prompt: Tensor, present: Tensor, answer: Tensor) -> Tensor:
-        rows = torch.arange(len(prompt), device=prompt.device)[:, None]
-        last = present.sum(dim=1, keepdim=True) - 1
-        places = last + torch.arange(len(self.tree), device=prompt.device)
-        # Padding comes after the answer, which a causal model therefore never sees.
-        tokens = functional.pad(prompt, (0, 0, 0, answer.shape[1])).index_put((rows, places[:, 1:]), answer)
-        return self._alone(tokens)[rows, places]
+    """A decoder-only backbone. It trains on packed histories, in which every item but a history's first is a target."""
 
     def loss(self, batch: Batch) -> Tensor:
-        if batch.texts is not None:  # each target has its own query before the history
-            return self._sampled_loss(batch)
+        if batch.texts is not None:  # each target has its own query before the history, so they cannot share a prompt
+            return self._compute_sampled_loss(batch)
         packed = batch.inputs
-        depth = len(self.tree)
-        segments = packed.segments.repeat_interleave(depth, dim=1)
-        states = self.backbone(
-            inputs_embeds=self.dropout(self.tokens(packed.items).flatten(1, 2)),
-            attention_mask=to_additive_mask(
-                (segments[:, None, :, None] == segments[:, None, None]).tril(), torch.float32
-            ),
-            position_ids=(packed.positions[..., None] * depth + torch.arange(depth, device=segments.device)).flatten(1),
+        levels = len(self.tree)
+        depths = torch.arange(levels, device=packed.items.device)
+
+        # Each slot of the packed rows becomes `levels` tokens.
+        tokens = self.dropout(self.embed_items(packed.items).flatten(1, 2))
+        segments = packed.segments.repeat_interleave(levels, dim=1)
+        can_attend = (segments[:, None, :, None] == segments[:, None, None, :]).tril()
+        positions = (packed.positions[..., None] * levels + depths).flatten(1)
+        output = self.backbone(
+            inputs_embeds=tokens,
+            attention_mask=to_additive_mask(can_attend, torch.float32),
+            position_ids=positions,
             use_cache=False,
-        ).last_hidden_state.flatten(0, 1)
-        slots = packed.slots[packed.event_positions > 0]
-        before = (slots[:, None] * depth + torch.arange(-1, depth - 1, device=slots.device)).flatten()
-        return self._cross_entropy(
-            states.index_select(0, before).unflatten(0, (-1, depth)), packed.items.flatten()[slots]
         )
+        states = output.last_hidden_state.flatten(0, 1)
+
+        is_target = packed.event_positions > 0
+        target_tokens = (packed.slots[is_target, None] * levels + depths).flatten()
+        states_before = states.index_select(0, target_tokens - 1).unflatten(0, (-1, levels))
+        return self._compute_cross_entropy(states_before, packed.event_items[is_target])
+
+    def _run_unmasked(self, tokens: Tensor) -> Tensor:
+        return self.backbone(inputs_embeds=tokens, use_cache=False).last_hidden_state
+
+    def _run_teacher_forced(self, prompt: Prompt, answers: Tensor) -> Tensor:
+        device = answers.device
+        rows = torch.arange(len(answers), device=device)[:, None]
+        last_in_prompt = prompt.mask.sum(dim=1, keepdim=True) - 1
+        predicting = last_in_prompt + torch.arange(len(self.tree), device=device)  # (histories, levels)
+        # Each answer goes straight after its prompt. The padding then comes last, where a causal model never sees it.
+        with_room = functional.pad(prompt.tokens, (0, 0, 0, answers.shape[1]))
+        tokens = with_room.index_put((rows, predicting[:, 1:]), answers)
+        return self._run_unmasked(tokens)[rows, predicting]
 
 
 class T5Network(TokenNetwork):
-    """The encoder sees a whole history at once, so targets are sampled."""
-
-    def _alone(self, tokens: Tensor) -> Tensor:
-        return self.backbone(inputs_embeds=tokens, decoder_inputs_embeds=tokens, use_cache=False).last_hidden_state
+    """An encoder-decoder backbone. Its encoder sees a whole prompt at once, so each history gives one target."""
 
     def loss(self, batch: Batch) -> Tensor:
-        return self._sampled_loss(batch)
+        return self._compute_sampled_loss(batch)
 
-    def _answering(self, prompt: Tensor, present: Tensor, answer: Tensor) -> Tensor:
-        answer = torch.cat([(self.start * self.scales[0]).expand(len(prompt), 1, -1), answer], dim=1)
-        inputs = {"inputs_embeds": prompt, "attention_mask": present, "decoder_inputs_embeds": answer}
-        return self.backbone(**inputs, use_cache=False).last_hidden_state
+    def _run_unmasked(self, tokens: Tensor) -> Tensor:
+        return self.backbone(inputs_embeds=tokens, decoder_inputs_embeds=tokens, use_cache=False).last_hidden_state
+
+    def _run_teacher_forced(self, prompt: Prompt, answers: Tensor) -> Tensor:
+        output = self.backbone(
+            inputs_embeds=prompt.tokens,
+            attention_mask=prompt.mask,
+            decoder_inputs_embeds=torch.cat([self.embed_start(len(answers)), answers], dim=1),
+            use_cache=False,
+        )
+        return output.last_hidden_state

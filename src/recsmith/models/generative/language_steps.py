@@ -1,11 +1,12 @@
-"""Stepping a language model down the tree of SIDs.
+"""Incremental decoding of a language model down the trie of SIDs, with tree attention.
 
-A query's prefixes lie side by side in one row, after its history, and a mask lets each see only that history and its
-own ancestors. So the history is read once, and its keys and values are never copied for each beam.
+All of a query's prefixes lie side by side in one row, after its history, and a mask lets each see only that history and
+its own ancestors. So the history is read once, and its keys and values are never copied for each hypothesis.
 """
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -13,122 +14,176 @@ from torch import Tensor
 from torch.nn import functional
 
 from recsmith.core.arrays import NO_ITEM, Ragged
-from recsmith.models.generative.language_network import TokenNetwork
+from recsmith.models.generative.language_network import Prompt, TokenNetwork
 from recsmith.nn.hardware import to_tensor
 from recsmith.nn.packing import to_additive_mask
 
 
+@dataclass(frozen=True, eq=False)
+class _Prefixes:
+    """The prefixes that were decoded last, of all queries. At first, each query has one: the empty prefix."""
+
+    ids: Tensor
+    """(prefixes,): `query * nodes in the level + node`, ascending."""
+    states: Tensor
+    """(prefixes, width): the hidden state that predicts each one's next code."""
+    can_attend: Tensor
+    """(prefixes, cached tokens): which tokens of its query's row each one sees."""
+
+
 class TreeSteps(ABC):
-    """A `StepScorer`, to be called once for each level in turn."""
+    """A `StepScorer` for one batch of queries. It keeps a key-value cache, so call it once for each level, in order."""
 
     def __init__(self, network: TokenNetwork, histories: Ragged, texts: Sequence[str | None] | None = None) -> None:
         self._network = network
+        self._query_count = len(histories)
         items = to_tensor(histories.padded(), network.codes.device)
-        self._rows = torch.arange(len(items), device=items.device)
-        self._states, self._visible = self._begin(*network.prompt(items.clamp(min=0), items != NO_ITEM, texts))
-        self._prefixes = self._rows
-        """Each state's query and node, as one ascending number."""
-
-    @abstractmethod
-    def _begin(self, tokens: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
-        """The state that chooses each query's first code, and which of the keys so far it sees."""
-
-    @abstractmethod
-    def _extend(self, depth: int, tokens: Tensor, visible: Tensor) -> Tensor:
-        """The states of one more token on each of (queries, prefixes), which will choose a code of this depth."""
+        prompt = network.build_prompt(items.clamp(min=0), items != NO_ITEM, texts)
+        states, can_attend = self._read_prompt(prompt)
+        self._prefixes = _Prefixes(torch.arange(len(items), device=items.device), states, can_attend)
 
     def __call__(self, depth: int, queries: Tensor, nodes: Tensor) -> Tensor:
         level = self._network.tree[depth]
         log_probabilities = torch.zeros(len(nodes), device=nodes.device)
-        asked = self._network.forks[depth][level.parent[nodes]].nonzero()[:, 0]
-        if not len(asked):
+        uncertain = self._network.has_several_sids[depth][level.parent[nodes]].nonzero()[:, 0]
+        if not len(uncertain):
             return log_probabilities
-        queries = queries[asked]
-        nodes = nodes[asked]
-        prefixes, prefix = (queries * level.parents + level.parent[nodes]).unique(return_inverse=True)
-        if depth:
-            self._descend(depth, prefixes // level.parents, prefixes % level.parents)
-        self._prefixes = prefixes
-        choices = self._network.choices(depth, self._states, prefixes % level.parents)
-        return log_probabilities.index_put_((asked,), choices[prefix, level.code[nodes]])
+        queries = queries[uncertain]
+        nodes = nodes[uncertain]
 
-    def _descend(self, depth: int, queries: Tensor, nodes: Tensor) -> None:
-        above = self._network.tree[depth - 1]
-        counts = torch.bincount(queries, minlength=len(self._rows))
-        ancestors = torch.searchsorted(self._prefixes, queries * above.parents + above.parent[nodes])
-        filled = torch.arange(int(counts.max()), device=counts.device) < counts[:, None]
-        tokens = self._network.token(depth - 1, above.code[nodes])
-        seen = self._visible[ancestors]
-        grid, earlier = (
-            each.new_zeros(*filled.shape, each.shape[1]).index_put_((filled,), each) for each in (tokens, seen)
-        )
-        itself = torch.eye(filled.shape[1], dtype=torch.bool, device=filled.device).expand(len(filled), -1, -1)
-        visible = torch.cat([earlier, itself], dim=2)
-        self._states = self._extend(depth, grid, visible)[filled]
-        self._visible = visible[filled]
+        # Siblings share their parent's state, so each query's distinct parents are decoded once.
+        prefix_ids, prefix_of_node = (queries * level.parent_count + level.parent[nodes]).unique(return_inverse=True)
+        if depth > 0:
+            self._prefixes = self._extend_prefixes(depth, prefix_ids)
+        by_code = self._network.predict_codes(depth, self._prefixes.states, prefix_ids % level.parent_count)
+        log_probabilities[uncertain] = by_code[prefix_of_node, level.code[nodes]]
+        return log_probabilities
+
+    def _extend_prefixes(self, depth: int, ids: Tensor) -> _Prefixes:
+        """Decode prefixes of `depth` codes, each of which adds one code to one of the present prefixes."""
+        level = self._network.tree[depth - 1]
+        queries = ids // len(level)
+        nodes = ids % len(level)
+        parents = torch.searchsorted(self._prefixes.ids, queries * level.parent_count + level.parent[nodes])
+
+        counts = torch.bincount(queries, minlength=self._query_count)
+        row_length = int(counts.max())
+        is_filled = torch.arange(row_length, device=ids.device) < counts[:, None]  # (queries, row length)
+        tokens = _pad_into_rows(self._network.embed_codes(depth - 1, level.code[nodes]), is_filled)
+
+        # A new token sees what its parent saw, and itself.
+        sees_cached = _pad_into_rows(self._prefixes.can_attend[parents], is_filled)
+        sees_new = torch.eye(row_length, dtype=torch.bool, device=ids.device).expand(self._query_count, -1, -1)
+        can_attend = torch.cat([sees_cached, sees_new], dim=2)
+        states = self._decode(depth, tokens, can_attend)
+        return _Prefixes(ids, states[is_filled], can_attend[is_filled])
+
+    @abstractmethod
+    def _read_prompt(self, prompt: Prompt) -> tuple[Tensor, Tensor]:
+        """Fill the cache, and return the `states` and `can_attend` of each query's empty prefix."""
+
+    @abstractmethod
+    def _decode(self, depth: int, tokens: Tensor, can_attend: Tensor) -> Tensor:
+        """Add tokens to the cache, and return their hidden states.
+
+        Args:
+            depth: The level whose codes the states will predict.
+            tokens: (queries, new tokens, width).
+            can_attend: (queries, new tokens, cached and new tokens).
+        """
+
+
+def _pad_into_rows(values: Tensor, is_filled: Tensor) -> Tensor:
+    """Spread values of shape (prefixes, width) over (queries, row length, width), with zeros where there is none."""
+    rows = values.new_zeros(*is_filled.shape, values.shape[1])
+    rows[is_filled] = values
+    return rows
 
 
 class DecoderSteps(TreeSteps):
-    def _begin(self, tokens: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
+    """Steps a decoder-only backbone through its own forward pass, which takes a mask and positions."""
+
+    def _read_prompt(self, prompt: Prompt) -> tuple[Tensor, Tensor]:
         from transformers import DynamicCache
 
         self._cache = DynamicCache()
-        self._lengths = present.sum(dim=1)
-        places = torch.arange(tokens.shape[1], device=tokens.device)
-        states = self._run(tokens, (places <= places[:, None])[None], places[None])
-        return states[self._rows, self._lengths - 1], present
+        self._prompt_lengths = prompt.mask.sum(dim=1)
+        device = prompt.tokens.device
+        positions = torch.arange(prompt.tokens.shape[1], device=device)
+        causal = positions <= positions[:, None]
+        states = self._run_backbone(prompt.tokens, causal[None], positions[None])
+        last_states = states[torch.arange(len(states), device=device), self._prompt_lengths - 1]
+        return last_states, prompt.mask
 
-    def _extend(self, depth: int, tokens: Tensor, visible: Tensor) -> Tensor:
-        return self._run(tokens, visible, (self._lengths[:, None] + depth - 1).expand(-1, tokens.shape[1]))
+    def _decode(self, depth: int, tokens: Tensor, can_attend: Tensor) -> Tensor:
+        # A query's new tokens are alternatives to each other, so they all have the same position.
+        positions = self._prompt_lengths[:, None] + depth - 1
+        return self._run_backbone(tokens, can_attend, positions.expand(-1, tokens.shape[1]))
 
-    def _run(self, tokens: Tensor, visible: Tensor, positions: Tensor) -> Tensor:
-        mask = to_additive_mask(visible[:, None], torch.float32).expand(len(tokens), -1, -1, -1)
-        options = {"attention_mask": mask, "position_ids": positions, "cache": self._cache, "use_cache": True}
-        return self._network.backbone(inputs_embeds=tokens, **options).last_hidden_state
+    def _run_backbone(self, tokens: Tensor, can_attend: Tensor, positions: Tensor) -> Tensor:
+        mask = to_additive_mask(can_attend[:, None], torch.float32).expand(len(tokens), -1, -1, -1)
+        output = self._network.backbone(
+            inputs_embeds=tokens, attention_mask=mask, position_ids=positions, cache=self._cache, use_cache=True
+        )
+        return output.last_hidden_state
 
 
 class T5Steps(TreeSteps):
-    """T5's own forward pass takes a token's position from its place in the row, so its layers are called one by one."""
+    """Steps a T5's decoder layer by layer: its own forward pass takes a token's index in the row as its position.
 
-    def _begin(self, tokens: Tensor, present: Tensor) -> tuple[Tensor, Tensor]:
-        network = self._network
-        blocks = self._network.backbone.decoder.block
-        history = network.backbone.encoder(inputs_embeds=tokens, attention_mask=present).last_hidden_state
-        self._history = [_keys_and_values(block.layer[1].EncDecAttention, history) for block in blocks]
-        self._history_mask = to_additive_mask(present[:, None, None], torch.float32)
-        self._own = [each[..., :0, :] for each in self._history]
-        self._bias = blocks[0].layer[0].SelfAttention.compute_bias(len(network.tree), len(network.tree))[0]
-        self._depths: list[int] = []
-        start = (network.start * network.scales[0]).expand(len(tokens), 1, -1)
-        itself = torch.ones_like(present[:, :1])
-        return self._extend(0, start, itself[:, None])[:, 0], itself
+    Each layer has two caches, both of shape (2, queries, heads, tokens, head width): the keys and values of the encoded
+    prompt, and those of the tokens decoded so far.
+    """
 
-    def _extend(self, depth: int, tokens: Tensor, visible: Tensor) -> Tensor:
-        self._depths += [depth] * tokens.shape[1]
-        mask = to_additive_mask(visible[:, None], torch.float32) + self._bias[:, depth, None, self._depths]
+    def _read_prompt(self, prompt: Prompt) -> tuple[Tensor, Tensor]:
+        backbone = self._network.backbone
+        blocks = backbone.decoder.block
+        encoded = backbone.encoder(inputs_embeds=prompt.tokens, attention_mask=prompt.mask).last_hidden_state
+        self._cross_caches = [_project_keys_and_values(block.layer[1].EncDecAttention, encoded) for block in blocks]
+        self._cross_mask = to_additive_mask(prompt.mask[:, None, None], torch.float32)
+        self._self_caches = [cache[..., :0, :] for cache in self._cross_caches]  # empty, and of the right shape
+        self._cached_depths: list[int] = []
+        # Only the first layer holds the relative position bias, of shape (heads, levels, levels). All layers use it.
+        levels = len(self._network.tree)
+        self._position_bias = blocks[0].layer[0].SelfAttention.compute_bias(levels, levels)[0]
+
+        sees_itself = torch.ones_like(prompt.mask[:, :1])
+        states = self._decode(0, self._network.embed_start(len(encoded)), sees_itself[:, None])
+        return states[:, 0], sees_itself
+
+    def _decode(self, depth: int, tokens: Tensor, can_attend: Tensor) -> Tensor:
+        self._cached_depths += [depth] * tokens.shape[1]
+        position_bias = self._position_bias[:, depth, None, self._cached_depths]
+        self_mask = to_additive_mask(can_attend[:, None], torch.float32) + position_bias
         decoder = self._network.backbone.decoder
         states = tokens
         for number, block in enumerate(decoder.block):
-            own, across, feed_forward = block.layer
-            normed = own.layer_norm(states)
-            self._own[number] = torch.cat([self._own[number], _keys_and_values(own.SelfAttention, normed)], dim=-2)
-            states = states + _attend(own.SelfAttention, normed, self._own[number], mask)
-            normed = across.layer_norm(states)
-            states = feed_forward(
-                states + _attend(across.EncDecAttention, normed, self._history[number], self._history_mask)
-            )
+            self_layer, cross_layer, feed_forward = block.layer
+            normed = self_layer.layer_norm(states)
+            new_entries = _project_keys_and_values(self_layer.SelfAttention, normed)
+            self._self_caches[number] = torch.cat([self._self_caches[number], new_entries], dim=-2)
+            states = states + _attend(self_layer.SelfAttention, normed, self._self_caches[number], self_mask)
+
+            normed = cross_layer.layer_norm(states)
+            states = states + _attend(cross_layer.EncDecAttention, normed, self._cross_caches[number], self._cross_mask)
+            states = feed_forward(states)  # it has its own norm and residual connection
         return decoder.final_layer_norm(states)
 
 
-def _by_head(attention: Any, values: Tensor) -> Tensor:
+def _split_heads(attention: Any, values: Tensor) -> Tensor:
+    """Reshape (queries, tokens, width) to (queries, heads, tokens, head width)."""
     return values.unflatten(-1, (attention.n_heads, -1)).transpose(1, 2)
 
 
-def _keys_and_values(attention: Any, states: Tensor) -> Tensor:
-    return torch.stack([_by_head(attention, project(states)) for project in (attention.k, attention.v)])
+def _project_keys_and_values(attention: Any, states: Tensor) -> Tensor:
+    keys = _split_heads(attention, attention.k(states))
+    values = _split_heads(attention, attention.v(states))
+    return torch.stack([keys, values])
 
 
-def _attend(attention: Any, states: Tensor, keys_and_values: Tensor, mask: Tensor) -> Tensor:
-    queries = _by_head(attention, attention.q(states))
-    mixed = functional.scaled_dot_product_attention(queries, keys_and_values[0], keys_and_values[1], mask, scale=1.0)
-    return attention.o(mixed.transpose(1, 2).flatten(2))
+def _attend(attention: Any, states: Tensor, cache: Tensor, mask: Tensor) -> Tensor:
+    """Apply one of T5's attention layers to cached keys and values. T5 does not scale its attention logits."""
+    keys, values = cache
+    projected = _split_heads(attention, attention.q(states))
+    attended = functional.scaled_dot_product_attention(projected, keys, values, mask, scale=1.0)
+    return attention.o(attended.transpose(1, 2).flatten(2))

@@ -1,4 +1,4 @@
-"""The dot products of chosen pairs of rows, without ever holding a vector for each pair."""
+"""Tensor operations for scoring only some nodes of a level: dot products of chosen pairs, and a softmax by group."""
 
 from typing import Any
 
@@ -8,8 +8,14 @@ from torch.nn import functional
 
 from recsmith.core.arrays import chunks
 
-_PAIRS_IN_CACHE = 1 << 11
-_PAIRS_ON_A_GPU = 1 << 20
+_CPU_CHUNK_PAIRS = 1 << 11
+"""The vectors of this many pairs fit in a CPU's cache."""
+_GPU_CHUNK_PAIRS = 1 << 20
+
+
+def paired_products(left: Tensor, right: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    """Compute `(left[rows] * right[columns]).sum(1)`, without ever holding a vector for each pair."""
+    return _PairedProducts.apply(left, right, rows, columns)
 
 
 class _PairedProducts(torch.autograd.Function):
@@ -17,42 +23,37 @@ class _PairedProducts(torch.autograd.Function):
     def forward(ctx: Any, left: Tensor, right: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
         ctx.save_for_backward(left, right, rows, columns)
         products = left.new_empty(len(rows))
-        for part in chunks(len(rows), _PAIRS_IN_CACHE if left.is_cpu else _PAIRS_ON_A_GPU):
-            torch.sum(
-                left.index_select(0, rows[part]).mul_(right.index_select(0, columns[part])), 1, out=products[part]
-            )
+        for part in chunks(len(rows), _CPU_CHUNK_PAIRS if left.is_cpu else _GPU_CHUNK_PAIRS):
+            terms = left.index_select(0, rows[part]).mul_(right.index_select(0, columns[part]))
+            torch.sum(terms, dim=1, out=products[part])
         return products
 
     @staticmethod
-    def backward(ctx: Any, slopes: Tensor) -> tuple[Tensor, Tensor, None, None]:
+    def backward(ctx: Any, gradients: Tensor) -> tuple[Tensor, Tensor, None, None]:
+        # A vector's gradient is the sum of its partners, each weighted by the gradient of their product.
         left, right, rows, columns = ctx.saved_tensors
-        return (
-            _sums(right, columns, slopes, rows, len(left)),
-            _sums(left, rows, slopes, columns, len(right)),
-            None,
-            None,
-        )
+        left_gradients = _sum_partners(rows, len(left), right, columns, gradients)
+        right_gradients = _sum_partners(columns, len(right), left, rows, gradients)
+        return left_gradients, right_gradients, None, None
 
 
-def _sums(vectors: Tensor, chosen: Tensor, weights: Tensor, owners: Tensor, count: int) -> Tensor:
-    """For each owner, the weighted sum of its chosen vectors."""
+def _sum_partners(owners: Tensor, owner_count: int, vectors: Tensor, partners: Tensor, weights: Tensor) -> Tensor:
+    """Add `weights[i] * vectors[partners[i]]` into row `owners[i]` of an (owner_count, width) table, for every i."""
     order = owners.argsort(stable=True)
-    sizes = torch.bincount(owners, minlength=count)
-    starts = sizes.cumsum(0) - sizes
-    return functional.embedding_bag(chosen[order], vectors, starts, mode="sum", per_sample_weights=weights[order])
+    counts = torch.bincount(owners, minlength=owner_count)
+    starts = counts.cumsum(0) - counts
+    return functional.embedding_bag(partners[order], vectors, starts, mode="sum", per_sample_weights=weights[order])
 
 
-def paired_products(left: Tensor, right: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-    """`(left[rows] * right[columns]).sum(1)`"""
-    return _PairedProducts.apply(left, right, rows, columns)
-
-
-def grouped_log_softmax(logits: Tensor, group: Tensor, groups: int) -> Tensor:
-    """Log-softmax along the first dimension, within each group."""
-    if groups == 1:
+def grouped_log_softmax(logits: Tensor, groups: Tensor, group_count: int) -> Tensor:
+    """Apply a log-softmax along the first dimension, separately within each group. `groups` gives each row's group."""
+    if group_count == 1:
         return logits.log_softmax(dim=0)
-    shape = (groups, *logits.shape[1:])
-    index = group.view(-1, *[1] * (logits.dim() - 1)).expand_as(logits)
-    peaks = logits.new_full(shape, -torch.inf).scatter_reduce_(0, index, logits.detach(), "amax")
-    shifted = logits - peaks.index_select(0, group)
-    return shifted - logits.new_zeros(shape).index_add_(0, group, shifted.exp()).log().index_select(0, group)
+    shape_by_group = (group_count, *logits.shape[1:])
+    trailing_ones = [1] * (logits.dim() - 1)
+    group_of_logit = groups.view(-1, *trailing_ones).expand_as(logits)
+    # Subtracting each group's largest logit changes no result, and keeps `exp` from overflowing.
+    maxima = logits.new_full(shape_by_group, -torch.inf).scatter_reduce_(0, group_of_logit, logits.detach(), "amax")
+    shifted = logits - maxima.index_select(0, groups)
+    totals = logits.new_zeros(shape_by_group).index_add_(0, groups, shifted.exp())
+    return shifted - totals.log().index_select(0, groups)
