@@ -157,3 +157,4 @@ def find_nearest(vectors: Floats, centroids: Floats) -> Ints:
 
 nearest = find_nearest  # TRANSITIONAL
 descend = encode_residuals  # TRANSITIONAL
+_CODES_AT_ONCE = _BLOCK_CENTROIDS  # TRANSITIONAL
