@@ -24,7 +24,7 @@ _CHEAPEST_FIRST = {
     "teacher": "language.teacher:Teacher",
     "teacher-inner": "language.inner:TeacherInner",
     "slmrec": "language.slmrec:SLMRec",
-    "sasrec-distilled": "language.into_sasrec:SASRecDistilled",
+    "sasrec-distilled": "language.sasrec_distilled:SASRecDistilled",
 }
 
 

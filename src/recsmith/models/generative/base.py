@@ -23,8 +23,8 @@ from recsmith.data.relations import co_occurrences
 from recsmith.data.sid_tables import read_semantic_ids
 from recsmith.models.base import Model, ModelState, TrainingData
 from recsmith.models.generative.beam import StepScorer, beam_search
-from recsmith.models.generative.growing import grown, rows_in, with_new_items
 from recsmith.models.generative.sid_network import SidNetwork, SidSettings
+from recsmith.models.generative.sid_table import grown, rows_in, with_new_items
 from recsmith.models.neural import NeuralModel
 from recsmith.models.sequential.features import ItemFeatures
 from recsmith.nn.hardware import seeded, tensor

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from recsmith.core.catalogue import Catalogue
 from recsmith.core.errors import InputError
 from recsmith.models.base import Model, TrainingData
+from recsmith.models.language.distillation import Lessons, teaching
 from recsmith.models.language.network import LanguageNetwork, Reading
 from recsmith.models.language.settings import SLMRecSettings
 from recsmith.models.language.teacher import LanguageModel, Teacher
-from recsmith.models.language.teacher_cache import Lessons, teaching
 from recsmith.models.language.terms import block_ends, cosine_term, norm_term
 from recsmith.training.batches import Batch, Batches
 from recsmith.training.losses import Candidates, item_cross_entropy

@@ -6,7 +6,7 @@ import torch
 from scipy.special import log_softmax, softmax
 
 from recsmith import InputError
-from recsmith.models.language import teacher_cache as lessons
+from recsmith.models.language import distillation as lessons
 from recsmith.models.language.settings import SLMRecSettings
 from recsmith.models.language.slmrec import Distillation
 from recsmith.models.language.terms import block_ends, cosine_term, norm_term
