@@ -1,3 +1,5 @@
+"""What is particular to the sequential models, and how a model is saved."""
+
 import json
 from dataclasses import replace
 
@@ -8,7 +10,8 @@ import torch
 
 import recsmith
 from recsmith.core.arrays import Ragged
-from recsmith.nn import text_encoder as content
+from recsmith.models import dense
+from recsmith.nn import text_encoder
 from recsmith.nn.packing import pack
 from tests.helpers import CPU, dataset_of, histories_of, queries_of, tiny
 
@@ -19,8 +22,8 @@ def test_no_state_sees_a_later_event(zoo, kind):
     network = zoo[kind].network
     prefixes = queries_of(*(history[:end] for end in range(1, 10)))
     with torch.no_grad():
-        states = network.states(pack(Ragged.from_lists([[20, 21], history]), CPU))[2:]
-    torch.testing.assert_close(states, zoo[kind].read(prefixes), atol=1e-4, rtol=0)
+        states = network.hidden_states(pack(Ragged.from_lists([[20, 21], history]), CPU))[2:]
+    torch.testing.assert_close(states, zoo[kind].hidden_states(prefixes), atol=1e-4, rtol=0)
 
 
 def test_bert4rec_sees_both_sides_of_a_hidden_event_but_not_the_event(zoo):
@@ -55,33 +58,36 @@ def test_saving_replaces_nothing_unasked(zoo, tmp_path, write):
         zoo["sasrec"].save(write("mine", "notes/a.txt").parent, overwrite=True)
 
 
-@pytest.mark.parametrize("damage", ["weights", "items", "kind"])
-def test_a_damaged_model_is_named(zoo, tmp_path, damage):
-    zoo["sasrec"].save(tmp_path)
+@pytest.mark.parametrize("kind", ["item-knn", "sasrec"])
+@pytest.mark.parametrize(
+    ("damage", "words"), [("weights", "is damaged"), ("items", "not the item list"), ("kind", "no model 'x'")]
+)
+def test_a_damaged_model_is_named(zoo, tmp_path, kind, damage, words):
+    zoo[kind].save(tmp_path)
     if damage == "weights":
         (tmp_path / "weights.safetensors").write_bytes((tmp_path / "weights.safetensors").read_bytes()[:-9])
     elif damage == "items":
         pl.read_parquet(tmp_path / "items.parquet").reverse().write_parquet(tmp_path / "items.parquet")
     else:
-        (tmp_path / "model.json").write_text(
-            json.dumps(json.loads((tmp_path / "model.json").read_text()) | {"kind": "x"})
-        )
-    with pytest.raises(recsmith.InputError, match=r"damaged|not the item list|no model 'x'"):
+        manifest = json.loads((tmp_path / "model.json").read_text())
+        (tmp_path / "model.json").write_text(json.dumps(manifest | {"kind": "x"}))
+    with pytest.raises(recsmith.InputError, match=words):
         recsmith.load_model(tmp_path)
 
 
 def test_text_goes_through_sentence_transformers_once(tmp_path, monkeypatch):
     texts = pl.Series(["a red teapot", "", "mountain bike tyre", "a kettle for tea", "a red teapot"])
-    vectors = content.text_vectors(texts, content.TEXT_ENCODER, CPU, tmp_path)
+    vectors = text_encoder.encode_texts(texts, text_encoder.TEXT_ENCODER, CPU, tmp_path)
     assert vectors[0] @ vectors[3] > vectors[0] @ vectors[2] + 0.2
     np.testing.assert_array_equal(vectors[0], vectors[4])
     np.testing.assert_allclose(vectors[1], vectors[[0, 2, 3]].mean(axis=0), atol=1e-6)
-    monkeypatch.setattr(content, "_text_encoder", lambda *_: pytest.fail("encoded again"))
-    np.testing.assert_array_equal(content.text_vectors(texts, content.TEXT_ENCODER, CPU, tmp_path), vectors)
+    monkeypatch.setattr("sentence_transformers.SentenceTransformer", lambda *_, **__: pytest.fail("encoded again"))
+    np.testing.assert_array_equal(text_encoder.encode_texts(texts, text_encoder.TEXT_ENCODER, CPU, tmp_path), vectors)
 
 
 def test_the_content_match_is_a_cosine_with_the_recent_history(zoo, split):
-    off, on = (zoo.fit(tiny("sasrec-content", max_epochs=1, match_weight=weight)) for weight in (0, 3))
+    off = zoo.fit(tiny("sasrec-content", max_epochs=1, match_weight=0))
+    on = zoo.fit(tiny("sasrec-content", max_epochs=1, match_weight=3))
     vectors = on.network.content.numpy()
     profile = 0.7 * vectors[5] + vectors[8]
     gained = on.score(queries_of([5, 8])) - off.score(queries_of([5, 8]))
@@ -94,8 +100,20 @@ def test_the_content_match_is_a_cosine_with_the_recent_history(zoo, split):
         assert model.record.validation_score == pytest.approx(validated)
 
 
+@pytest.mark.parametrize("gather_cost", [0, 10**9], ids=["gathered", "whole catalogue"])
+def test_both_ways_to_score_candidates_equal_plain_products(zoo, monkeypatch, gather_cost):
+    monkeypatch.setattr(dense, "_GATHER_COST", gather_cost)
+    model = zoo["sasrec"]
+    queries = queries_of([5, 8], [3])
+    candidates = np.array([[8, 3], [7, 3]])
+    vectors = model.network.catalogue_vectors().numpy()[candidates]
+    plain = np.einsum("qd,qcd->qc", model.hidden_states(queries).numpy(), vectors)
+    plain += model.network.repeat_bias.item() * np.array([[1, 0], [0, 1]])
+    np.testing.assert_allclose(model.score(queries, candidates), plain, atol=1e-4)
+
+
 def test_other_last_events_in_the_log_change_no_weight(shop):
-    """From the log onwards. Under `full`, the validation candidates do not depend on the test targets."""
+    """Under `full`, the validation candidates do not depend on the test targets."""
     histories = histories_of(shop) | {"everything twice": shop.catalogue.ids.to_list() * 2}
     changed = {user: [*items[:-1], "item-1"] for user, items in histories.items()}
     splits = [dataset_of(each).leave_one_out() for each in (histories, changed)]

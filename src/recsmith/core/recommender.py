@@ -17,38 +17,107 @@ from recsmith.core.split import Queries
 
 @dataclass(frozen=True)
 class Suggestions:
-    """What to show one user, in raw ids."""
+    """What to show one user, best first.
+
+    Attributes:
+        items: The raw ids of the items.
+        scores: The score of each item.
+        titles: The title of each item, or None where the catalogue has none.
+        unknown: The ids in the history that the model has never seen, and passed over.
+
+    Example:
+        >>> found = recsmith.Popularity().fit(split).suggest(["item-1", "no such item"], k=2)
+        >>> found.unknown
+        ['no such item']
+    """
 
     items: list[str]
     scores: list[float]
     titles: list[str | None]
     unknown: list[str]
-    """Ids of the history that the model has never seen, and passed over."""
 
 
 class Recommender(ABC):
-    """A trained model. For your own, set `catalogue` and write `score`; the rest follows from those."""
+    """A model that scores items for a history. Subclass it to evaluate a model of your own.
+
+    Set `catalogue` and write `score`. Then `recommend`, `suggest` and `recsmith.evaluate` work. Items are indices into
+    the catalogue, and `catalogue.ids` holds their raw ids.
+
+    To take part in `recsmith.run`, the class also needs `fit(split)`, which learns from `split.train`. If it has
+    `save(folder)` and a class method `load(folder)` too, the run stores the model. Otherwise it keeps the ranks alone.
+
+    Attributes:
+        catalogue: The items that the model knows. Use `split.catalogue`.
+
+    Example:
+        >>> import numpy as np
+        >>> class Bestsellers(recsmith.Recommender):
+        ...     def fit(self, split):
+        ...         self.catalogue = split.catalogue
+        ...         self.counts = np.bincount(split.train.values, minlength=len(split.catalogue)).astype(float)
+        ...         return self
+        ...     def score(self, queries, candidates=None):
+        ...         if candidates is None:
+        ...             return np.tile(self.counts, (len(queries), 1))
+        ...         return self.counts[candidates]
+        >>> model = Bestsellers().fit(split)
+        >>> model.suggest([], k=3).items == recsmith.Popularity().fit(split).suggest([], k=3).items
+        True
+    """
 
     catalogue: Catalogue
 
     @property
     def reads_queries(self) -> bool:
-        """Whether it takes a search query's text into account."""
+        """Whether the model takes the text of a search query into account, which it finds in `queries.texts`."""
         return False
 
     @abstractmethod
     def score(self, queries: Queries, candidates: Ints | None = None) -> Floats:
-        """Scores of shape (queries, candidates), higher for likelier items.
+        """Score items for a batch of queries. The items of a query's own history are scored like any other.
 
-        `candidates[q]` holds the item indices to score for query q. None stands for the whole catalogue.
+        Args:
+            queries: The histories. `queries.histories[q]` holds the item indices of query q, oldest first, and may be
+                empty.
+            candidates: An array whose row q holds the item indices to score for query q. None stands for the whole
+                catalogue.
+
+        Returns:
+            An array of shape (queries, candidates), with higher scores for likelier items.
+
+        Example:
+            >>> model = recsmith.Popularity().fit(split)
+            >>> model.score(split.test.queries.take(slice(2))).shape
+            (2, 150)
         """
 
     def beam_width(self, k: int) -> int | None:
-        """How many items a search for the best k returns, or None if the model scores every item."""
+        """Tell how many items the model considers when it searches for the best ones.
+
+        Args:
+            k: How many items are asked for.
+
+        Returns:
+            The width of the beam, or None if the model scores every item.
+        """
         return None
 
     def recommend(self, queries: Queries, k: int, *, keep_seen: bool = False) -> Ranking:
-        """The k best items for each query, leaving out its history unless `keep_seen` is set."""
+        """Find the best items for a batch of queries.
+
+        Args:
+            queries: The histories, as item indices.
+            k: How many items to find for each.
+            keep_seen: Whether the items of a query's own history may be recommended.
+
+        Returns:
+            Item indices and their scores, each of shape (queries, k) and best first. A short list is padded with -1.
+
+        Example:
+            >>> model = recsmith.Popularity().fit(split)
+            >>> model.recommend(split.test.queries.take(slice(2)), k=5).items.shape
+            (2, 5)
+        """
         if not 1 <= k <= LARGEST_K:
             raise InputError(f"k must be 1 or more, and at most {LARGEST_K:,}, not {k}.")
         items = np.full((len(queries), k), NO_ITEM, dtype=np.int64)
@@ -59,29 +128,30 @@ class Recommender(ABC):
             scores[rows] = part.scores
         return Ranking(items, scores)
 
-    def _recommend(self, queries: Queries, k: int, keep_seen: bool) -> Ranking:
-        scores = self.score(queries)
-        if np.isnan(scores).any():
-            raise InputError(f"{type(self).__name__} gave a NaN score, which cannot be ranked.")
-        return top_k(scores, k, None if keep_seen else queries.histories)
-
-    def typed(self, query: str | None, users: int) -> pl.Series | None:
-        """One search query as the `texts` of so many users. A model that would pass over it refuses it."""
-        if query is None or not query.strip():
-            return None
-        if not self.reads_queries:
-            raise InputError("This model reads no search query. Train a generator on a log with a query column.")
-        return pl.repeat(query.strip(), users, eager=True)
-
     def suggest(
         self, history: Iterable[str | int], k: int = 10, *, keep_seen: bool = False, query: str | None = None
     ) -> Suggestions:
-        """`recommend` for one history of raw ids, oldest first, and what the user has just searched for."""
+        """Find the best items for one user, with raw ids in and out.
+
+        Args:
+            history: The raw ids of the user's items, oldest first. Unknown ids are passed over.
+            k: How many items to find.
+            keep_seen: Whether the items of the history may be recommended.
+            query: What the user has just searched for, if the model reads queries.
+
+        Returns:
+            At most k items, with their scores and titles.
+
+        Example:
+            >>> model = recsmith.ItemKNN().fit(split)
+            >>> len(model.suggest(["item-1", "item-2"], k=3).items)
+            3
+        """
         if isinstance(history, str):
             raise InputError(f"A history is a list of ids; for one item, pass [{history!r}].")
         ids = [str(raw) for raw in history]
         indices = self.catalogue.indices(ids)
-        queries = Queries(Ragged.from_lists([indices[indices != NO_ITEM]]), self.typed(query, 1))
+        queries = Queries(Ragged.from_lists([indices[indices != NO_ITEM]]), self.repeat_query(query, 1))
         ranking = self.recommend(queries, min(k, len(self.catalogue)), keep_seen=keep_seen)
         found = ranking.items[0] != NO_ITEM
         items = ranking.items[0][found]
@@ -92,3 +162,33 @@ class Recommender(ABC):
             titles=[None] * len(items) if titles is None else titles.gather(items).to_list(),
             unknown=[raw for raw, index in zip(ids, indices, strict=True) if index == NO_ITEM],
         )
+
+    def repeat_query(self, query: str | None, users: int) -> pl.Series | None:
+        """Give the same search query to several users.
+
+        Args:
+            query: The text that was searched for.
+            users: How many users there are.
+
+        Returns:
+            The `texts` of their `Queries`, or None if the query is None or blank.
+
+        Raises:
+            InputError: If the model would ignore the query.
+        """
+        if query is None or not query.strip():
+            return None
+        if not self.reads_queries:
+            raise InputError("This model reads no search query. Train a generator on a log with a query column.")
+        return pl.repeat(query.strip(), users, eager=True)
+
+    def typed(self, query: str | None, users: int) -> pl.Series | None:
+        """Call `repeat_query`, for which this is another name."""
+        return self.repeat_query(query, users)
+
+    def _recommend(self, queries: Queries, k: int, keep_seen: bool) -> Ranking:
+        """Rank one chunk of queries. A model that searches instead of scoring every item replaces this."""
+        scores = self.score(queries)
+        if np.isnan(scores).any():
+            raise InputError(f"{type(self).__name__} gave a NaN score, which cannot be ranked.")
+        return top_k(scores, k, None if keep_seen else queries.histories)

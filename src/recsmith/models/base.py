@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Self, Type
 import numpy as np
 import polars as pl
 import safetensors.numpy
-from typing_extensions import TypeVar
+from pydantic import JsonValue
+from typing_extensions import TypedDict, TypeVar
 
 from recsmith.core.arrays import NO_ITEM, Floats, Ragged
 from recsmith.core.catalogue import Catalogue, indices_in
@@ -28,9 +29,9 @@ from recsmith.evaluation.protocols import Protocol, ProtocolLike, resolve_protoc
 from recsmith.io.folders import MODEL, write_arrays
 from recsmith.io.manifest import reading_stored
 from recsmith.models.identity import select_hashed_settings
+from recsmith.models.settings import ModelSettings
 from recsmith.models.signatures import add_settings_to_docstring, make_signature
 from recsmith.parallel.process_group import SINGLE_PROCESS, ProcessGroup, current_group
-from recsmith.training.settings import ModelSettings
 from recsmith.training.state import checkpoint_path
 
 if TYPE_CHECKING:
@@ -44,6 +45,8 @@ TensorT = TypeVar("TensorT")
 
 Structure: TypeAlias = dict[str, Any]
 """The JSON values that a model needs, besides its settings, to make sense of its tensors. Each kind has its own."""
+Details: TypeAlias = dict[str, Any]
+"""The JSON values that a kind reports about a trained model, such as what validation chose."""
 
 
 class ModelState(NamedTuple, Generic[TensorT]):
@@ -100,8 +103,24 @@ class FitRecord:
     """The cache key: a fingerprint of everything that the weights depend on."""
     recipe: str = ""
     """The same without seeds and data: equal for models that are repeats of one another."""
-    details: dict[str, Any] = field(default_factory=dict)
-    """What is particular to the kind, such as the values that validation chose."""
+    details: Details = field(default_factory=dict)
+
+
+class StoredRecord(TypedDict):
+    """A `FitRecord` as JSON. Only what is read without loading the model is declared."""
+
+    key: str
+
+
+class ModelManifest(TypedDict):
+    """The content of a saved model's `model.json`."""
+
+    kind: str
+    settings: dict[str, JsonValue]
+    structure: Structure
+    catalogue: str
+    """The fingerprint of the ids in `items.parquet`."""
+    record: StoredRecord
 
 
 class _SetByFit:
@@ -242,6 +261,8 @@ class Model(Recommender, Generic[SettingsT]):
         label = label or self.kind
         group = current_group()
         selector = resolve_protocol(protocol, keep_seen)
+        if self.reads_content and not split.catalogue.has_content:
+            raise InputError(f"{self.kind} needs item text or vectors. Give them with `items=` or `embeddings=`.")
         if base is None and self.base_types(split.catalogue):
             base = self._make_default_base(split.catalogue)
             base.fit(split, protocol, keep_seen=keep_seen, negatives_seed=negatives_seed, workspace=workspace)
@@ -331,7 +352,7 @@ class Model(Recommender, Generic[SettingsT]):
                 choices = " or ".join(each.kind for each in allowed) or "no other model"
                 raise InputError(f"{self.kind} is built on {choices}, not on {base.kind}.")
             inherited = base.settings.model_dump(include=set(self.inherits))
-        defaults = self._given.suited_to(split.train) if start is None else start.settings.model_dump(exclude={"seed"})
+        defaults = self._choose_defaults(split.train) if start is None else start.settings.model_dump(exclude={"seed"})
         self.settings = self._check_settings(**defaults | inherited | self.given_settings)
 
     def cache_key(
@@ -409,7 +430,7 @@ class Model(Recommender, Generic[SettingsT]):
             5
         """
         path = Path(folder)
-        manifest = MODEL.read(path)
+        manifest = MODEL.read_as(path, ModelManifest)
         with reading_stored(path):
             if manifest["kind"] != cls.kind:
                 raise InputError(f"{path} holds a {manifest['kind']} model, not {cls.kind}. Use recsmith.load_model.")
@@ -460,6 +481,10 @@ class Model(Recommender, Generic[SettingsT]):
     def _max_validation_users(self) -> int | None:
         """A validation set with more users is sampled. None means that it never is."""
         return None
+
+    def _choose_defaults(self, histories: Ragged) -> dict[str, float]:
+        """Return the defaults that follow from the training histories. They never replace a setting that was given."""
+        return {}
 
     def _prepare_features(self, catalogue: Catalogue, workspace: Path | None) -> Catalogue:
         """Download or encode what does not depend on behaviour. This is not counted as training time."""

@@ -1,8 +1,11 @@
-"""Models that score an item by the dot product of its vector with the state of the history."""
+"""Networks that score an item by the dot product of its vector with the hidden state of the history.
 
-from typing import Any, Generic, TypeVar
+Two terms are added to that product. The repeat bias is one learned number for items that are in the history. The
+content match is the cosine between an item's content and the history's, with a weight that validation chooses.
+"""
 
-import numpy as np
+from typing import NamedTuple, TypeVar
+
 import torch
 from pydantic import Field
 from torch import Tensor, nn
@@ -13,45 +16,69 @@ from recsmith.core.hashing import fingerprint
 from recsmith.core.recommender import Recommender
 from recsmith.core.settings import Settings
 from recsmith.core.split import Queries
-from recsmith.models.base import TrainingData
+from recsmith.models.base import Details, TrainingData
 from recsmith.models.neural import Network, NeuralModel
-from recsmith.nn.hardware import tensor
+from recsmith.models.settings import ModelSettings
+from recsmith.nn.hardware import to_tensor
 from recsmith.nn.layers import Dropout
 from recsmith.nn.packing import Packed
 from recsmith.training.batches import Batch, Targets
 from recsmith.training.losses import Candidates, Logits, item_cross_entropy
-from recsmith.training.settings import TrainingSettings
 
 _BIAS_SCALE = 20.0
 """Adam moves a weight by about the learning rate in each update, and the repeat bias has several units to go."""
 _GATHER_COST = 40
 """Scoring one gathered candidate costs about as much as this many items in a matrix product."""
+_SCORES_AT_ONCE = 1 << 21
+_GATHERED_AT_ONCE = 1 << 14
 _MATCH_WEIGHTS = (1.0, 2.0, 3.0, 4.5, 6.5, 9.0, 13.0, 18.0)
 _MATCH_RECENCY = 0.7
+_CLEARLY_WORSE = 0.995
 
 
-class DenseSettings(TrainingSettings):
-    negatives: int = Field(default=1024, ge=1, description="uniform draws that join a batch's own items in the softmax")
-    repeat_bias: bool = Field(default=True, description="learn one number that is added to the scores of recent items")
+class DenseSettings(Settings):
+    """The settings of the softmax over items."""
+
+    negatives: int = Field(
+        default=1024, ge=1, description="How many uniformly drawn items join a batch's own in the softmax."
+    )
+    repeat_bias: bool = Field(default=True, description="Learn one number that is added to the scores of recent items.")
 
 
 class MatchSettings(Settings):
-    match_weight: float | None = Field(default=None, ge=0, description="of the content match; by default, validated")
+    """The settings of a network that has content vectors."""
+
+    match_weight: float | None = Field(
+        default=None,
+        ge=0,
+        description="The weight of an item's content cosine with the history. None lets validation choose.",
+    )
+
+
+class _DotProduct(NamedTuple):
+    """One term of the score: a vector for each query, and one for each item."""
+
+    queries: Tensor
+    items: Tensor
 
 
 class DenseNetwork(Network):
+    """A subclass writes `hidden_states` and `item_vectors`, and gets the loss and the scores."""
+
     match_weight: Tensor
 
-    def __init__(self, items: int, settings: DenseSettings) -> None:
+    def __init__(self, items: int, settings: ModelSettings) -> None:
         super().__init__(items)
-        self.negatives = settings.negatives
+        dense = settings.select(DenseSettings)
+        self.negatives = dense.negatives
         # Without it, the item vectors spend much of their capacity on saying "not what was just bought".
-        self.repeat = nn.Parameter(torch.zeros(()), requires_grad=settings.repeat_bias)
+        self.repeat = nn.Parameter(torch.zeros(()), requires_grad=dense.repeat_bias)
         self.output_dropout = Dropout(settings.output_dropout)
         self.register_buffer("match_weight", torch.zeros(()))
 
     @property
     def repeat_bias(self) -> Tensor:
+        """What is added to the score of an item that is in the history."""
         return self.repeat * _BIAS_SCALE
 
     @property
@@ -60,117 +87,137 @@ class DenseNetwork(Network):
         return None
 
     def item_vectors(self, items: Tensor) -> Tensor:
+        """Return the vectors that hidden states are multiplied by, for these item indices."""
         raise NotImplementedError
 
     def catalogue_vectors(self) -> Tensor:
-        """Every item's vector. For use between spells of training only."""
-        items = len(self.counts)
-        device = self.counts.device
-        return self.kept("vectors", lambda: self.item_vectors(torch.arange(items, device=device)).float())
+        """Return every item's vector. They are cached, so this must not be called while the weights change."""
 
-    def candidates(self, batch: Batch) -> Candidates:
-        return self.draw(batch.inputs, batch.targets, batch.inputs.pairs())
+        def compute() -> Tensor:
+            return self.item_vectors(torch.arange(len(self.counts), device=self.counts.device)).float()
 
-    def draw(self, inputs: Packed, targets: Targets, pairs: tuple[Tensor, Tensor]) -> Candidates:
-        return Candidates.draw(
-            inputs, targets, pairs, self.counts, self.negatives, self.kept("events", self.counts.sum)
-        )
+        return self.cached("vectors", compute)
+
+    def describe(self) -> Details:
+        """Return the weights of the two added terms."""
+        return {"repeat_bias": self.repeat_bias.item(), "match_weight": self.match_weight.item()}
+
+    def draw_candidates(
+        self, inputs: Packed, targets: Targets, seen: tuple[Tensor, Tensor] | None = None
+    ) -> Candidates:
+        """Draw the items of one batch's softmax.
+
+        `seen` pairs rows of the targets with the events that they have seen. By default, there is a row for each event,
+        which has seen itself and the events before it.
+        """
+        pairs = inputs.causal_pairs() if seen is None else seen
+        total_events = self.cached("events", self.counts.sum)
+        return Candidates.draw(inputs, targets, pairs, self.counts, self.negatives, total_events)
 
     def logits(self, states: Tensor, candidates: Candidates) -> Logits:
+        """Return the training logits of the candidates. The content match has no part in them."""
         vectors = self.item_vectors(candidates.items).float()
         return Logits(self.output_dropout(states).float(), vectors, self.repeat_bias)
 
     def loss(self, batch: Batch) -> Tensor:
-        candidates = self.candidates(batch)
-        return item_cross_entropy(self.logits(self.states(batch.inputs), candidates), candidates, batch.targets)
+        candidates = self.draw_candidates(batch.inputs, batch.targets)
+        logits = self.logits(self.hidden_states(batch.inputs), candidates)
+        return item_cross_entropy(logits, candidates, batch.targets)
 
-    def content_profiles(self, recent: Ragged, content: Tensor) -> Tensor:
-        """The direction of each history's content, with later events counting for more."""
-        age = np.repeat(recent.lengths, recent.lengths) - 1 - recent.positions
-        items, starts, weights = (
-            tensor(each, content.device) for each in (recent.values, recent.offsets[:-1], _MATCH_RECENCY**age)
-        )
-        sums = functional.embedding_bag(items, content, starts, mode="sum", per_sample_weights=weights.float())
-        return functional.normalize(sums, dim=1)
-
-    def scores(self, states: Tensor, recent: Ragged, candidates: Tensor | None) -> Tensor:
-        """The dot product, plus the repeat bias for `recent` items, plus the content match."""
-        device = states.device
+    def score(self, states: Tensor, recent: Ragged, candidates: Tensor | None) -> Tensor:
+        """Score the candidates, or else the catalogue, for the hidden states after the histories `recent`."""
+        terms = [_DotProduct(states, self.catalogue_vectors())]
+        content = self.content
+        if self.match_weight and content is not None:
+            terms.append(_DotProduct(self.match_weight * _average_content(recent, content), content))
         items = len(self.counts)
-        terms = [(states, self.catalogue_vectors())]
-        if self.match_weight and (content := self.content) is not None:
-            terms.append((self.match_weight * self.content_profiles(recent, content), content))
-
-        def whole_catalogue(rows: slice) -> Tensor:
-            scores = states[rows] @ terms[0][1].T
-            seen = recent.take(rows)
-            for left, right in terms[1:]:
-                scores.addmm_(left[rows], right.T)
-            scores[tensor(seen.rows, device), tensor(seen.values, device)] += self.repeat_bias
-            return scores
-
-        def gathered(rows: slice, chosen: Tensor) -> Tensor:
-            repeats = (chosen[:, :, None] == tensor(recent.take(rows).padded(), device)[:, None]).any(dim=2)
-            products = (
-                torch.bmm(left[rows, None], functional.embedding(chosen, right).mT)[:, 0] for left, right in terms
-            )
-            return sum(products, start=repeats * self.repeat_bias)
-
-        with torch.autocast(device.type, enabled=False):  # bfloat16 scores would be full of false ties
+        with torch.autocast(states.device.type, enabled=False):  # bfloat16 scores would be full of false ties
             if candidates is None:
-                return whole_catalogue(slice(None))
+                return self._score_catalogue(terms, recent, slice(None))
+            parts = []
             if items <= _GATHER_COST * candidates.shape[1]:
-                parts = chunks(len(states), (1 << 21) // items)
-                return torch.cat([whole_catalogue(rows).gather(1, candidates[rows]) for rows in parts])
-            parts = chunks(len(states), (1 << 14) // max(1, candidates.shape[1]))
-            return torch.cat([gathered(rows, candidates[rows]) for rows in parts])
+                for rows in chunks(len(states), _SCORES_AT_ONCE // items):
+                    parts.append(self._score_catalogue(terms, recent, rows).gather(1, candidates[rows]))
+            else:
+                for rows in chunks(len(states), _GATHERED_AT_ONCE // max(1, candidates.shape[1])):
+                    parts.append(self._score_gathered(terms, recent, rows, candidates[rows]))
+            return torch.cat(parts)
+
+    def _score_catalogue(self, terms: list[_DotProduct], recent: Ragged, rows: slice) -> Tensor:
+        first, *others = terms
+        scores = first.queries[rows] @ first.items.T
+        for term in others:
+            scores.addmm_(term.queries[rows], term.items.T)
+        seen = recent.take(rows)
+        scores[to_tensor(seen.rows, scores.device), to_tensor(seen.values, scores.device)] += self.repeat_bias
+        return scores
+
+    def _score_gathered(self, terms: list[_DotProduct], recent: Ragged, rows: slice, candidates: Tensor) -> Tensor:
+        seen = to_tensor(recent.take(rows).padded(), candidates.device)
+        is_repeat = (candidates[:, :, None] == seen[:, None]).any(dim=2)
+        scores = torch.where(is_repeat, self.repeat_bias, 0.0)
+        for term in terms:
+            vectors = functional.embedding(candidates, term.items)
+            scores = scores + torch.bmm(term.queries[rows, None], vectors.mT)[:, 0]
+        return scores
 
 
-SettingsT = TypeVar("SettingsT", bound=DenseSettings, covariant=True)
-NetworkT = TypeVar("NetworkT", bound=DenseNetwork)
+def _average_content(recent: Ragged, content: Tensor) -> Tensor:
+    """Return the direction of each history's content, with later events counting for more."""
+    ages = recent.lengths[recent.rows] - 1 - recent.positions
+    items = to_tensor(recent.values, content.device)
+    starts = to_tensor(recent.offsets[:-1], content.device)
+    weights = to_tensor(_MATCH_RECENCY**ages, content.device).float()
+    sums = functional.embedding_bag(items, content, starts, mode="sum", per_sample_weights=weights)
+    return functional.normalize(sums, dim=1)
 
 
-class DenseModel(NeuralModel[SettingsT, NetworkT], Generic[SettingsT, NetworkT]):
-    def _score(self, queries: Queries, candidates: Tensor | None) -> Tensor:
-        return self.network.scores(self.read(queries), queries.histories.tail(self.settings.max_length), candidates)
-
-    def _tune(self, data: TrainingData, score: float) -> float:
-        """Raise the weight of the content match until validation stops improving.
-
-        It is not trained with the rest: on events that it has learned by heart, a network has no use for it.
-        """
-        if self.network.content is None or not isinstance(self.settings, MatchSettings):
-            return score
-        trial = _ReadOnce(self)
-        given = self.settings.match_weight
-        best = 0.0, score if given is None else -1.0
-        for weight in _MATCH_WEIGHTS if given is None else (given,):
-            self.network.match_weight.fill_(weight)
-            if (score := data.validate(trial)) > best[1]:
-                best = weight, score
-            elif score < 0.995 * best[1]:
-                break
-        self.network.match_weight.fill_(best[0])
-        return best[1]
-
-    def _details(self) -> dict[str, Any]:
-        return {"repeat_bias": self.network.repeat_bias.item(), "match_weight": self.network.match_weight.item()}
+DenseNetworkT = TypeVar("DenseNetworkT", bound=DenseNetwork)
 
 
-class _ReadOnce(Recommender):
-    """A model that remembers its states, for validating many weights at the price of one."""
+def tune_match_weight(model: NeuralModel[DenseNetworkT], data: TrainingData, score: float) -> float:
+    """Raise the weight of the content match until validation stops improving on `score`, and return the best score.
 
-    def __init__(self, model: DenseModel[DenseSettings, Any]) -> None:
+    The weight is not trained with the rest: on events that it has learned by heart, a network has no use for it.
+    """
+    network = model.network
+    if network.content is None:
+        return score
+    given = model.settings.select(MatchSettings).match_weight
+    if given is not None:
+        network.match_weight.fill_(given)
+        return data.validate(model)
+    trial = _CachedStates(model)
+    best_weight = 0.0
+    best_score = score
+    for weight in _MATCH_WEIGHTS:
+        network.match_weight.fill_(weight)
+        score = data.validate(trial)
+        if score > best_score:
+            best_weight = weight
+            best_score = score
+        elif score < _CLEARLY_WORSE * best_score:
+            break
+    network.match_weight.fill_(best_weight)
+    return best_score
+
+
+class _CachedStates(Recommender):
+    """A model that encodes each history once, so that validating many weights costs little more than one."""
+
+    def __init__(self, model: NeuralModel[DenseNetworkT]) -> None:
         self.catalogue = model.catalogue
-        self._model = model
-        self._states = dict[str, Tensor]()
+        self._network: DenseNetwork = model.network
+        self._encode = model.hidden_states
+        self._max_length: int = model.settings.max_length
+        self._states: dict[str, Tensor] = {}
 
     @torch.no_grad()
     def score(self, queries: Queries, candidates: Ints | None = None) -> Floats:
-        model = self._model
-        recent = queries.histories.tail(self._model.settings.max_length)
+        recent = queries.histories.tail(self._max_length)
         key = fingerprint(recent.values, recent.offsets)
         if key not in self._states:
-            self._states[key] = model.read(queries)
-        chosen = None if candidates is None else tensor(candidates, model.device).long()
-        return model.network.scores(self._states[key], recent, chosen).cpu().numpy()
+            self._states[key] = self._encode(queries)
+        states = self._states[key]
+        chosen = None if candidates is None else to_tensor(candidates, states.device).long()
+        return self._network.score(states, recent, chosen).cpu().numpy()

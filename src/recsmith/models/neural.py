@@ -1,90 +1,278 @@
-"""What every model on the training loop shares."""
+"""What every model on the training loop shares: a network, an objective to train it by, and the model around both."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
 import numpy as np
 import torch
+from pydantic import JsonValue
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from recsmith.core.arrays import Bools, Floats, Ints, Ragged
-from recsmith.core.catalogue import indices_in
+from recsmith.core.catalogue import Catalogue, indices_in
 from recsmith.core.hashing import derive_seed
+from recsmith.core.settings import Settings
 from recsmith.core.split import Queries
 from recsmith.core.training_summary import LoopSummary, TrainingSummary
-from recsmith.models.base import FitRecord, Model, ModelState, Structure, TrainingData, set_by_fit
-from recsmith.nn.hardware import Hardware, seeded, tensor
+from recsmith.models.base import Details, FitRecord, Model, ModelState, Structure, TrainingData, set_by_fit
+from recsmith.models.settings import ModelSettings, combine_settings
+from recsmith.nn.hardware import Hardware, seeded, to_tensor
 from recsmith.nn.packing import Packed, pack
 from recsmith.training.batches import Batch, Batches
 from recsmith.training.loop import Task, Trainer
 from recsmith.training.settings import TrainingSettings
-from recsmith.training.warm_start import carry_over
+from recsmith.training.warm_start import warm_start
 
 _EVENTS_AT_ONCE = 2048
 
 
 class Network(nn.Module):
-    """Reads packed histories into a state for each event."""
+    """The weights of a model, which turn packed histories into a hidden state for each event."""
 
     counts: Tensor
-    """Each item's training events."""
+    """Each item's number of training events."""
 
     def __init__(self, items: int) -> None:
         super().__init__()
         self.register_buffer("counts", torch.zeros(items))
-        self._kept: dict[str, Tensor] = {}
+        self._cache: dict[str, Tensor] = {}
 
-    def train(self, mode: bool = True) -> "Network":
-        self._kept = {}
+    def train(self, mode: bool = True) -> Self:
+        self._cache = {}
         return super().train(mode)
 
-    def kept(self, name: str, compute: Callable[[], Tensor]) -> Tensor:
-        """A tensor that depends on the weights alone, computed once between two spells of training."""
-        if name not in self._kept:
+    def cached(self, name: str, compute: Callable[[], Tensor]) -> Tensor:
+        """Compute a tensor that depends on the weights alone, and keep it until `train` or `eval` is next called."""
+        if name not in self._cache:
             with torch.no_grad():
-                self._kept[name] = compute()
-        return self._kept[name]
+                self._cache[name] = compute()
+        return self._cache[name]
 
-    def states(self, packed: Packed) -> Tensor:
-        """(events, width), in the order of the histories."""
+    def hidden_states(self, packed: Packed) -> Tensor:
+        """Return the state after each event, of shape (events, width), in the order of the histories."""
         raise NotImplementedError
+
+    def last_hidden_states(self, histories: Ragged) -> Tensor:
+        """Return the state after each history, none of which is empty."""
+        packed = pack(histories, self.counts.device)
+        return self.hidden_states(packed)[packed.ends]
 
     def loss(self, batch: Batch) -> Tensor:
+        """Return the cross-entropy of the batch's targets, which is what the plain `Objective` minimises."""
         raise NotImplementedError
 
-    def last_states(self, histories: Ragged) -> Tensor:
-        """The state after each history, none of which is empty."""
-        packed = pack(histories, self.counts.device)
-        return self.states(packed)[packed.ends]
-
     def operations_per_event(self) -> tuple[float, float]:
-        """Rough floating-point operations to train on one event, and to read one."""
+        """Estimate the floating-point operations to train on one event, and to read one."""
         size = sum(weight.numel() for weight in self.parameters() if len(self.counts) not in weight.shape)
         return 6.0 * size, 2.0 * size
 
 
-SettingsT = TypeVar("SettingsT", bound=TrainingSettings, covariant=True)
 NetworkT = TypeVar("NetworkT", bound=Network)
 
 
-class NeuralModel(Model[SettingsT], Generic[SettingsT, NetworkT]):
-    """A query with no history is answered by popularity."""
+class Objective(Generic[NetworkT]):
+    """What training minimises. This one is the network's own loss, and a subclass replaces `loss`.
 
+    An objective is made when training starts, and is not saved.
+
+    Attributes:
+        settings_type: The settings that it adds to the model's.
+        target_shift: How far an event's first target lies ahead of it. With 0, every event is its own target.
+        trained: The module whose weights are updated. It must contain the network.
+        extra_operations: The floating-point operations for each event that it adds to the network's own.
+    """
+
+    settings_type: ClassVar[type[Settings]] = Settings
     target_shift: ClassVar[int] = 1
+
+    def __init__(self, network: NetworkT, settings: ModelSettings, data: TrainingData, batches: Batches) -> None:
+        self.network = network
+        self.trained: nn.Module = network
+        self.extra_operations = 0.0
+
+    @classmethod
+    def base_types(cls, settings: ModelSettings) -> tuple[type[Model], ...]:
+        """List the kinds of trained model that the objective can learn from, which it finds in `data.base`.
+
+        Args:
+            settings: The model's settings.
+
+        Returns:
+            The classes, with the default first. It is empty if the objective needs none.
+        """
+        return ()
+
+    def loss(self, batch: Batch) -> Tensor:
+        """Compute the loss of one batch.
+
+        Args:
+            batch: Packed histories, and the targets of each event.
+
+        Returns:
+            The mean loss over the batch's events.
+        """
+        return self.network.loss(batch)
+
+
+class NeuralModel(Model, Generic[NetworkT]):
+    """A model whose network is trained by the training loop. It answers a query with no history by popularity.
+
+    Its `settings_type` is combined from `settings_groups` and the settings of its parts. `settings_groups` and
+    `defaults` add to those of the base classes.
+
+    Attributes:
+        objective_type: What training minimises.
+        settings_groups: The settings that belong to the model itself, and to none of its parts.
+        defaults: The defaults that differ from those that the groups and the parts declare.
+        target_shift: The `target_shift` of its objective.
+        network: The trained network.
+    """
+
     uses_torch = True
+    objective_type: ClassVar[type[Objective[Any]]] = Objective
+    settings_groups: ClassVar[tuple[type[Settings], ...]] = (TrainingSettings,)
+    defaults: ClassVar[Mapping[str, JsonValue]] = {}
+    target_shift: ClassVar[int]
+
     network: NetworkT = set_by_fit()
     _structure: Structure = set_by_fit()
+
+    def __init_subclass__(cls) -> None:
+        if hasattr(cls, "kind"):
+            cls._assemble()
+        super().__init_subclass__()
+
+    @classmethod
+    def _assemble(cls, *groups_of_parts: type[Settings]) -> None:
+        """Set the class attributes that follow from the parts. A subclass with more parts passes their settings."""
+        groups: list[type[Settings]] = []
+        defaults: dict[str, JsonValue] = {}
+        for ancestor in reversed(cls.__mro__):
+            groups += vars(ancestor).get("settings_groups", ())
+            defaults |= vars(ancestor).get("defaults", {})
+        groups += [*groups_of_parts, cls.objective_type.settings_type]
+        if "settings_type" not in vars(cls):
+            cls.settings_type = combine_settings(cls, groups, defaults)
+        cls.target_shift = cls.objective_type.target_shift
 
     @property
     def time_budget(self) -> float | None:
         return self.settings.time_budget
 
+    def base_types(self, catalogue: Catalogue) -> tuple[type[Model], ...]:
+        return self.objective_type.base_types(self.settings)
+
+    def score(self, queries: Queries, candidates: Ints | None = None) -> Floats:
+        answerable = self._find_answerable(queries)
+        if len(queries) and answerable.all():
+            chosen = None if candidates is None else to_tensor(candidates, self.device).long()
+            with torch.no_grad():
+                return self._score(queries, chosen).float().cpu().numpy()
+        popularity = self.network.counts.cpu().numpy()
+        scores = np.tile(popularity, (len(queries), 1)) if candidates is None else popularity[candidates]
+        if answerable.any():
+            rows = np.flatnonzero(answerable)
+            scores[rows] = self.score(queries.take(rows), None if candidates is None else candidates[rows])
+        return scores
+
+    @torch.no_grad()
+    def hidden_states(self, queries: Queries) -> Tensor:
+        """Encode each query's history.
+
+        Args:
+            queries: The histories, none of which may be empty.
+
+        Returns:
+            The network's hidden state after each history, as a tensor of shape (queries, width).
+        """
+        histories = self._cut_histories(queries)
+        chunk_numbers = histories.offsets[:-1] // _EVENTS_AT_ONCE
+        parts = np.split(np.arange(len(histories)), np.flatnonzero(np.diff(chunk_numbers)) + 1)
+        return torch.cat([self.network.last_hidden_states(histories.take(rows)).float() for rows in parts])
+
+    def read(self, queries: Queries) -> Tensor:
+        """Call `hidden_states`, for which this is another name."""
+        return self.hidden_states(queries)
+
+    @property
+    def _hardware(self) -> Hardware:
+        return Hardware.detect(self.device, self.settings.precision)
+
     @property
     def _max_validation_users(self) -> int:
         return self.settings.validation_users
+
+    def _cut_histories(self, queries: Queries) -> Ragged:
+        """Return the recent events of each query, which are all that the network reads."""
+        return queries.histories.tail(self.settings.max_length)
+
+    def _find_answerable(self, queries: Queries) -> Bools:
+        """Mark the queries that give the network something to read."""
+        has_history = queries.histories.lengths > 0
+        if self.reads_queries and queries.texts is not None:
+            return has_history | queries.texts.is_not_null().to_numpy()
+        return has_history
+
+    def _get_start(self, data: TrainingData) -> Self | None:
+        return cast(Self | None, data.start)  # `resolve_settings` has checked its class
+
+    def _fit(self, data: TrainingData) -> FitRecord:
+        settings = self.settings.select(TrainingSettings)
+        batches = Batches(data.histories, settings, self.device, self.target_shift, data.texts, data.group.size)
+        with seeded(derive_seed("weights", settings.seed), self.device):
+            self._initialise_network(data)
+            objective = self.objective_type(self.network, self.settings, data, batches)
+        task = self._make_task(data, batches, objective)
+        outcome = Trainer(task, settings, self._hardware, data.checkpoint, data.group).run()
+        trained_parameters = sum(weight.numel() for weight in objective.trained.parameters() if weight.requires_grad)
+        with self._hardware.autocast():
+            score = self._tune(data, outcome.best_score)
+        self._prepare_to_serve()
+        self.network.eval()  # drops what was cached in reduced precision
+        summary: LoopSummary = outcome.summary()
+        return FitRecord(
+            parameters=sum(weight.numel() for weight in self.network.parameters()),
+            trained_parameters=trained_parameters,
+            training=TrainingSummary(**summary, hardware=str(self._hardware)),
+            train_seconds=outcome.earlier_seconds,
+            validation_score=score,
+            details=self._describe(),
+        )
+
+    def _initialise_network(self, data: TrainingData) -> None:
+        self._structure, self.network = self._build_network(data)
+        start = self._get_start(data)
+        if start is not None:
+            earlier_indices = indices_in(start.catalogue.ids, data.catalogue.ids)
+            warm_start(self.network, start.network.state_dict(), earlier_indices, data.label)
+        self.network.counts.copy_(to_tensor(data.count_events()))
+        self.network.to(self.device)
+
+    def _make_task(self, data: TrainingData, batches: Batches, objective: Objective[NetworkT]) -> Task[Batch]:
+        to_train, to_read = self.network.operations_per_event()
+        validation_events = len(self._cut_histories(data.validation_queries).values)
+        return Task(
+            label=data.label,
+            network=objective.trained,
+            loss=objective.loss,
+            batches=batches,
+            validate=lambda: data.validate(self),
+            step_operations=(to_train + objective.extra_operations) * batches.input_events / batches.per_epoch,
+            validation_operations=to_read * validation_events,
+        )
+
+    def _state(self) -> ModelState[Tensor]:
+        return ModelState(self._structure, self.network.state_dict())
+
+    def _restore(self, state: ModelState[Tensor]) -> None:
+        self._structure = state.structure
+        with seeded(0, self.device):  # building draws weights, which must not disturb the caller's random numbers
+            self.network = self._rebuild_network(state)
+        self.network.load_state_dict(state.tensors, assign=True)
+        self.network.to(self.device).eval()
 
     def _write_tensors(self, state: ModelState[Tensor], path: Path) -> None:
         save_file({name: value.detach().cpu().contiguous() for name, value in state.tensors.items()}, path)
@@ -93,110 +281,32 @@ class NeuralModel(Model[SettingsT], Generic[SettingsT, NetworkT]):
         # Copied out of the mapped file: it may be replaced, and its alignment would change the rounding.
         return ModelState(structure, {name: value.clone() for name, value in load_file(path).items()})
 
-    @property
-    def _hardware(self) -> Hardware:
-        return Hardware.detect(self.device, self.settings.precision)
-
-    def score(self, queries: Queries, candidates: Ints | None = None) -> Floats:
-        known = self._answerable(queries)
-        if len(queries) and known.all():
-            with torch.no_grad():
-                chosen = None if candidates is None else tensor(candidates, self.device).long()
-                return self._score(queries, chosen).float().cpu().numpy()
-        popularity = self.network.counts.cpu().numpy()
-        scores = np.tile(popularity, (len(queries), 1)) if candidates is None else popularity[candidates]
-        if known.any():
-            scores[known] = self.score(
-                queries.take(np.flatnonzero(known)), None if candidates is None else candidates[known]
-            )
-        return scores
-
-    def _answerable(self, queries: Queries) -> Bools:
-        known = queries.histories.lengths > 0
-        return (
-            known | queries.texts.is_not_null().to_numpy()
-            if self.reads_queries and queries.texts is not None
-            else known
-        )
-
-    @torch.no_grad()
-    def read(self, queries: Queries) -> Tensor:
-        """The state after each query's history."""
-        histories = queries.histories.tail(self.settings.max_length)
-        cuts = np.flatnonzero(np.diff(histories.offsets[:-1] // _EVENTS_AT_ONCE)) + 1
-        parts = np.split(np.arange(len(histories)), cuts)
-        return torch.cat([self.network.last_states(histories.take(rows)).float() for rows in parts])
-
-    def _fit(self, data: TrainingData) -> FitRecord:
-        batches = Batches(data.histories, self.settings, self.device, self.target_shift, data.texts, data.group.size)
-        with seeded(derive_seed("weights", self.settings.seed), self.device):
-            self._structure, self.network = self._prepare(data)
-            if isinstance(data.start, NeuralModel):
-                rows = indices_in(data.start.catalogue.ids, data.catalogue.ids)
-                carry_over(self.network, data.start.network.state_dict(), rows, data.label)
-            self.network.counts.copy_(tensor(np.bincount(data.histories.values, minlength=len(data.catalogue))))
-            self.network.to(self.device)
-            trained, loss, extra_operations = self._objective(data, batches)
-        to_train, to_read = self.network.operations_per_event()
-        task = Task(
-            label=data.label,
-            network=trained,
-            loss=loss,
-            batches=batches,
-            validate=lambda: data.validate(self),
-            step_operations=(to_train + extra_operations) * batches.events / batches.per_epoch,
-            validation_operations=to_read
-            * len(data.validation_queries.histories.tail(self.settings.max_length).values),
-        )
-        log = Trainer(task, self.settings, self._hardware, data.checkpoint, data.group).run()
-        trained_parameters = sum(weight.numel() for weight in trained.parameters() if weight.requires_grad)
-        with self._hardware.autocast():
-            score = self._tune(data, log.best_score)
-        self._finish()
-        self.network.eval()  # forgets what was kept in reduced precision
-        summary: LoopSummary = log.summary()
-        return FitRecord(
-            parameters=sum(weight.numel() for weight in self.network.parameters()),
-            trained_parameters=trained_parameters,
-            training=TrainingSummary(**summary, hardware=str(self._hardware)),
-            train_seconds=log.earlier_seconds,
-            validation_score=score,
-            details=self._details(),
-        )
-
-    def _objective(self, data: TrainingData, batches: Batches) -> tuple[nn.Module, Callable[[Batch], Tensor], float]:
-        """The module to train, its loss, and the operations per event that the loss adds to the network's own."""
-        return self.network, self.network.loss, 0.0
-
-    def _tune(self, data: TrainingData, score: float) -> float:
-        """Choose on validation whatever is not trained. Takes the score so far, and returns the final one."""
-        return score
-
-    def _finish(self) -> None:
-        """Turn the trained network into the one that serves."""
-
-    def _details(self) -> dict[str, Any]:
-        return {}
-
-    def _state(self) -> ModelState[Tensor]:
-        return ModelState(self._structure, self.network.state_dict())
-
-    def _restore(self, state: ModelState[Tensor]) -> None:
-        structure, tensors = state
-        self._structure = structure
-        with torch.random.fork_rng(devices=[]):  # building a network draws weights that are then replaced
-            self.network = self._blank(structure, tensors)
-        self.network.load_state_dict(tensors, assign=True)
-        self.network.to(self.device).eval()
+    # What a subclass must write.
 
     @abstractmethod
-    def _prepare(self, data: TrainingData) -> tuple[dict[str, Any], NetworkT]:
-        """An untrained network, and the JSON values that `_blank` needs to build its like."""
+    def _build_network(self, data: TrainingData) -> tuple[Structure, NetworkT]:
+        """Return the JSON values that `_rebuild_network` will need, and an untrained network.
+
+        The order in which modules are built decides which seeded weights each one gets.
+        """
 
     @abstractmethod
-    def _blank(self, structure: dict[str, Any], tensors: dict[str, Tensor]) -> NetworkT:
-        """A network of the shape of a saved one."""
+    def _rebuild_network(self, state: ModelState[Tensor]) -> NetworkT:
+        """Return a network of the shape of a saved one. The caller fills in its weights."""
 
     @abstractmethod
     def _score(self, queries: Queries, candidates: Tensor | None) -> Tensor:
-        """`score` for queries that all have a history."""
+        """Do the work of `score`, for queries that all give the network something to read."""
+
+    # What a subclass may replace. These run after the training loop, in this order.
+
+    def _tune(self, data: TrainingData, score: float) -> float:
+        """Choose on validation whatever is not trained. It takes the score so far, and returns the final one."""
+        return score
+
+    def _prepare_to_serve(self) -> None:
+        """Turn the trained network into the one that is saved."""
+
+    def _describe(self) -> Details:
+        """Return what the record's `details` should hold."""
+        return {}

@@ -6,7 +6,7 @@ from pkgutil import resolve_name
 
 from recsmith.core.errors import InputError, unknown_name
 from recsmith.io.folders import MODEL
-from recsmith.models.base import Model
+from recsmith.models.base import Model, ModelManifest
 
 _CHEAPEST_FIRST = {
     "popularity": "rules.popularity:Popularity",
@@ -22,7 +22,7 @@ _CHEAPEST_FIRST = {
     "generator-lm": "generative.generator_lm:GeneratorLM",
     "student": "language.teacher:Student",
     "teacher": "language.teacher:Teacher",
-    "teacher-inner": "language.inner:TeacherInner",
+    "teacher-inner": "language.teacher:TeacherInner",
     "slmrec": "language.slmrec:SLMRec",
     "sasrec-distilled": "language.sasrec_distilled:SASRecDistilled",
 }
@@ -74,4 +74,10 @@ def load_model(folder: str | Path, device: str = "auto") -> Model:
     inside = sorted(manifest.parent for manifest in path.glob(f"models/[!.]*/{MODEL.manifest}"))
     if inside and not MODEL.is_at(path):
         raise InputError(f"{path} is a whole run. Name one of its models: {', '.join(map(str, inside))}.")
-    return model_type(str(MODEL.read(path).get("kind"))).load(path, device)
+    kind = MODEL.read_as(path, ModelManifest)["kind"]
+    if kind not in KINDS:
+        raise InputError(
+            f"There is no model {kind!r} among the built-in ones. If {path} holds a model of your own class, open it "
+            "with that class's `load`. If a later recsmith wrote it, upgrade."
+        )
+    return KINDS[kind].load(path, device)

@@ -6,7 +6,7 @@ from inspect import Parameter, Signature
 
 from recsmith.core.settings import Settings
 
-_WIDTH = 110
+_WRAPPER = textwrap.TextWrapper(110, initial_indent=" " * 4, subsequent_indent=" " * 8, break_on_hyphens=False)
 _DEVICE = "Where to train and score: `auto`, `cpu`, `cuda` or `cuda:N`."
 _EXAMPLE = "\n\nExample:"
 
@@ -26,6 +26,6 @@ def add_settings_to_docstring(docstring: str, settings_type: type[Settings]) -> 
     for name, field in settings_type.model_fields.items():
         default = "Required." if field.is_required() else f"Default: {field.get_default(call_default_factory=True)!r}."
         entries.append(f"{name}: {field.description or ''} {default}")
-    lines = [textwrap.fill(entry, _WIDTH, initial_indent=" " * 4, subsequent_indent=" " * 8) for entry in entries]
+    lines = [_WRAPPER.fill(entry) for entry in entries]
     summary, heading, example = inspect.cleandoc(docstring).partition(_EXAMPLE)
     return summary + "\n\nArgs:\n" + "\n".join(lines) + heading + example

@@ -1,77 +1,61 @@
-"""The settings that every trained model shares."""
+"""The settings of the training loop and of its batches. Nothing here needs torch.
+
+A setting that several groups declare is an `Annotated` type, so that its limits and description are written once.
+"""
 
 import math
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, TypeAlias
 
-from pydantic import Field, model_validator
+from pydantic import Field
 
 from recsmith.core.arrays import Ragged
 from recsmith.core.settings import Precision, Settings
 
+Seed = Annotated[int, Field(ge=0, description="The seed of every random choice in training.")]
+MaxLength = Annotated[int, Field(ge=1, le=4096, description="How many of the most recent events the model reads.")]
 MaxValidationUsers = Annotated[int, Field(ge=1, description="A validation set with more users than this is sampled.")]
+InputDropout = Annotated[float, Field(ge=0, lt=1, description="Dropout on the item vectors that the model reads.")]
 
 
-def _richness(histories: Ragged) -> float:
-    """0 where the mean history has ten events or fewer, rising to 1 at a hundred."""
-    return min(max(math.log10(histories.lengths[histories.lengths > 0].mean() / 10), 0.0), 1.0)
+class LoopSettings(Settings):
+    """How the optimiser updates the weights, and when training stops."""
 
-
-class ModelSettings(Settings):
-    seed: int = Field(default=0, ge=0)
-
-    def suited_to(self, histories: Ragged) -> dict[str, Any]:
-        """Defaults that follow from the training histories. They never replace a setting that was given."""
-        return {}
-
-
-class LoopSettings(ModelSettings):
-    accumulation: int = Field(default=1, ge=1, description="batches in an update")
-    learning_rate: float = Field(default=3e-3, gt=0)
-    weight_decay: float = Field(default=0.01, ge=0)
-    averaging_epochs: float = Field(default=2.0, ge=0, description="span of the moving average of the weights")
-    max_epochs: int = Field(default=200, ge=1)
-    patience: int = Field(default=3, ge=1, description="validations in a row with no gain before training stops")
-    validation_steps: int = Field(default=60, ge=1, description="the fewest updates between validations")
-    time_budget: float | None = Field(default=None, gt=0, description="seconds of training")
-    precision: Precision = "auto"
+    seed: Seed = 0
+    accumulation: int = Field(default=1, ge=1, description="How many batches make one update.")
+    learning_rate: float = Field(default=3e-3, gt=0, description="AdamW's learning rate.")
+    weight_decay: float = Field(default=0.01, ge=0, description="AdamW's weight decay.")
+    averaging_epochs: float = Field(
+        default=2.0, ge=0, description="The span, in epochs, of the moving average of the weights. 0 turns it off."
+    )
+    max_epochs: int = Field(default=200, ge=1, description="Training stops after this many epochs at the latest.")
+    patience: int = Field(default=3, ge=1, description="Training stops after this many validations with no gain.")
+    validation_steps: int = Field(default=60, ge=1, description="The fewest updates between two validations.")
+    time_budget: float | None = Field(default=None, gt=0, description="The most seconds of training, or None.")
+    precision: Precision = Field(
+        default="auto", description="The number format: `fp32`, `bf16`, or `auto` for bf16 where the hardware has it."
+    )
 
 
 class TrainingSettings(LoopSettings):
-    max_length: int = Field(default=50, ge=1, le=4096, description="the most recent events that the model reads")
-    lookahead: int = Field(default=2, ge=1, le=16, description="how many of the following events are targets")
-    lookahead_decay: float = Field(default=0.3, gt=0, le=1, description="each one's weight, relative to the one before")
-    batch_events: int = Field(default=2048, ge=1, description="events in a batch")
-    validation_users: int = Field(default=25_000, ge=1, description="a larger validation set is sampled")
-    output_dropout: float = Field(default=0.3, ge=0, lt=1, description="on the state that scores items")
+    """The loop's settings, and those of every network that learns from histories."""
+
+    max_length: MaxLength = 50
+    lookahead: int = Field(default=2, ge=1, le=16, description="How many of the following events are targets.")
+    lookahead_decay: float = Field(
+        default=0.3, gt=0, le=1, description="The weight of each such target, relative to the one before it."
+    )
+    batch_events: int = Field(default=2048, ge=1, description="How many events a batch holds; fewer on a small log.")
+    validation_users: MaxValidationUsers = 25_000
+    input_dropout: InputDropout = 0.6
+    output_dropout: float = Field(default=0.3, ge=0, lt=1, description="Dropout on the hidden state that scores items.")
 
 
-class EncoderShape(TrainingSettings):
-    dim: int = Field(default=128, ge=1, le=8192, description="width of item vectors and states")
-    input_dropout: float = Field(default=0.6, ge=0, lt=1)
-    dropout: float = Field(default=0.5, ge=0, lt=1, description="inside the encoder")
-
-    def suited_to(self, histories: Ragged) -> dict[str, Any]:
-        """Long histories get less dropout: the defaults above are for short ones."""
-        fields = type(self).model_fields
-        richness = _richness(histories)
-        rates = ("input_dropout", "dropout", "output_dropout")
-        return {name: round(fields[name].default * (1 - 0.55 * richness), 2) for name in rates}
+ModelSettings: TypeAlias = Any  # TRANSITIONAL
 
 
-class StackShape(EncoderShape):
-    layers: int = Field(default=1, ge=1, le=64)
+class TransformerShape(TrainingSettings):  # TRANSITIONAL
+    dropout: float = 0.5
 
-    def suited_to(self, histories: Ragged) -> dict[str, Any]:
-        """Long histories also get one more layer."""
-        layers = type(self).model_fields["layers"].default + (_richness(histories) > 0.3)
-        return super().suited_to(histories) | {"layers": layers}
-
-
-class TransformerShape(StackShape):
-    heads: int = Field(default=2, ge=1)
-
-    @model_validator(mode="after")
-    def _heads_divide_dim(self) -> Self:
-        if self.dim % self.heads:
-            raise ValueError(f"dim ({self.dim}) must be a multiple of heads ({self.heads})")
-        return self
+    def suited_to(self, histories: Ragged) -> dict[str, float]:
+        length = min(max(math.log10(histories.lengths[histories.lengths > 0].mean() / 10), 0.0), 1.0)
+        return {"dropout": round(self.dropout * (1 - 0.55 * length), 2), "layers": 2 if length > 0.3 else 1}

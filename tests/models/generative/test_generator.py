@@ -1,3 +1,5 @@
+"""The generator: its beam search, its scores and its SIDs."""
+
 import copy
 
 import numpy as np
@@ -9,10 +11,9 @@ from hypothesis import strategies as st
 
 import recsmith
 from recsmith.models.generative import base, network
-from recsmith.models.generative.beam import beam_search
-from recsmith.models.generative.history_bias import Reading
-from recsmith.models.generative.products import paired_products
-from recsmith.models.generative.tree import TreeLevel
+from recsmith.models.generative.beam import TreeLevel, beam_search
+from recsmith.models.generative.history_bias import SeenItems
+from recsmith.models.generative.sparse_ops import paired_products
 from recsmith.nn.packing import pack
 from recsmith.sid.prefix_index import PrefixIndex
 from tests.helpers import CPU, Scorer, queries_of, tiny
@@ -24,9 +25,9 @@ from tests.helpers import CPU, Scorer, queries_of, tiny
 )
 def test_the_beam_equals_a_plain_one(sids, widths):
     codes = np.array(sids)
-    index = PrefixIndex.of(codes)
+    index = PrefixIndex.from_codes(codes)
     gains = -np.random.default_rng(0).random((len(widths), 3, 64)).astype(np.float32)
-    tree = [TreeLevel.of(level, CPU) for level in index.levels]
+    tree = [TreeLevel.from_level(level, CPU) for level in index.levels]
     beam = beam_search(
         tree, lambda depth, queries, nodes: torch.tensor(gains)[queries, depth, nodes], torch.tensor(widths)
     )
@@ -86,7 +87,10 @@ def with_table(split, codes):
 
 
 def test_three_valid_sids_and_a_beam_of_ten_return_exactly_three():
-    tree = [TreeLevel.of(level, CPU) for level in PrefixIndex.of(np.array([[0, 1], [0, 5], [7, 1], [7, 1]])).levels]
+    tree = [
+        TreeLevel.from_level(level, CPU)
+        for level in PrefixIndex.from_codes(np.array([[0, 1], [0, 5], [7, 1], [7, 1]])).levels
+    ]
     beam = beam_search(tree, lambda _, queries, nodes: -nodes.float(), torch.full((1, 2), 10))
     assert sorted(beam.nodes.tolist()) == [0, 1, 2]
 
@@ -96,18 +100,18 @@ def test_items_that_share_a_sid_tie_even_across_the_edge_of_the_beam(zoo, split)
     model = tiny("generator", beam_width=1, max_epochs=1).fit(given, base=zoo["sasrec"])
     model.settings = model.settings.model_copy(update={"beam_widths": (4, 1)})  # every first code is tried
     scorer = Scorer(split.catalogue, lambda history: model.score(queries_of(history))[0].round(4))
-    exact, found = (recsmith.evaluate(each, given, "full", users=60).metrics for each in (scorer, model))
+    exact = recsmith.evaluate(scorer, given, "full", users=60).metrics
+    found = recsmith.evaluate(model, given, "full", users=60).metrics
     assert 0 < exact["HR@10"] < 1
-    assert [found[name] for name in ("HR@5", "HR@10", "NDCG@10")] == pytest.approx(
-        [exact[name] for name in ("HR@5", "HR@10", "NDCG@10")]
-    )
+    for name in ("HR@5", "HR@10", "NDCG@10"):
+        assert found[name] == pytest.approx(exact[name])
 
 
 def test_a_beam_that_is_too_narrow_at_first_warns_once(zoo, split, monkeypatch):
     given = with_table(split, [divmod(item, 5) for item in range(len(split.catalogue))])
     warnings = []
     model = tiny("generator", beam_widths="2,4", max_epochs=1).fit(given, base=zoo["sasrec"])
-    monkeypatch.setattr(base.log, "warning", lambda text, *values: warnings.append(text % values))
+    monkeypatch.setattr(base.logger, "warning", lambda text, *values: warnings.append(text % values))
     queries = split.test.queries.take(slice(5))
     assert (model.recommend(queries, 6, keep_seen=True).items >= 0).all()
     assert warnings == []
@@ -123,32 +127,41 @@ def test_its_own_sids_follow_the_policy(zoo, policy):
     assert (recsmith.inspect_sids(table)["largest_group"] == 2) == (policy is not None)
 
 
+def test_settings_that_shape_its_own_sids_are_refused_beside_given_ones(split):
+    given = with_table(split, [divmod(item, 5) for item in range(len(split.catalogue))])
+    for settings in ({"levels": "2x4"}, {"collisions": "knn:2"}):
+        with pytest.raises(recsmith.InputError, match="`sids=` gives it some"):
+            tiny("generator", item_features=False, **settings).fit(given)
+
+
 def test_paired_products_and_their_gradients_equal_plain_ones():
     generator = torch.Generator().manual_seed(0)
-    left, right = (torch.randn(rows, 5, generator=generator, requires_grad=True) for rows in (7, 9))
-    rows, columns = (torch.randint(size - 1, (3000,), generator=generator) for size in (7, 9))
+    left = torch.randn(7, 5, generator=generator, requires_grad=True)
+    right = torch.randn(9, 5, generator=generator, requires_grad=True)
+    rows = torch.randint(6, (3000,), generator=generator)  # the last row of each side is never used
+    columns = torch.randint(8, (3000,), generator=generator)
     weights = torch.randn(3000, generator=generator)
-    both = paired_products(left, right, rows, columns), (left[rows] * right[columns]).sum(1)
-    torch.testing.assert_close(*both)
-    torch.testing.assert_close(
-        *(torch.autograd.grad(each @ weights, [left, right]) for each in both), atol=1e-3, rtol=0
-    )
+    fast = paired_products(left, right, rows, columns)
+    plain = (left[rows] * right[columns]).sum(1)
+    torch.testing.assert_close(fast, plain)
+    fast_gradients = torch.autograd.grad(fast @ weights, [left, right])
+    plain_gradients = torch.autograd.grad(plain @ weights, [left, right])
+    torch.testing.assert_close(fast_gradients, plain_gradients, atol=1e-3, rtol=0)
 
 
 def test_it_learns_that_users_do_not_repeat_themselves(zoo, split):
     blind = copy.deepcopy(zoo["generator"])
     queries = split.test.queries
-    blind.network.familiarity.weights.data.zero_()
+    blind.network.history_bias.weights.data.zero_()
     seen = queries.histories.rows, queries.histories.values
     assert np.exp(zoo["generator"].score(queries)[seen]).sum() < 0.5 * np.exp(blind.score(queries)[seen]).sum()
 
 
-def test_training_and_serving_read_a_history_alike():
+def test_training_and_serving_find_the_same_seen_items():
     histories = queries_of([3, 1, 3, 2], [1]).histories
     packed = pack(histories, CPU)
-    states = torch.zeros(5, 1)
-    served = Reading.of_histories(states, histories)
-    trained = Reading.of_batch(states, packed)
+    served = SeenItems.from_histories(histories, CPU)
+    trained = SeenItems.from_batch(packed)
     last = torch.isin(trained.rows, packed.ends)
     assert served.items.tolist() == trained.items[last].tolist() == [1, 2, 3, 1]
     assert served.recency.tolist() == trained.recency[last].tolist() == pytest.approx([0.49, 1, 0.7 + 0.343, 1])
@@ -156,17 +169,16 @@ def test_training_and_serving_read_a_history_alike():
 
 def test_without_item_features_nothing_grows_with_the_catalogue(zoo, split, shop, tmp_path):
     table = zoo["generator"].semantic_ids
-    more = pl.concat([table.to_frame(), table.to_frame().with_columns(item_id="twin of " + pl.col("item_id"))])
+    more = pl.concat([table.to_frame(), table.to_frame().with_columns(item_id="copy of " + pl.col("item_id"))])
     larger = recsmith.load(shop.to_frame().drop("split"), sids=more, all_items=True).leave_one_out()
-    small, large = (
-        tiny("generator", item_features=False, max_epochs=epochs).fit(each)
-        for each, epochs in ((split.with_catalogue(split.catalogue.with_sids(table)), 8), (larger, 1))
-    )
+    smaller = split.with_catalogue(split.catalogue.with_sids(table))
+    small = tiny("generator", item_features=False, max_epochs=8).fit(smaller)
+    large = tiny("generator", item_features=False, max_epochs=1).fit(larger)
     assert len(large.catalogue) == 2 * len(small.catalogue)
     assert small.record.parameters == large.record.parameters
     assert small.record.base_train_seconds == 0
-    ours, popular = (recsmith.evaluate(each, split, "full").metrics["HR@10"] for each in (small, zoo["popularity"]))
-    assert ours > 1.5 * popular
+    popular = recsmith.evaluate(zoo["popularity"], split, "full").metrics["HR@10"]
+    assert recsmith.evaluate(small, split, "full").metrics["HR@10"] > 1.5 * popular
     small.save(tmp_path / "model")
-    twins = recsmith.load_model(tmp_path / "model").with_sids(large.semantic_ids).suggest(table.ids[:2], 6)
-    assert sum(item.startswith("twin") for item in twins.items) >= 3
+    found = recsmith.load_model(tmp_path / "model").with_sids(large.semantic_ids).suggest(table.ids[:2], 6)
+    assert sum(item.startswith("copy") for item in found.items) >= 3

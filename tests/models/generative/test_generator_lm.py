@@ -1,3 +1,5 @@
+"""The language-model generator, on each family of backbone."""
+
 import shutil
 
 import numpy as np
@@ -35,8 +37,8 @@ def model(request, zoo, tmp_path_factory):
 
 
 @torch.no_grad()
-def plain_likelihoods(network, history):
-    """Of every item: each is a sequence of its own in the backbone's own forward pass, with no cache and no mask."""
+def compute_plain_likelihoods(network, history):
+    """Score each item as a sequence of its own, in the backbone's own forward pass, with no cache and no mask."""
     codes = network.codes
     depth = len(network.tree)
     items = network.tokens(torch.arange(len(codes)))[:, :-1]
@@ -55,7 +57,7 @@ def plain_likelihoods(network, history):
 
 
 def test_scores_equal_the_backbones_own_forward_pass(model):
-    plain = [plain_likelihoods(model.network, history[-model.settings.max_length :]) for history in HISTORIES]
+    plain = [compute_plain_likelihoods(model.network, history[-model.settings.max_length :]) for history in HISTORIES]
     np.testing.assert_allclose(model.score(queries_of(*HISTORIES)), plain, atol=5e-4)
     np.testing.assert_allclose(np.exp(plain).sum(axis=1), 1, atol=1e-4)
 
@@ -69,10 +71,8 @@ def test_a_beam_as_wide_as_the_catalogue_equals_exhaustive_scoring(model):
 
 
 def test_it_learns_from_every_family(model, zoo):
-    found, popular = (
-        recsmith.evaluate(each, zoo.split, "full").metrics["HR@10"] for each in (model, zoo["popularity"])
-    )
-    assert found > 1.3 * popular
+    popular = recsmith.evaluate(zoo["popularity"], zoo.split, "full").metrics["HR@10"]
+    assert recsmith.evaluate(model, zoo.split, "full").metrics["HR@10"] > 1.3 * popular
 
 
 def test_given_sids_need_no_base_and_can_be_appended_to(split):

@@ -6,7 +6,7 @@ import pytest
 import transformers
 
 import recsmith
-from recsmith.models.generative.search import pieces
+from recsmith.models.generative.query_encoder import hash_query
 from tests.helpers import Zoo, queries_of, tiny, tiny_flags
 
 
@@ -37,7 +37,8 @@ def model(request, searched, tmp_path_factory):
 
 
 def test_the_query_is_worth_more_than_the_history(model, searched, split):
-    with_queries, without = (recsmith.evaluate(model, each, "full").metrics["HR@5"] for each in (searched.split, split))
+    with_queries = recsmith.evaluate(model, searched.split, "full").metrics["HR@5"]
+    without = recsmith.evaluate(model, split, "full").metrics["HR@5"]
     assert with_queries > max(1.3 * without, 0.45)
 
 
@@ -58,8 +59,9 @@ def test_the_beam_equals_exhaustive_scoring_with_queries(model, searched):
 def test_a_target_comes_with_its_own_query_and_training_sees_no_other():
     log = pl.DataFrame({"user": ["u"] * 4, "item": list("abcd"), "Search Query": ["qa", "", "qc", "qd"]})
     split = recsmith.load(log).leave_one_out()
-    texts = split.train_texts, split.validation.queries.texts, split.test.queries.texts
-    assert [each.to_list() for each in texts] == [["qa", None], ["qc"], ["qd"]]
+    assert split.train_texts.to_list() == ["qa", None]
+    assert split.validation.queries.texts.to_list() == ["qc"]
+    assert split.test.queries.texts.to_list() == ["qd"]
     assert recsmith.load(log, query_column="none").leave_one_out().train_texts is None
 
 
@@ -80,10 +82,10 @@ def test_the_command_line_searches_and_says_who_read_the_query(cli, searches, tm
     cli("recommend", models / "popularity", "--query", "tent").refuses("reads no search query")
 
 
-def test_pieces_never_change_and_split_unspaced_scripts():
-    assert pieces("Red  Tent") == pieces("\uff52ed tent!")
-    assert pieces("ab") == (30019, 8052, 27787)
-    assert set(pieces("\u7ea2")) < set(pieces("\u7ea2\u8272\u5e10\u7bf7"))
+def test_query_hashes_never_change_and_split_unspaced_scripts():
+    assert hash_query("Red  Tent") == hash_query("\uff52ed tent!")
+    assert hash_query("ab") == (30019, 8052, 27787)
+    assert set(hash_query("\u7ea2")) < set(hash_query("\u7ea2\u8272\u5e10\u7bf7"))
 
 
 def test_without_a_query_an_empty_history_gets_popular_items(model, searched):

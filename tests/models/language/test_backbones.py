@@ -1,3 +1,5 @@
+"""The teacher and its students, on each family of backbone."""
+
 import shutil
 from dataclasses import replace
 
@@ -9,8 +11,7 @@ import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 import recsmith
-from recsmith.models.language.inner import TeacherInner
-from recsmith.models.language.teacher import LanguageModel
+from recsmith.models.language.teacher import LanguageModel, TeacherInner
 from recsmith.nn import backbone
 from recsmith.nn.packing import pack
 from tests.helpers import CPU, queries_of, tiny
@@ -44,7 +45,7 @@ def test_packed_rows_equal_each_history_alone(zoo, tmp_path, family, prompts):
             for each in histories
         ]
         plain = [network.lower(network.decoder(inputs_embeds=each[None]).last_hidden_state[0, -1]) for each in alone]
-    torch.testing.assert_close(model.read(queries_of(*histories)), torch.stack(plain), atol=1e-4, rtol=0)
+    torch.testing.assert_close(model.hidden_states(queries_of(*histories)), torch.stack(plain), atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -58,16 +59,16 @@ def test_a_saved_student_stands_alone(zoo, split, tmp_path, family):
     queries = split.test.queries.take(slice(9))
     np.testing.assert_array_equal(loaded.score(queries), student.score(queries))
     weights = loaded.network.decoder.state_dict()
-    assert len(backbone.layers_of(loaded.network.decoder)) == 2
+    assert len(backbone.find_layers(loaded.network.decoder)) == 2
     assert not [name for name, weight in weights.items() if "lora" in name or SHAPE["vocab_size"] in weight.shape]
 
 
 @pytest.mark.parametrize("family", FAMILIES)
 def test_pruning_keeps_the_pretrained_layers_that_were_asked_for(tmp_path, family):
     folder = saved_backbone(tmp_path, family)
-    whole = backbone.layers_of(transformers.AutoModel.from_pretrained(folder))
+    whole = backbone.find_layers(transformers.AutoModel.from_pretrained(folder))
     for stride, kept in ((1, [0, 1]), (3, [0, 3])):
-        layers = backbone.layers_of(backbone.load_decoder(folder, 2, stride, False, CPU))
+        layers = backbone.find_layers(backbone.load_decoder(folder, 2, stride, False, CPU))
         torch.testing.assert_close(
             [each.state_dict() for each in layers], [whole[depth].state_dict() for depth in kept]
         )
@@ -77,21 +78,36 @@ def test_pruning_keeps_the_pretrained_layers_that_were_asked_for(tmp_path, famil
 def test_lora_trains_the_mlp_alone_and_merging_changes_no_score(zoo, split, tmp_path, family, monkeypatch):
     folder = saved_backbone(tmp_path, family)
     queries = split.test.queries.take(slice(9))
-    finish = LanguageModel._finish
-    monkeypatch.setattr(LanguageModel, "_finish", lambda _: None)
+    merge = LanguageModel._prepare_to_serve
+    monkeypatch.setattr(LanguageModel, "_prepare_to_serve", lambda _: None)
     model = zoo.fit(tiny("teacher", backbone=folder, max_epochs=1))
     unmerged = model.score(queries)
-    finish(model)
+    merge(model)
     np.testing.assert_allclose(model.score(queries), unmerged, atol=1e-4)
     before = transformers.AutoModel.from_pretrained(folder).state_dict()
     for name, weight in model.network.decoder.state_dict().items():
         assert torch.equal(weight, before[name]) != (".mlp." in name and name.endswith("weight")), name
 
 
-def test_gradient_checkpointing_changes_no_weight(zoo):
-    plain, frugal = (zoo.fit(tiny("slmrec", max_epochs=1, gradient_checkpointing=on)) for on in (False, True))
-    assert frugal.network.decoder.is_activation_checkpointing
-    torch.testing.assert_close(frugal.network.state_dict(), plain.network.state_dict())
+@pytest.mark.parametrize("kind", ["teacher", "slmrec"])
+def test_gradient_checkpointing_keeps_fewer_activations_and_changes_no_weight(zoo, kind):
+    def train(checkpointing):
+        sizes = []
+
+        def keep(activation):
+            sizes.append(activation.numel())
+            return activation
+
+        model = tiny(kind, max_epochs=1, gradient_checkpointing=checkpointing)
+        base = zoo[model.base_types(zoo.split.catalogue)[0].kind]
+        with torch.autograd.graph.saved_tensors_hooks(keep, lambda activation: activation):
+            model.fit(zoo.split, base=base)
+        return model.network.state_dict(), sum(sizes)
+
+    plain_weights, plain_size = train(checkpointing=False)
+    weights, size = train(checkpointing=True)
+    assert size < 0.5 * plain_size
+    torch.testing.assert_close(weights, plain_weights, rtol=0, atol=0)
 
 
 def test_unusable_backbones_are_explained(zoo, tmp_path):
@@ -112,16 +128,16 @@ def test_the_default_backbone_trains(zoo):
 
 
 @pytest.mark.parametrize("family", FAMILIES)
-def test_an_inner_reading_is_the_teachers_own_state_at_that_layer(zoo, split, tmp_path, family):
+def test_teacher_inner_gives_the_teachers_own_state_at_that_layer(zoo, split, tmp_path, family):
     teacher = zoo.fit(tiny("teacher", backbone=saved_backbone(tmp_path, family), layers=3, max_epochs=1))
     queries = queries_of([1, 2, 3])
     network = teacher.network
     before = teacher.score(queries)
     inner = TeacherInner(layers=2).fit(split, base=teacher)
     with torch.no_grad():
-        state = network.read(pack(queries.histories, CPU), torch.tensor([2]), [2]).blocks[:, 0]
+        state = network.run_decoder(pack(queries.histories, CPU), torch.tensor([2]), [2]).blocks[:, 0]
         final_norm = network.decoder.ln_f if family == "gpt2" else network.decoder.norm
-        torch.testing.assert_close(inner.read(queries), network.lower(final_norm(state)))
+        torch.testing.assert_close(inner.hidden_states(queries), network.lower(final_norm(state)))
     np.testing.assert_array_equal(teacher.score(queries), before)
 
 

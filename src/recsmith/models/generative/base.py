@@ -1,54 +1,64 @@
-"""What the models that generate Semantic IDs share: their table, and the search through it."""
+"""What the models that generate Semantic IDs share: their table, and the beam search through it."""
 
 from abc import abstractmethod
 from copy import copy
 from pathlib import Path
-from typing import Any, Generic, Self, TypeVar
+from typing import ClassVar, Self, TypeVar
 
 import numpy as np
 import polars as pl
 import torch
+from pydantic import Field, PositiveInt, field_validator
 from torch import Tensor
 
-from recsmith.core.arrays import NO_ITEM, chunks, sorted_set
+from recsmith.core.arrays import NO_ITEM, Ints, chunks, sorted_set
 from recsmith.core.catalogue import Catalogue, indices_in
 from recsmith.core.errors import InputError
-from recsmith.core.hashing import derive_seed, in_hash_order
-from recsmith.core.item_vectors import ItemVectors
+from recsmith.core.hashing import in_hash_order
 from recsmith.core.progress import logger
 from recsmith.core.ranking import Ranking, first_k
 from recsmith.core.semantic_ids import SemanticIds
+from recsmith.core.settings import Settings
 from recsmith.core.split import Queries, Split
-from recsmith.data.relations import co_occurrences
 from recsmith.data.sid_tables import read_semantic_ids
-from recsmith.models.base import Model, ModelState, TrainingData
+from recsmith.io.tables.sources import source_of
+from recsmith.models.base import Details, Model, Structure, TrainingData
 from recsmith.models.generative.beam import StepScorer, beam_search
-from recsmith.models.generative.sid_network import SidNetwork, SidSettings
-from recsmith.models.generative.sid_table import grown, rows_in, with_new_items
+from recsmith.models.generative.sid_network import SidNetwork
+from recsmith.models.generative.sid_table import (
+    SidSettings,
+    build_from_base,
+    check_same_build,
+    extend_to_new_items,
+    resize_state,
+)
 from recsmith.models.neural import NeuralModel
-from recsmith.models.sequential.features import ItemFeatures
-from recsmith.nn.hardware import seeded, tensor
-from recsmith.sid.collisions import resolve
-from recsmith.sid.encoded import Encoded
-from recsmith.sid.inspection import Evidence, inspect
-from recsmith.sid.policy import Policy
-from recsmith.sid.quantizers.rq_kmeans import RQKMeans
-from recsmith.training.settings import ModelSettings
+from recsmith.nn.hardware import to_tensor
+from recsmith.sid.inspect import describe_usage
 
-_ITEMS_PER_FIRST_CODE = 12
-_LARGEST_DEFAULT_LEVEL = 2048
-_VECTORS_TO_FIT = 65_536
+SidNetworkT = TypeVar("SidNetworkT", bound=SidNetwork)
 
 
-SettingsT = TypeVar("SettingsT", bound=SidSettings, covariant=True)
-NetworkT = TypeVar("NetworkT", bound=SidNetwork)
+class BeamSettings(Settings):
+    """How many prefixes the search keeps."""
+
+    beam_width: int = Field(default=100, ge=1, description="The narrowest beam. Asking for more items widens it.")
+    beam_widths: tuple[PositiveInt, ...] = Field(
+        default=(), description="A width for each level, such as 300,600,1200, in place of `beam_width`."
+    )
+
+    @field_validator("beam_widths", mode="before")
+    @classmethod
+    def _split_text(cls, widths: object) -> object:
+        return str(widths).split(",") if isinstance(widths, str | int) else widths
 
 
-class SidModel(NeuralModel[SettingsT, NetworkT], Generic[SettingsT, NetworkT]):
-    """Trains on the catalogue's SIDs. Without any, it takes RQ-KMeans codes of its base's item vectors and content."""
+class SidModel(NeuralModel[SidNetworkT]):
+    """A model that generates the SID of the next item. If the catalogue has no SIDs, it builds some from its base."""
 
     can_search = True
-    _warned = False
+    settings_groups: ClassVar[tuple[type[Settings], ...]] = (SidSettings, BeamSettings)
+    _has_warned = False
 
     @property
     def reads_queries(self) -> bool:
@@ -62,114 +72,143 @@ class SidModel(NeuralModel[SettingsT, NetworkT], Generic[SettingsT, NetworkT]):
         return SemanticIds(self.catalogue.ids, codes, levels, has_suffix=self._structure["has_suffix"])
 
     def with_sids(self, sids: str | Path | SemanticIds) -> Self:
-        """This model over a later state of its table: appended items can be read and recommended, retired ones not."""
-        table = sids if isinstance(sids, SemanticIds) else read_semantic_ids(sids).table
+        """Serve a later state of the model's SID table, without training again.
+
+        Args:
+            sids: A bundle, a table's file or a table. Items that the model knows must have kept their SIDs.
+
+        Returns:
+            A copy of the model that can read and recommend the appended items, and not the retired ones.
+
+        Example:
+            >>> table = recsmith.SidBundle.load("sids").table
+            >>> coded = split.with_catalogue(split.catalogue.with_sids(table))
+            >>> model = recsmith.Generator(dim=16, item_features=False, max_epochs=1).fit(coded)
+            >>> later, _ = recsmith.append_sids(recsmith.SidBundle.load("sids"), (["new"], split.catalogue.vectors[:1]))
+            >>> len(model.with_sids(later.table).catalogue) - len(model.catalogue)
+            1
+        """
+        table = sids if isinstance(sids, SemanticIds) else read_semantic_ids(source_of(sids, "SIDs")).table
         table = table.take(indices_in(table.ids, in_hash_order(table.ids)))
-        rows = rows_in(self.semantic_ids, table)
+        check_same_build(self.semantic_ids, table)
+        rows = indices_in(self.catalogue.ids, table.ids)
         titles = self.catalogue.titles
-        levels, tensors = grown({name: value.cpu() for name, value in self._state()[1].items()}, table, rows)
+        if titles is not None:
+            titles = titles.gather(pl.Series(rows).replace(NO_ITEM, None))
         model = copy(self)
-        places = pl.Series(rows).replace(NO_ITEM, None)
-        model.catalogue = Catalogue(table.ids, None if titles is None else titles.gather(places))
-        with seeded(0, self.device):
-            model._restore(ModelState(self._structure | {"levels": levels, "sids": table.fingerprint}, tensors))
+        model.catalogue = Catalogue(table.ids, titles)
+        model._restore(resize_state(self._state(), table, rows))
         return model
 
-    def resolve_settings(
-        self, split: Split, base: Model[ModelSettings] | None, start: Model[ModelSettings] | None
-    ) -> None:
+    def resolve_settings(self, split: Split, base: Model | None, start: Model | None) -> None:
         super().resolve_settings(split, base, start)
-        if split.catalogue.sids is not None and (self.settings.levels or self.settings.collisions != "suffix"):
+        if split.catalogue.sids is not None and self.settings.select(SidSettings) != SidSettings():
             raise InputError(
-                f"{self.kind}: levels and collisions shape the SIDs that it builds, but --sids gives it some."
+                f"{self.kind}: levels and collisions shape the SIDs that it builds, but `sids=` gives it some."
             )
+
+    def beam_width(self, k: int) -> int:
+        # Items that share a SID are tied, so there must be room for all of them, wherever among the first k they begin.
+        largest_group = int(self.network.index.items.lengths.max())
+        return self._choose_widths(k + largest_group - 1)[-1]
 
     def _hash_item_inputs(self, catalogue: Catalogue) -> str | None:
         return None if catalogue.sids is None else catalogue.sids.fingerprint
 
-    def beam_width(self, k: int) -> int:
-        """With room for the whole of a SID's items, wherever among the first k they begin: they are tied."""
-        return self._widths(k + int(self.network.index.items.lengths.max()) - 1)[-1]
-
-    def _widths(self, k: int) -> list[int]:
-        """The last given width serves the remaining levels, and grows to k."""
-        *first, last = self.settings.beam_widths or (self.settings.beam_width,)
-        return first + [max(k, last)] * (len(self._structure["levels"]) - len(first))
-
-    def _table(self, data: TrainingData) -> tuple[dict[str, Any], Tensor]:
-        """The table to train on: its part of the structure, and its codes."""
-        earlier = data.start.semantic_ids if isinstance(data.start, SidModel) else None
-        table = data.catalogue.sids or (self._build_sids(data) if earlier is None else self._extended(earlier, data))
-        if earlier is not None:
-            rows_in(earlier, table)  # refuses another table
+    def _prepare_table(self, data: TrainingData) -> tuple[Structure, Tensor]:
+        """Return what the structure says of the table to train on, and its codes."""
+        table = self._choose_table(data)
         if len(self.settings.beam_widths) > len(table.levels):
             raise InputError(
                 f"{self.kind}: beam_widths has more widths than the SIDs have levels, {len(table.levels)}."
             )
-        structure = {"levels": list(table.levels), "has_suffix": table.has_suffix, "sids": table.fingerprint}
-        return structure | {"search": data.texts is not None}, tensor(table.codes)
+        structure = {
+            "levels": list(table.levels),
+            "has_suffix": table.has_suffix,
+            "sids": table.fingerprint,
+            "search": data.texts is not None,
+        }
+        return structure, to_tensor(table.codes)
 
-    def _extended(self, earlier: SemanticIds, data: TrainingData) -> SemanticIds:
-        if data.base is None:
-            raise InputError(
-                f"{self.kind}: the model to start from was given its SIDs. Give them here too, with --sids."
-            )
-        return with_new_items(
-            earlier, self.catalogue.ids, ItemFeatures.of(data.base).joined().numpy(), self.settings.seed
-        )
+    def _choose_table(self, data: TrainingData) -> SemanticIds:
+        given = data.catalogue.sids
+        start = self._get_start(data)
+        if given is not None:
+            if start is not None:
+                check_same_build(start.semantic_ids, given)
+            return given
+        if start is None:
+            return build_from_base(data, self.settings.select(SidSettings), self.settings.seed)
+        table = extend_to_new_items(start.semantic_ids, data, self.settings.seed)
+        check_same_build(start.semantic_ids, table)
+        return table
 
-    def _build_sids(self, data: TrainingData) -> SemanticIds:
-        # The catalogue is in hash order, as vectors must be.
-        vectors = ItemVectors(self.catalogue.ids, ItemFeatures.of(data.base).joined().numpy())
-        settings = self.settings
-        size = int(np.clip(2 ** round(np.log2(len(vectors) / _ITEMS_PER_FIRST_CODE)), 2, _LARGEST_DEFAULT_LEVEL))
-        quantizer = RQKMeans(settings.levels or f"3x{size}", derive_seed("sids", settings.seed))
-        encoded = Encoded.by_fitting(vectors, quantizer, _VECTORS_TO_FIT)
-        policy = Policy.parse(settings.collisions or "none")
-        pairs = co_occurrences(data.histories) if policy.name == "i2i" else None
-        return resolve(policy, encoded.table, settings.seed, encoded.preferences(pairs))
+    def _describe(self) -> Details:
+        table = self.semantic_ids
+        last_before_suffix = self.network.index.levels[-2 if table.has_suffix else -1]
+        return {
+            "levels": list(table.levels),
+            "has_suffix": table.has_suffix,
+            "sids": self._structure["sids"],
+            "distinct_sids_before_suffix": len(last_before_suffix.code),
+            "usage": describe_usage(table),
+        }
 
-    def _details(self) -> dict[str, Any]:
-        before_suffix = self.network.index.levels[-1 - self._structure["has_suffix"]]
-        table = {key: self._structure[key] for key in ("levels", "has_suffix", "sids")}
-        figures = inspect(self.semantic_ids, Evidence(None, None, ()))
-        usage = {key: figures[key] for key in ("by_level", "before_suffix", "prefix_agreement")}
-        return table | {"distinct_sids_before_suffix": len(before_suffix.code), "usage": usage}
+    def _choose_widths(self, k: int) -> list[int]:
+        """Return the beam's width at each level. The last given width serves the remaining levels, and grows to k."""
+        *first, last = self.settings.beam_widths or (self.settings.beam_width,)
+        remaining_levels = len(self._structure["levels"]) - len(first)
+        return first + [max(k, last)] * remaining_levels
 
-    @abstractmethod
-    def _steps(self, queries: Queries) -> StepScorer:
-        """Read the histories, once."""
-
-    @abstractmethod
-    def _queries_at_once(self, width: int) -> int:
-        """For a search of this width."""
+    def _list_candidates(self, queries: Queries, candidates: Tensor | None) -> Tensor:
+        """Return the items to score for each query, which by default are all of them."""
+        if candidates is not None:
+            return candidates
+        return torch.arange(len(self.catalogue), device=self.device).expand(len(queries), -1)
 
     def _recommend(self, queries: Queries, k: int, keep_seen: bool) -> Ranking:
-        known = self._answerable(queries)
+        answerable = self._find_answerable(queries)
+        by_length = np.argsort(queries.histories.lengths, kind="stable")  # like lengths together need less padding
+        batch_size = self._choose_batch_size(max(self._choose_widths(k)))
         items = np.empty((len(queries), k), dtype=np.int64)
         scores = np.empty((len(queries), k))
-        order = np.argsort(queries.histories.lengths, kind="stable")  # like lengths together need less padding
-        for rows, answer in ((order[known[order]], self._search), (np.flatnonzero(~known), super()._recommend)):
-            for part in chunks(len(rows), self._queries_at_once(max(self._widths(k)))):
-                found = answer(queries.take(rows[part]), k, keep_seen)
-                items[rows[part]] = found.items
-                scores[rows[part]] = found.scores
+        to_search = by_length[answerable[by_length]]
+        by_popularity = np.flatnonzero(~answerable)
+        for rows, rank in ((to_search, self._search), (by_popularity, super()._recommend)):
+            for part in chunks(len(rows), batch_size):
+                ranking = rank(queries.take(rows[part]), k, keep_seen)
+                items[rows[part]] = ranking.items
+                scores[rows[part]] = ranking.scores
         return Ranking(items, scores)
 
     @torch.no_grad()
     def _search(self, queries: Queries, k: int, keep_seen: bool) -> Ranking:
-        seen = queries.histories
+        histories = queries.histories
         total = len(self.catalogue)
-        # Each item of a masked history may take a place in the beam, so it is given that many more.
-        widths = np.add.outer(np.zeros_like(seen.lengths) if keep_seen else seen.lengths, self._widths(k))
-        beam = beam_search(self.network.tree, self._steps(queries), tensor(widths, self.device))
+        widths = np.tile(self._choose_widths(k), (len(queries), 1))
+        masked: Ints = np.empty(0, dtype=np.int64)  # as row * total + item
+        if not keep_seen:
+            masked = sorted_set(histories.rows * total + histories.values)
+            widths += histories.lengths[:, None]  # each masked item may use up a place in the beam
+        beam = beam_search(self.network.tree, self._make_step_scorer(queries), to_tensor(widths, self.device))
         found = self.network.index.items.take(beam.nodes.cpu().numpy())
         rows = beam.queries.cpu().numpy()[found.rows]
         scores = beam.scores.cpu().numpy()[found.rows]
-        wanted = keep_seen | ~np.isin(rows * total + found.values, seen.rows * total + seen.values)
-        ranking = first_k(rows[wanted], found.values[wanted], scores[wanted], len(queries), k)
-        hidden = 0 if keep_seen else np.bincount(sorted_set(seen.rows * total + seen.values) // total)
-        if not self._warned and ((ranking.items != NO_ITEM).sum(axis=1) < np.minimum(k, total - hidden)).any():
-            self._warned = True
+        allowed = ~np.isin(rows * total + found.values, masked)
+        ranking = first_k(rows[allowed], found.values[allowed], scores[allowed], len(queries), k)
+
+        expected = np.minimum(k, total - np.bincount(masked // total, minlength=len(queries)))
+        if not self._has_warned and ((ranking.items != NO_ITEM).sum(axis=1) < expected).any():
+            self._has_warned = True
             logger.warning("The beam found fewer than %d items for some histories. Widen the first beam_widths.", k)
         return ranking
+
+    # What a subclass must write, besides what `NeuralModel` asks for.
+
+    @abstractmethod
+    def _make_step_scorer(self, queries: Queries) -> StepScorer:
+        """Encode the queries once, and return the function that scores each step of their search."""
+
+    @abstractmethod
+    def _choose_batch_size(self, beam_width: int) -> int:
+        """Return how many queries to search at once with a beam of this width."""

@@ -1,16 +1,18 @@
-"""What the generator adds to the logit of a prefix that the history has been under.
+"""What the generator adds to the logit of a prefix when the history holds items under that prefix.
 
-Users come back to a kind of item, and in most shops not to the item itself. A state has too little room to say that.
+Users come back to a kind of item, and in most shops not to the item itself. A hidden state has too little room to say
+that.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor, nn
 
 from recsmith.core.arrays import Ragged
-from recsmith.models.generative.tree import TreeLevel
-from recsmith.nn.hardware import tensor
+from recsmith.models.generative.beam import TreeLevel
+from recsmith.nn.hardware import to_tensor
 from recsmith.nn.packing import Packed
 
 _RECENCY = 0.7
@@ -19,43 +21,55 @@ _SCALE = 10.0
 
 
 @dataclass(frozen=True, eq=False)
-class Reading:
-    """Each history's state, and its distinct items as flat triples, by ascending row."""
+class SeenItems:
+    """The distinct items of each history, as flat triples by ascending row."""
 
-    states: Tensor
     rows: Tensor
     items: Tensor
     recency: Tensor
+    """The sum over the item's events of a weight that is 1 for the latest event, and decays with age."""
 
     @classmethod
-    def of(cls, states: Tensor, rows: Tensor, items: Tensor, ages: Tensor) -> "Reading":
-        size = int(items.max()) + 1 if len(items) else 1
-        pairs, pair = (rows * size + items).unique(return_inverse=True)
-        recency = torch.zeros(len(pairs), device=rows.device).index_add_(0, pair, _RECENCY ** ages.float())
-        return cls(states, pairs // size, pairs % size, recency)
+    def from_batch(cls, inputs: Packed) -> Self:
+        """Make one row for each event of a training batch, with the history up to that event."""
+        later, earlier = inputs.causal_pairs()
+        return cls._from_events(later, inputs.event_items[earlier], later - earlier)
 
     @classmethod
-    def of_batch(cls, states: Tensor, inputs: Packed) -> "Reading":
-        later, earlier = inputs.pairs()
-        return cls.of(states, later, inputs.items.flatten()[inputs.slots][earlier], later - earlier)
-
-    @classmethod
-    def of_histories(cls, states: Tensor, recent: Ragged) -> "Reading":
+    def from_histories(cls, recent: Ragged, device: torch.device) -> Self:
+        """Make one row for each history."""
         ages = recent.lengths[recent.rows] - 1 - recent.positions
-        return cls.of(states, *(tensor(each, states.device) for each in (recent.rows, recent.values, ages)))
+        return cls._from_events(
+            to_tensor(recent.rows, device), to_tensor(recent.values, device), to_tensor(ages, device)
+        )
+
+    @classmethod
+    def _from_events(cls, rows: Tensor, items: Tensor, ages: Tensor) -> Self:
+        stride = int(items.max()) + 1 if len(items) else 1
+        keys, key_of_event = (rows * stride + items).unique(return_inverse=True)
+        recency = torch.zeros(len(keys), device=rows.device).index_add_(0, key_of_event, _RECENCY ** ages.float())
+        return cls(keys // stride, keys % stride, recency)
 
 
-class Familiarity(nn.Module):
-    """For each level, a weight on: the history has been here, how lately, and it holds every item that is here."""
+class SparseBias(NamedTuple):
+    """The entries of a (histories, nodes) table that are not zero."""
+
+    indices: Tensor
+    """Ascending indices in the flattened table."""
+    values: Tensor
+
+
+class HistoryBias(nn.Module):
+    """Learns three weights for each level: on having visited a prefix, on how lately, and on having seen all of it."""
 
     def __init__(self, levels: int) -> None:
         super().__init__()
         self.weights = nn.Parameter(torch.zeros(levels, 3))
 
-    def forward(self, reading: Reading, depth: int, level: TreeLevel) -> tuple[Tensor, Tensor]:
-        """Ascending places in the flat (histories, nodes) table, and the bias at each."""
-        keys = reading.rows * len(level) + level.of_item[reading.items]
-        places, place, counts = keys.unique(return_inverse=True, return_counts=True)
-        recency = reading.recency.new_zeros(len(places)).index_add_(0, place, reading.recency).log1p_()
-        visited, lately, spent = self.weights[depth] * _SCALE
-        return places, visited + lately * recency + spent * (counts == level.sizes[places % len(level)])
+    def forward(self, seen: SeenItems, depth: int, level: TreeLevel) -> SparseBias:
+        keys = seen.rows * len(level) + level.of_item[seen.items]
+        indices, index_of_item, seen_counts = keys.unique(return_inverse=True, return_counts=True)
+        recency = seen.recency.new_zeros(len(indices)).index_add_(0, index_of_item, seen.recency).log1p_()
+        is_exhausted = seen_counts == level.item_counts[indices % len(level)]
+        visited_weight, recency_weight, exhausted_weight = self.weights[depth] * _SCALE
+        return SparseBias(indices, visited_weight + recency_weight * recency + exhausted_weight * is_exhausted.float())

@@ -1,164 +1,162 @@
 """The generator's network: one token for each item in, one code for each level out.
 
-The choice among a prefix's children is a softmax of dot products. One side is the history's state, through that
+The choice among a prefix's children is a softmax of dot products. One side is the history's hidden state, through that
 level's head. The other describes the child: by its code and the mean features of the items under it or, with no item
-features, by its codes alone. The history is read once, however wide the beam.
+features, by its codes alone. The history is encoded once, however wide the beam.
 """
 
 from collections.abc import Sequence
 from functools import cached_property, partial
 
 import torch
-from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from recsmith.models.generative.history_bias import Familiarity, Reading
-from recsmith.models.generative.products import paired_products
-from recsmith.models.generative.search import QueryEncoder
-from recsmith.models.generative.sid_network import SidNetwork, SidSettings
-from recsmith.models.generative.tree import grouped_log_softmax
-from recsmith.nn.hardware import tensor
-from recsmith.nn.layers import Dropout, Transformer, frozen, small_weights
+from recsmith.models.generative.history_bias import HistoryBias, SeenItems, SparseBias
+from recsmith.models.generative.query_encoder import QueryEncoder
+from recsmith.models.generative.sid_network import SidNetwork
+from recsmith.models.generative.sparse_ops import grouped_log_softmax, paired_products
+from recsmith.models.sequential.sasrec import AttentionSettings, SelfAttention
+from recsmith.models.settings import ModelSettings
+from recsmith.nn.hardware import to_tensor
+from recsmith.nn.layers import Dropout, freeze, make_small_weights
 from recsmith.nn.packing import Packed
-from recsmith.sid.kmeans import group_means
+from recsmith.nn.parameters import ParameterRoles
+from recsmith.sid.kmeans import average_by_group
 from recsmith.training.batches import Batch
-from recsmith.training.settings import TransformerShape
 
 _GATHER_COST = 10
 """Scoring one gathered node costs about as much as this many nodes in a whole level's matrix product."""
 _HISTORY_DROPOUT = 0.1
-"""So that a search can be answered for a user with no history."""
+"""Training sometimes hides the history, so that a search can be answered for a user who has none."""
+_PREFIX_SCALE = 0.1
+"""It makes the description of a prefix start as small as the embeddings do."""
 
 
-class GeneratorSettings(TransformerShape, SidSettings):
-    validation_users: int = Field(default=5_000, ge=1)
-    item_features: bool = Field(default=True, description="false: codes alone, with no parameters for each item")
-
-
-def _mlp(inputs: int, dim: int) -> nn.Module:
+def _make_mlp(inputs: int, dim: int) -> nn.Module:
     return nn.Sequential(nn.Linear(inputs, dim), nn.GELU(), nn.Linear(dim, dim))
 
 
 class GeneratorNetwork(SidNetwork):
+    """Self-attention over the history, and a head for each level of the SIDs."""
+
     def __init__(
-        self, codes: Tensor, levels: Sequence[int], features: Tensor | None, settings: GeneratorSettings, search: bool
+        self, codes: Tensor, levels: Sequence[int], features: Tensor | None, settings: ModelSettings, search: bool
     ) -> None:
         super().__init__(codes)
         dim = settings.dim
-        self.features = None if features is None else frozen(features)
-        self.code_embeddings = nn.ParameterList(small_weights(size, dim) for size in levels)
+        self.features = None if features is None else freeze(features)
+        self.code_embeddings = nn.ParameterList(make_small_weights(size, dim) for size in levels)
+        self.parameter_roles = ParameterRoles(growing=("code_embeddings",))
         if features is None:
-            self.prefix_mixers = nn.ModuleList(nn.Sequential(nn.LayerNorm(dim), _mlp(dim, dim)) for _ in levels)
+            self.prefix_mixers = nn.ModuleList(nn.Sequential(nn.LayerNorm(dim), _make_mlp(dim, dim)) for _ in levels)
         else:
-            self.feature_map = small_weights(dim, features.shape[1])
+            self.feature_map = make_small_weights(dim, features.shape[1])
         self.input_norm = nn.LayerNorm(dim)
         self.input_dropout = Dropout(settings.input_dropout)
-        self.encoder = Transformer(dim, settings.layers, settings.heads, settings.dropout, settings.max_length)
-        self.heads = nn.ModuleList(_mlp(dim, dim) for _ in levels)
+        self.encoder = SelfAttention(settings.select(AttentionSettings))
+        self.heads = nn.ModuleList(_make_mlp(dim, dim) for _ in levels)
         self.output_dropout = Dropout(settings.output_dropout)
-        self.familiarity = Familiarity(len(levels))
+        self.familiarity = HistoryBias(len(levels))  # the name is a key in stored weights
         if search:
             self.query = QueryEncoder(dim)
-            self.query_mixer = _mlp(2 * dim, dim)
+            self.query_mixer = _make_mlp(2 * dim, dim)
 
-    @cached_property
-    def _node_features(self) -> list[Tensor]:
-        if self.features is None:
-            return []
-        features = self.features.cpu().numpy()
-        means = (group_means(features, level.of_item, len(level.code)) for level in self.index.levels)
-        return [tensor(mean, self.codes.device) for mean in means]
+    @property
+    def history_bias(self) -> HistoryBias:
+        """The bias for prefixes that the history has visited."""
+        return self.familiarity
 
-    def states(self, packed: Packed) -> Tensor:
+    def hidden_states(self, packed: Packed) -> Tensor:
         parts = [
-            functional.embedding(self.codes[packed.items, level], table)
-            for level, table in enumerate(self.code_embeddings)
+            functional.embedding(self.codes[packed.items, depth], table)
+            for depth, table in enumerate(self.code_embeddings)
         ]
         if self.features is not None:
             features = functional.embedding(packed.items, self.features)
             parts.insert(0, functional.linear(features, self.feature_map).float())
-        return self.encoder(self.input_dropout(self.input_norm(sum(parts[1:], start=parts[0]))), packed)
+        inputs = sum(parts[1:], start=parts[0])
+        return self.encoder(self.input_dropout(self.input_norm(inputs)), packed)
 
-    def searching(self, states: Tensor, texts: Sequence[str | None]) -> Tensor:
-        """The states of users who have also typed these."""
+    def add_queries(self, states: Tensor, texts: Sequence[str | None]) -> Tensor:
+        """Mix what each user searched for into their hidden state."""
         if self.training:
-            states = states * (torch.rand(len(states), 1, device=states.device) >= _HISTORY_DROPOUT)
-        typed = self.query(texts)
-        return states + typed + self.query_mixer(torch.cat([states, typed], dim=1))
+            keeps_history = torch.rand(len(states), 1, device=states.device) >= _HISTORY_DROPOUT
+            states = states * keeps_history
+        queries = self.query(texts)
+        return states + queries + self.query_mixer(torch.cat([states, queries], dim=1))
 
     def loss(self, batch: Batch) -> Tensor:
-        states = self.states(batch.inputs)
-        targets = batch.targets
+        states = self.hidden_states(batch.inputs)
         if batch.texts is not None:
-            states = self.searching(states, batch.texts)
-        reading = Reading.of_batch(states, batch.inputs)
-        return -(self.log_likelihood(reading, targets.items) * targets.weights).sum() / len(states)
+            states = self.add_queries(states, batch.texts)
+        likelihoods = self.log_likelihood(states, SeenItems.from_batch(batch.inputs), batch.targets.items)
+        return -(likelihoods * batch.targets.weights).sum() / len(states)
 
-    def log_likelihood(self, reading: Reading, items: Tensor) -> Tensor:
-        """The log-probability of the SID of each of `items[q]`, after history q."""
+    def log_likelihood(self, states: Tensor, seen: SeenItems, items: Tensor) -> Tensor:
+        """Return the log-probability of the SID of each of `items[q]`, after history q."""
         # The zero keeps a catalogue of one SID, where nothing is ever chosen, attached to the weights.
-        return self.follow(partial(self.step, reading), items) + 0 * reading.states[0, 0].float()
+        return self.sum_steps(partial(self.score_step, states, seen), items) + 0 * states[0, 0].float()
 
-    def step(self, reading: Reading, depth: int, rows: Tensor, nodes: Tensor) -> Tensor:
-        """The log-probability of each node given its parent, after the history in the same place of `rows`."""
+    def score_step(self, states: Tensor, seen: SeenItems, depth: int, rows: Tensor, nodes: Tensor) -> Tensor:
+        """Return the log-probability of each `nodes[i]` given its parent, after history `rows[i]`."""
         level = self.tree[depth]
-        states = reading.states
-        contested = (level.family_size[nodes] > 1).nonzero()[:, 0]
         log_probabilities = torch.zeros(len(nodes), device=nodes.device)  # an only child is certain
-        if not len(contested):
+        has_siblings = (level.sibling_counts[nodes] > 1).nonzero()[:, 0]
+        if len(has_siblings) == 0:
             return log_probabilities
+        rows = rows[has_siblings]
+        nodes = nodes[has_siblings]
         heads = self.output_dropout(states + self.heads[depth](states)).float()
-        rows = rows[contested]
-        nodes = nodes[contested]
-        familiar = self.familiarity(reading, depth, level)
-        families, family = torch.unique_consecutive(rows * level.parents + level.parent[nodes], return_inverse=True)
-        parents = families % level.parents
-        pairs = int((level.first_child[parents + 1] - level.first_child[parents]).sum())
-        if len(states) * len(level) <= _GATHER_COST * pairs:
-            found = self._whole_level(heads, depth, familiar).flatten()[nodes * len(states) + rows]
-        else:
-            by_sibling, starts = self._siblings(heads, depth, families // level.parents, parents, familiar)
-            found = by_sibling[starts[family] + nodes - level.first_child[level.parent[nodes]]]
-        return log_probabilities.index_put((contested,), found)
+        bias = self.history_bias(seen, depth, level)
 
-    def _whole_level(self, heads: Tensor, depth: int, familiar: tuple[Tensor, Tensor]) -> Tensor:
-        """(nodes, states) log-probabilities."""
+        # One softmax is needed for each distinct pair of a history and a parent.
+        pairs, pair_of_node = (rows * level.parent_count + level.parent[nodes]).unique_consecutive(return_inverse=True)
+        parents = pairs % level.parent_count
+        logits_needed = int((level.first_child[parents + 1] - level.first_child[parents]).sum())
+        if len(states) * len(level) <= _GATHER_COST * logits_needed:
+            found = self._score_whole_level(heads, depth, bias).flatten()[nodes * len(states) + rows]
+        else:
+            by_child, starts = self._score_children(heads, depth, pairs // level.parent_count, parents, bias)
+            found = by_child[starts[pair_of_node] + nodes - level.first_child[level.parent[nodes]]]
+        return log_probabilities.index_put((has_siblings,), found)
+
+    def _score_whole_level(self, heads: Tensor, depth: int, bias: SparseBias) -> Tensor:
+        """Return the log-probability of every node after every history, as (nodes, histories)."""
         level = self.tree[depth]
-        (places, biases) = familiar
-        vectors = self._level_vectors(depth)
-        with torch.autocast(heads.device.type, enabled=self.training and torch.is_autocast_enabled(heads.device.type)):
+        vectors = self._embed_level(depth)
+        device_type = heads.device.type
+        with torch.autocast(device_type, enabled=self.training and torch.is_autocast_enabled(device_type)):
             logits = (vectors @ heads.T).float()
-        logits.index_put_((places % len(level), places // len(level)), biases, accumulate=True)
-        return grouped_log_softmax(logits, level.parent, level.parents)
+        logits.index_put_((bias.indices % len(level), bias.indices // len(level)), bias.values, accumulate=True)
+        return grouped_log_softmax(logits, level.parent, level.parent_count)
 
-    def _siblings(
-        self, heads: Tensor, depth: int, rows: Tensor, parents: Tensor, familiar: tuple[Tensor, Tensor]
+    def _score_children(
+        self, heads: Tensor, depth: int, rows: Tensor, parents: Tensor, bias: SparseBias
     ) -> tuple[Tensor, Tensor]:
-        """The log-probabilities of every child of each parent, flat, and where each parent's start."""
-        (owner, nodes, starts) = self.tree[depth].children(parents)
-        (places, biases) = familiar
-        rows = rows[owner]
-        asked = rows * len(self.tree[depth]) + nodes
+        """Return the log-probabilities of every child of each parent, flat, and where each parent's begin."""
+        level = self.tree[depth]
+        parent_of_child, children, starts = level.children(parents)
+        rows = rows[parent_of_child]
         if self.training:
-            distinct, nodes = nodes.unique(return_inverse=True)
-            vectors = self._node_vectors(depth, distinct)
+            distinct, vector_of_child = children.unique(return_inverse=True)
+            logits = paired_products(heads, self._embed_nodes(depth, distinct), rows, vector_of_child)
         else:
-            vectors = self._level_vectors(depth)
-        logits = paired_products(heads, vectors, rows, nodes)
-        if len(places):
-            nearest = torch.searchsorted(places, asked).clamp_(max=len(places) - 1)
-            hits = (places[nearest] == asked).nonzero()[:, 0]
-            logits = logits.index_add(0, hits, biases[nearest[hits]])
-        return grouped_log_softmax(logits, owner, len(parents)), starts
+            logits = paired_products(heads, self._embed_level(depth), rows, children)
+        if len(bias.indices):
+            wanted = rows * len(level) + children
+            nearest = torch.searchsorted(bias.indices, wanted).clamp_(max=len(bias.indices) - 1)
+            hits = (bias.indices[nearest] == wanted).nonzero()[:, 0]
+            logits = logits.index_add(0, hits, bias.values[nearest[hits]])
+        return grouped_log_softmax(logits, parent_of_child, len(parents)), starts
 
-    def _level_vectors(self, depth: int) -> Tensor:
+    def _embed_level(self, depth: int) -> Tensor:
         def compute() -> Tensor:
-            return self._node_vectors(depth, torch.arange(len(self.tree[depth]), device=self.codes.device))
+            return self._embed_nodes(depth, torch.arange(len(self.tree[depth]), device=self.codes.device))
 
-        return compute() if self.training else self.kept(f"level {depth}", compute)
+        return compute() if self.training else self.cached(f"level {depth}", compute)
 
-    def _node_vectors(self, depth: int, nodes: Tensor) -> Tensor:
+    def _embed_nodes(self, depth: int, nodes: Tensor) -> Tensor:
         own = functional.embedding(self.tree[depth].code[nodes], self.code_embeddings[depth])
         if self.features is not None:
             features = functional.embedding(nodes, self._node_features[depth])
@@ -167,5 +165,13 @@ class GeneratorNetwork(SidNetwork):
         for above in reversed(range(depth)):
             nodes = self.tree[above + 1].parent[nodes]
             prefix = prefix + functional.embedding(self.tree[above].code[nodes], self.code_embeddings[above])
-        # Scaled to start as small as the embeddings do.
-        return own + 0.1 * self.prefix_mixers[depth](prefix).float()
+        return own + _PREFIX_SCALE * self.prefix_mixers[depth](prefix).float()
+
+    @cached_property
+    def _node_features(self) -> list[Tensor]:
+        """For each level, the mean features of the items under each node."""
+        if self.features is None:
+            return []
+        features = self.features.cpu().numpy()
+        means = (average_by_group(features, level.of_item, len(level.code)) for level in self.index.levels)
+        return [to_tensor(mean, self.codes.device) for mean in means]

@@ -1,56 +1,78 @@
-"""A trained generator's tensors, for a table to which items were appended or from which they were retired."""
+"""A generator's table of SIDs: building one, and following it when items are appended or retired."""
 
 import numpy as np
-import polars as pl
-import torch
+from pydantic import Field, field_validator
 from torch import Tensor
+from torch.nn import functional
 
 from recsmith.core.arrays import NO_ITEM, Floats, Ints, row_groups
 from recsmith.core.catalogue import indices_in
 from recsmith.core.errors import InputError, listed
-from recsmith.core.semantic_ids import SemanticIds
-from recsmith.nn.hardware import tensor
-from recsmith.sid.collisions import with_suffix
-from recsmith.sid.kmeans import group_means
-from recsmith.sid.nearest import nearest
+from recsmith.core.hashing import derive_seed
+from recsmith.core.item_vectors import ItemVectors
+from recsmith.core.semantic_ids import SemanticIds, parse_levels
+from recsmith.core.settings import Settings
+from recsmith.data.relations import co_occurrences
+from recsmith.models.base import ModelState, TrainingData
+from recsmith.models.sequential.features import ItemFeatures
+from recsmith.nn.hardware import to_tensor
+from recsmith.sid.build import build_table
+from recsmith.sid.collisions import Policy, with_suffix
+from recsmith.sid.kmeans import average_by_group
+from recsmith.sid.nearest import find_nearest
+from recsmith.sid.quantizers.rq_kmeans import RQKMeans
+
+_ITEMS_PER_FIRST_CODE = 12
+_LARGEST_DEFAULT_LEVEL = 2048
+_VECTORS_TO_FIT = 65_536
 
 
-def rows_in(trained: SemanticIds, table: SemanticIds) -> Ints:
-    """Each item's row in the table that was trained on, or `NO_ITEM`. A table of another build is refused."""
-    rows = indices_in(trained.ids, table.ids)
-    refusal = "The generator was trained on another SID table"
-    known = rows != NO_ITEM
-    if len(table.levels) != len(trained.levels) or not known.any():
-        raise InputError(f"{refusal}, of {len(trained.levels)} levels and ids such as {trained.ids[0]!r}.")
-    if (moved := (table.codes[known] != trained.codes[rows[known]]).any(axis=1)).any():
-        culprits = listed(table.ids.filter(known).filter(moved), 3)
-        raise InputError(f"{refusal}: the SIDs of {culprits} differ. Give its own, or one appended to that.")
-    return rows
+class SidSettings(Settings):
+    """The SIDs that a generator builds when it is given none."""
+
+    levels: str | None = Field(
+        default=None, description="The shape of the SIDs that it builds, such as 3x256. None suits it to the catalogue."
+    )
+    collisions: str | None = Field(
+        default="suffix", description="The collision policy of the SIDs that it builds, as `build_sids` takes it."
+    )
+
+    @field_validator("levels")
+    @classmethod
+    def _check_levels(cls, levels: str | None) -> str | None:
+        if levels is not None:
+            parse_levels(levels)
+        return levels
+
+    @field_validator("collisions")
+    @classmethod
+    def _normalise_policy(cls, policy: str | None) -> str:
+        return str(Policy.parse(policy or "none"))  # the command line reads the policy `none` as no value
 
 
-def grown(tensors: dict[str, Tensor], table: SemanticIds, rows: Ints) -> tuple[list[int], dict[str, Tensor]]:
-    """The levels and the tensors."""
-    result = tensors | {
-        "codes": tensor(table.codes),
-        "counts": tensors["counts"][tensor(rows)] * tensor(rows != NO_ITEM),
-    }
-    if "features" in tensors:
-        result["features"] = tensor(_described(tensors["codes"].numpy(), tensors["features"].numpy(), table, rows))
-    levels = []
-    for level, size in enumerate(table.levels):
-        learned = tensors[f"code_embeddings.{level}"]
-        levels.append(max(size, len(learned)))
-        result[f"code_embeddings.{level}"] = torch.nn.functional.pad(learned, (0, 0, 0, levels[-1] - len(learned)))
-    return levels, result
+def build_from_base(data: TrainingData, settings: SidSettings, seed: int) -> SemanticIds:
+    """Build SIDs by RQ-KMeans, from the base model's item vectors and content."""
+    # The catalogue is in hash order, as vectors must be.
+    vectors = ItemVectors(data.catalogue.ids, ItemFeatures.from_base(data).concatenate().numpy())
+    quantizer = RQKMeans(settings.levels or _choose_levels(len(vectors)), derive_seed("sids", seed))
+    policy = Policy.parse(settings.collisions or "none")
+    pairs = co_occurrences(data.histories) if policy.name == "i2i" else None
+    return build_table(vectors, quantizer, policy, seed=seed, sample_size=_VECTORS_TO_FIT, pairs=pairs)
 
 
-def with_new_items(trained: SemanticIds, ids: pl.Series, features: Floats, seed: int) -> SemanticIds:
-    """A table for `ids`, of which each new one joins the SID of the trained item with the nearest `features`."""
-    rows = indices_in(trained.ids, ids)
+def _choose_levels(items: int) -> str:
+    size = 2 ** round(np.log2(items / _ITEMS_PER_FIRST_CODE))
+    return f"3x{int(np.clip(size, 2, _LARGEST_DEFAULT_LEVEL))}"
+
+
+def extend_to_new_items(trained: SemanticIds, data: TrainingData, seed: int) -> SemanticIds:
+    """Return a table for the catalogue, in which a new item joins the SID of the trained item that is most like it."""
+    ids = data.catalogue.ids
+    features = ItemFeatures.from_base(data).concatenate().numpy()
+    rows = indices_in(trained.ids, ids).copy()
     new = np.flatnonzero(rows == NO_ITEM)
     known = np.flatnonzero(rows != NO_ITEM)
-    rows = rows.copy()
-    rows[new] = rows[known[nearest(features[new], features[known])]]
+    rows[new] = rows[known[find_nearest(features[new], features[known])]]
     codes = trained.codes[rows]
     levels = trained.levels
     if trained.has_suffix and len(new):
@@ -60,12 +82,45 @@ def with_new_items(trained: SemanticIds, ids: pl.Series, features: Floats, seed:
     return SemanticIds(ids, codes, levels, has_suffix=trained.has_suffix)
 
 
-def _described(codes: Ints, features: Floats, table: SemanticIds, rows: Ints) -> Floats:
-    """A new item is described like the trained ones with which it shares the most codes."""
+def check_same_build(trained: SemanticIds, table: SemanticIds) -> None:
+    """Refuse a table that is not the one that was trained on, or a later state of it."""
+    rows = indices_in(trained.ids, table.ids)
+    is_known = rows != NO_ITEM
+    refusal = "The generator was trained on another SID table"
+    if len(table.levels) != len(trained.levels) or not is_known.any():
+        raise InputError(f"{refusal}, of {len(trained.levels)} levels and ids such as {trained.ids[0]!r}.")
+    has_moved = (table.codes[is_known] != trained.codes[rows[is_known]]).any(axis=1)
+    if has_moved.any():
+        culprits = listed(table.ids.filter(is_known).filter(has_moved), 3)
+        raise InputError(f"{refusal}: the SIDs of {culprits} differ. Give its own, or one appended to that.")
+
+
+def resize_state(state: ModelState[Tensor], table: SemanticIds, rows: Ints) -> ModelState[Tensor]:
+    """Fit a trained generator's tensors to a later table. `rows` holds each item's trained index, or `NO_ITEM`."""
+    trained = {name: value.cpu() for name, value in state.tensors.items()}
+    tensors = dict(trained)
+    tensors["codes"] = to_tensor(table.codes)
+    tensors["counts"] = trained["counts"][to_tensor(rows)].masked_fill(to_tensor(rows == NO_ITEM), 0)
+    if "features" in trained:
+        features = _impute_features(trained["codes"].numpy(), trained["features"].numpy(), table, rows)
+        tensors["features"] = to_tensor(features)
+    levels = []
+    for depth, size in enumerate(table.levels):
+        name = f"code_embeddings.{depth}"
+        new_codes = max(0, size - len(trained[name]))
+        tensors[name] = functional.pad(trained[name], (0, 0, 0, new_codes))
+        levels.append(len(tensors[name]))
+    return ModelState(state.structure | {"levels": levels, "sids": table.fingerprint}, tensors)
+
+
+def _impute_features(codes: Ints, features: Floats, table: SemanticIds, rows: Ints) -> Floats:
+    """Give each new item the mean features of the trained items with which it shares the longest prefix."""
     new = np.flatnonzero(rows == NO_ITEM)
-    described = features[rows]
-    for length in range(len(table.levels) + 1):
-        old, fresh = np.split(row_groups(np.vstack([codes, table.codes[new]])[:, :length]), [len(codes)])
-        shared = np.isin(fresh, old)
-        described[new[shared]] = group_means(features, old, int(old.max()) + 1)[fresh[shared]]
-    return described
+    trained_then_new = np.vstack([codes, table.codes[new]])
+    imputed = features[rows]
+    for length in range(len(table.levels) + 1):  # a longer prefix overwrites a shorter one
+        trained_prefixes, new_prefixes = np.split(row_groups(trained_then_new[:, :length]), [len(codes)])
+        is_shared = np.isin(new_prefixes, trained_prefixes)
+        means = average_by_group(features, trained_prefixes, int(trained_prefixes.max()) + 1)
+        imputed[new[is_shared]] = means[new_prefixes[is_shared]]
+    return imputed

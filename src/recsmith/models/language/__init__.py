@@ -1,1 +1,1 @@
-"""The language-model teacher and its distilled student (SLMRec)."""
+"""Pretrained language models that are adapted to items, and the models that are distilled from them."""

@@ -1,40 +1,64 @@
 """A language model between two linear maps: it reads item features, and scores a frozen table of item vectors."""
 
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from recsmith.core.arrays import Ragged
 from recsmith.models.dense import DenseNetwork
-from recsmith.models.language.prompts import with_prompts
-from recsmith.models.language.settings import TeacherSettings
-from recsmith.nn.backbone import layers_of
-from recsmith.nn.layers import Dropout, frozen
-from recsmith.nn.packing import Packed, additive_mask, pack
+from recsmith.models.language.prompts import DecoderRows, add_prompts
+from recsmith.models.settings import ModelSettings
+from recsmith.nn.backbone import find_layers
+from recsmith.nn.hardware import Hardware
+from recsmith.nn.layers import Dropout, freeze
+from recsmith.nn.packing import Packed, pack, to_additive_mask
 
-FROZEN = ("features", "table", "instruction", "response")
+_EVENTS_IN_A_ROW = 32
+"""About this many events share one copy of the instruction."""
+_EVENTS_IN_A_QUERY = 4
+"""In validation, about this many events share one response cue."""
 
 
 @dataclass(frozen=True, eq=False)
-class Reading:
-    """What a network makes of some events."""
+class FrozenInputs:
+    """The tensors of a `LanguageNetwork` that are saved with it, but not trained."""
 
-    states: Tensor
-    """(events, item width): these score the items."""
+    features: Tensor
+    """What the decoder reads for each item: its behaviour, then its content."""
+    table: Tensor
+    """The base model's item vectors, which the output is scored against."""
+    instruction: Tensor
+    """The token embeddings of the text before the history."""
+    response: Tensor
+    """The token embeddings of the text after it."""
+
+
+@dataclass(frozen=True, eq=False)
+class HiddenStates:
+    """A language network's hidden states at some events."""
+
+    final: Tensor
+    """(events, item width): the states that score the items."""
     blocks: Tensor
-    """(events, depths, decoder width): the raw states after the layers that were asked for."""
+    """(events, depths, decoder width): the decoder's own states after the layers that were asked for."""
 
 
 class LanguageNetwork(DenseNetwork):
-    def __init__(self, decoder: Any, tensors: dict[str, Tensor], settings: TeacherSettings) -> None:
-        super().__init__(len(tensors["table"]), settings)
+    """`lift` maps item features to the decoder's width, and `lower` maps its output back to the item vectors'."""
+
+    def __init__(self, decoder: Any, frozen: FrozenInputs, settings: ModelSettings) -> None:
+        super().__init__(len(frozen.table), settings)
         self.decoder = decoder
         self.width = int(decoder.config.hidden_size)
-        self.features, self.table, self.instruction, self.response = (frozen(tensors[name]) for name in FROZEN)
+        self.features = freeze(frozen.features)
+        self.table = freeze(frozen.table)
+        self.instruction = freeze(frozen.instruction)
+        self.response = freeze(frozen.response)
         self.input_dropout = Dropout(settings.input_dropout)
         self.lift = nn.Linear(self.features.shape[1], self.width)
         self.lower = nn.Linear(self.width, self.table.shape[1], bias=False)
@@ -43,52 +67,64 @@ class LanguageNetwork(DenseNetwork):
 
     @property
     def content(self) -> Tensor | None:
-        behaviour = self.table.shape[1]
-        return self.features[:, behaviour:] if self.features.shape[1] > behaviour else None
+        behaviour_width = self.table.shape[1]
+        return self.features[:, behaviour_width:] if self.features.shape[1] > behaviour_width else None
 
     def item_vectors(self, items: Tensor) -> Tensor:
-        if (content := self.content) is None:
+        content = self.content
+        if content is None:
             return self.table[items]
-        return self.table[items] + nn.functional.linear(content[items], self.content_map)
+        return self.table[items] + functional.linear(content[items], self.content_map)
 
-    def states(self, packed: Packed) -> Tensor:
-        return self.read(packed, packed.slots).states
+    def hidden_states(self, packed: Packed) -> Tensor:
+        return self.run_decoder(packed, packed.slots).final
 
-    def last_states(self, histories: Ragged) -> Tensor:
+    def last_hidden_states(self, histories: Ragged) -> Tensor:
         packed = pack(histories, self.counts.device)
-        return self.read(packed, packed.slots[packed.ends]).states
+        return self.run_decoder(packed, packed.slots[packed.ends]).final
 
-    def read(self, packed: Packed, asked: Tensor, depths: Sequence[int] = ()) -> Reading:
-        """Run the decoder, and read it at the `asked` flat places and after each of `depths` layers."""
+    def run_decoder(self, packed: Packed, slots: Tensor, depths: Sequence[int] = ()) -> HiddenStates:
+        """Return the states of the events in `slots`: the final ones, and those after each of `depths` layers."""
         lifted = self.lift(self.input_dropout(self.features[packed.items])).float()
-        rows = with_prompts(lifted, packed, asked, self.instruction, self.response)
-        inner: list[Tensor] = []
+        rows = add_prompts(lifted, packed, slots, self.instruction, self.response)
+        layers = find_layers(self.decoder)
+        in_bf16 = any(weight.dtype == torch.bfloat16 for weight in layers[0].parameters())
+        with _recording_outputs([layers[depth - 1] for depth in depths]) as inner:
+            final = self._decode(rows, in_bf16)
+        answers = [states.flatten(0, 1).index_select(0, rows.answer_slots).float() for states in (final, *inner)]
+        stacked = torch.stack(answers, dim=1)
+        return HiddenStates(self.lower(stacked[:, 0]), stacked[:, 1:])
 
-        def note(_: nn.Module, __: Any, output: Any) -> None:
-            inner.append(output[0] if isinstance(output, tuple) else output)
-
-        stack = layers_of(self.decoder)
-        half = any(weight.dtype == torch.bfloat16 for weight in stack[0].parameters())
-        hooks = [stack[depth - 1].register_forward_hook(note) for depth in depths]
-        try:
-            with torch.autocast(lifted.device.type, torch.bfloat16, cache_enabled=False) if half else nullcontext():
-                final = self.decoder(
-                    inputs_embeds=rows.inputs,
-                    attention_mask=additive_mask(rows.visible, torch.bfloat16 if half else torch.float32),
-                    position_ids=rows.positions,
-                    use_cache=False,
-                ).last_hidden_state
-        finally:
-            for hook in hooks:
-                hook.remove()
-        answers = torch.stack(
-            [each.flatten(0, 1).index_select(0, rows.answers).float() for each in (final, *inner)], dim=1
-        )
-        return Reading(self.lower(answers[:, 0]), answers[:, 1:])
+    def _decode(self, rows: DecoderRows, in_bf16: bool) -> Tensor:
+        with Hardware(rows.inputs.device, bf16=True).autocast() if in_bf16 else nullcontext():
+            return self.decoder(
+                inputs_embeds=rows.inputs,
+                attention_mask=to_additive_mask(rows.can_attend, torch.bfloat16 if in_bf16 else torch.float32),
+                position_ids=rows.positions,
+                use_cache=False,
+            ).last_hidden_state
 
     def operations_per_event(self) -> tuple[float, float]:
-        size = sum(weight.numel() for weight in layers_of(self.decoder).parameters())
-        tokens = 1 + len(self.instruction) / 32
-        around = 6.0 * self.table.shape[1] * min(len(self.table), 3 * self.negatives)
-        # Frozen weights need no gradient of their own, which saves a third.
-        return 4.0 * size * (tokens + len(self.response)) + around, 2.0 * size * (tokens + len(self.response) / 4)
+        size = sum(weight.numel() for weight in find_layers(self.decoder).parameters())
+        tokens = 1 + len(self.instruction) / _EVENTS_IN_A_ROW
+        softmax = 6.0 * self.table.shape[1] * min(len(self.table), 3 * self.negatives)
+        # Frozen weights need no gradient of their own, which saves a third of the usual 6 operations each.
+        to_train = 4.0 * size * (tokens + len(self.response)) + softmax
+        to_read = 2.0 * size * (tokens + len(self.response) / _EVENTS_IN_A_QUERY)
+        return to_train, to_read
+
+
+@contextmanager
+def _recording_outputs(layers: Sequence[nn.Module]) -> Iterator[list[Tensor]]:
+    """Yield a list to which each of the layers appends its hidden states when it runs."""
+    outputs: list[Tensor] = []
+
+    def record(layer: nn.Module, inputs: object, output: Tensor | tuple[Tensor, ...]) -> None:
+        outputs.append(output[0] if isinstance(output, tuple) else output)
+
+    hooks = [layer.register_forward_hook(record) for layer in layers]
+    try:
+        yield outputs
+    finally:
+        for hook in hooks:
+            hook.remove()

@@ -1,108 +1,215 @@
-"""`teacher` and `student`: a pretrained decoder, adapted to items with LoRA (the E4SRec design)."""
+"""`teacher`, `student` and `teacher-inner`: a pretrained decoder, adapted to items with LoRA (the E4SRec design)."""
 
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Annotated, Any, ClassVar, cast
 
 import torch
+from pydantic import Field
 from torch import Tensor
 
 from recsmith.core.catalogue import Catalogue
 from recsmith.core.errors import InputError
-from recsmith.models.base import Model, ModelState, TrainingData
-from recsmith.models.dense import DenseModel
-from recsmith.models.language.network import LanguageNetwork
-from recsmith.models.language.settings import StudentSettings, TeacherSettings
-from recsmith.models.language.tokens import prompt_vectors, token_features
-from recsmith.models.sequential.features import ItemFeatures, sasrec_types
+from recsmith.core.split import Queries
+from recsmith.models.base import Details, FitRecord, Model, ModelState, Structure, TrainingData
+from recsmith.models.dense import DenseSettings, MatchSettings, tune_match_weight
+from recsmith.models.language.network import FrozenInputs, LanguageNetwork
+from recsmith.models.language.tokens import embed_item_texts, embed_prompt
+from recsmith.models.neural import NeuralModel
+from recsmith.models.sequential.features import ItemFeatures, list_sasrec_types
+from recsmith.models.settings import ModelSettings
 from recsmith.nn import backbone
+from recsmith.nn.hardware import Hardware, seeded
 from recsmith.nn.lora import add_lora
 from recsmith.nn.pretrained import loading_pretrained
-from recsmith.training.settings import ModelSettings
 
-SettingsT = TypeVar("SettingsT", bound=TeacherSettings, covariant=True)
+DecoderLayers = Annotated[int, Field(ge=1, description="How many of the backbone's layers to keep.")]
+
+
+class LanguageSettings(MatchSettings):
+    """The backbone, its prompts and its LoRA adapters."""
+
+    backbone: str = Field(
+        default=backbone.DEFAULT_BACKBONE,
+        description="A Hugging Face decoder, by name or folder. `tiny-random` is untrained and needs no download.",
+    )
+    layers: DecoderLayers = 8
+    layer_stride: int = Field(default=1, ge=1, description="Keep every n-th layer. 1 keeps the first layers.")
+    instruction: str = Field(default="", description="The text before the history.")
+    response: str = Field(default="", description="The text after the history, whose last state gives the answer.")
+    token_dim: int = Field(
+        default=576, ge=0, description="How many directions of the item text's token embeddings to read. 0 reads none."
+    )
+    lora_rank: int = Field(default=16, ge=1, description="The rank of the LoRA adapters.")
+    lora_alpha: float = Field(default=16.0, gt=0, description="The adapters are scaled by this over `lora_rank`.")
+    lora_dropout: float = Field(default=0.05, ge=0, lt=1, description="Dropout on the adapters' inputs.")
+    gradient_checkpointing: bool = Field(
+        default=False, description="Save memory by computing activations again in the backward pass."
+    )
 
 
 @dataclass(frozen=True, eq=False)
-class Adapted:
-    """An untrained network, its decoder's config, and peft's handle on its adapters."""
+class AdaptedBackbone:
+    """An untrained network, and what is needed to save it."""
 
     network: LanguageNetwork
-    config: dict[str, Any]
+    structure: Structure
     adapters: Any
+    """peft's handle, which can merge the adapters into the decoder."""
 
 
-class LanguageModel(DenseModel[SettingsT, LanguageNetwork], Generic[SettingsT]):
-    def base_types(self, catalogue: Catalogue) -> tuple[type[Model[ModelSettings]], ...]:
-        return sasrec_types(catalogue)
+def adapt_backbone(
+    settings: ModelSettings, data: TrainingData, device: torch.device, earlier: LanguageNetwork | None = None
+) -> AdaptedBackbone:
+    """Load the backbone, and add new adapters. They go on top of an `earlier` network, whose own are merged in."""
+    language = settings.select(LanguageSettings)
+    name = language.backbone
+    in_bf16 = Hardware.detect(device, settings.precision).bf16
+    decoder = backbone.load_decoder(name, language.layers, language.layer_stride, in_bf16, device)
+    if earlier is not None:
+        decoder.load_state_dict(earlier.decoder.state_dict(), strict=False)  # it has no vocabulary
+
+    instruction = embed_prompt(decoder, name, language.instruction)
+    response = embed_prompt(decoder, name, language.response)
+    needed = settings.max_length + len(instruction) + len(response)
+    available = getattr(decoder.config, "max_position_embeddings", needed)
+    if needed > available:
+        raise InputError(f"{name} has {available} positions, but max_length and the prompts need {needed}.")
+    features, table = _take_item_tensors(language, data, decoder)
+
+    adapters = add_lora(decoder, language.lora_rank, language.lora_alpha, language.lora_dropout)
+    structure = {"decoder": backbone.drop_vocabulary(decoder)}
+    if language.gradient_checkpointing:
+        decoder.activation_checkpointing_enable({"use_reentrant": False})
+    network = LanguageNetwork(decoder, FrozenInputs(features, table, instruction, response), settings)
+    return AdaptedBackbone(network, structure, adapters)
+
+
+def _take_item_tensors(settings: LanguageSettings, data: TrainingData, decoder: Any) -> tuple[Tensor, Tensor]:
+    """Return the item features to read and the item vectors to score. A teacher passes on its own."""
+    if isinstance(data.base, LanguageModel):
+        return data.base.network.features.cpu(), data.base.network.table.cpu()
+    items = ItemFeatures.from_base(data)
+    features = items.concatenate()
+    texts = data.catalogue.texts
+    reads_tokens = settings.token_dim > 0 and settings.backbone != backbone.RANDOM_BACKBONE
+    if reads_tokens and items.content is not None and texts is not None:
+        tokens = embed_item_texts(decoder, settings.backbone, texts, settings.token_dim)
+        features = torch.cat([features, tokens], dim=1)
+    return features, items.vectors
+
+
+class LanguageModel(NeuralModel[LanguageNetwork]):
+    """A pretrained decoder that reads a trained SASRec's item vectors, unless its objective names another base."""
+
+    settings_groups = (DenseSettings, LanguageSettings)
+    defaults: ClassVar = {
+        "input_dropout": 0.5,
+        "learning_rate": 2e-3,
+        "batch_events": 512,
+        "averaging_epochs": 1.0,
+        "patience": 2,
+        "validation_users": 4_000,
+        "time_budget": 300.0,
+    }
+
+    def base_types(self, catalogue: Catalogue) -> tuple[type[Model], ...]:
+        return super().base_types(catalogue) or list_sasrec_types(catalogue)
 
     def _prepare_features(self, catalogue: Catalogue, workspace: Path | None) -> Catalogue:
         with loading_pretrained(self.settings.backbone, "backbone"):
             import_module("peft")  # takes seconds, which would be charged to whichever model came first
         return catalogue
 
-    def _prepare(self, data: TrainingData) -> tuple[dict[str, Any], LanguageNetwork]:
-        earlier = data.start.network.decoder if isinstance(data.start, LanguageModel) else None
-        adapted = self._adapt(data, self.settings.layers, self.settings.layer_stride, earlier)
+    def _build_network(self, data: TrainingData) -> tuple[Structure, LanguageNetwork]:
+        start = self._get_start(data)
+        adapted = adapt_backbone(self.settings, data, self.device, None if start is None else start.network)
         self._adapters = adapted.adapters
-        return {"decoder": adapted.config}, adapted.network
+        return adapted.structure, adapted.network
 
-    def _item_tensors(self, data: TrainingData, decoder: Any) -> dict[str, Tensor]:
-        items = ItemFeatures.of(data.base)
-        texts = data.catalogue.texts
-        settings = self.settings
-        features = items.joined()
-        reads_tokens = settings.token_dim and settings.backbone != backbone.RANDOM_BACKBONE
-        if reads_tokens and items.content is not None and texts is not None:
-            features = torch.cat([features, token_features(decoder, settings.backbone, texts, settings.token_dim)], 1)
-        return {"features": features, "table": items.vectors}
-
-    def _adapt(self, data: TrainingData, layers: int, stride: int, earlier: Any = None) -> Adapted:
-        """New adapters go on top of the `earlier` decoder, which has its own merged in."""
-        settings = self.settings
-        name = self.settings.backbone
-        decoder = backbone.load_decoder(name, layers, stride, self._hardware.bf16, self.device)
-        if earlier is not None:
-            decoder.load_state_dict(earlier.state_dict(), strict=False)  # it has no vocabulary
-        prompts = {part: prompt_vectors(decoder, name, getattr(settings, part)) for part in ("instruction", "response")}
-        needed = settings.max_length + sum(map(len, prompts.values()))
-        if needed > (room := getattr(decoder.config, "max_position_embeddings", needed)):
-            raise InputError(f"{name} has {room} positions, but max_length and the prompts need {needed}.")
-        tensors = self._item_tensors(data, decoder) | prompts
-        adapters = add_lora(decoder, settings.lora_rank, settings.lora_alpha, settings.lora_dropout)
-        config = backbone.without_vocabulary(decoder)
-        if settings.gradient_checkpointing:
-            decoder.activation_checkpointing_enable({"use_reentrant": False})
-        return Adapted(LanguageNetwork(decoder, tensors, settings), config, adapters)
-
-    def _finish(self) -> None:
-        self._full_precision_on_a_cpu()
-        self._adapters.merge_and_unload()
-        del self._adapters
-
-    def _full_precision_on_a_cpu(self) -> None:
-        """In bfloat16, a score would depend in its third digit on which other queries shared the batch."""
-        if self.device.type == "cpu":
-            self.network.float()
-
-    def _blank(self, structure: dict[str, Any], tensors: dict[str, Tensor]) -> LanguageNetwork:
-        return LanguageNetwork(backbone.blank_decoder(structure["decoder"], self.device), tensors, self.settings)
+    def _rebuild_network(self, state: ModelState[Tensor]) -> LanguageNetwork:
+        tensors = state.tensors
+        frozen = FrozenInputs(tensors["features"], tensors["table"], tensors["instruction"], tensors["response"])
+        return LanguageNetwork(backbone.build_backbone(state.structure["decoder"], self.device), frozen, self.settings)
 
     def _restore(self, state: ModelState[Tensor]) -> None:
         super()._restore(state)
-        self._full_precision_on_a_cpu()
+        self._use_full_precision_on_a_cpu()
+
+    def _score(self, queries: Queries, candidates: Tensor | None) -> Tensor:
+        return self.network.score(self.hidden_states(queries), self._cut_histories(queries), candidates)
+
+    def _tune(self, data: TrainingData, score: float) -> float:
+        return tune_match_weight(self, data, score)
+
+    def _prepare_to_serve(self) -> None:
+        self._use_full_precision_on_a_cpu()
+        self._adapters.merge_and_unload()
+        del self._adapters
+
+    def _describe(self) -> Details:
+        return self.network.describe()
+
+    def _use_full_precision_on_a_cpu(self) -> None:
+        # In bfloat16, a score would depend in its third digit on which other queries shared the batch.
+        if self.device.type == "cpu":
+            self.network.float()
 
 
-class Teacher(LanguageModel[TeacherSettings]):
-    """Reads a trained SASRec's item vectors, with item content if that model has any, and scores its frozen table."""
+class Teacher(LanguageModel):
+    """A pretrained language model that reads a trained SASRec's item vectors, and scores that model's frozen table.
+
+    It also reads the items' content, if its base does.
+
+    Example:
+        >>> base = recsmith.SASRec(dim=16, max_epochs=1).fit(split)
+        >>> model = recsmith.Teacher(backbone="tiny-random", layers=1, max_epochs=1).fit(split, base=base)
+        >>> len(model.suggest(["item-1", "item-2"], k=3).items)
+        3
+    """
 
     kind = "teacher"
-    settings_type = TeacherSettings
 
 
-class Student(LanguageModel[StudentSettings]):
-    """The teacher's recipe at the student's depth, with no distillation: the control for `SLMRec`."""
+class Student(LanguageModel):
+    """A `Teacher` at the student's depth, with no distillation: the control for `SLMRec`.
+
+    Example:
+        >>> base = recsmith.SASRec(dim=16, max_epochs=1).fit(split)
+        >>> model = recsmith.Student(backbone="tiny-random", max_epochs=1).fit(split, base=base)
+        >>> model.settings.layers
+        2
+    """
 
     kind = "student"
-    settings_type = StudentSettings
+    defaults: ClassVar = {"layers": 2}
+
+
+class TeacherInner(LanguageModel):
+    """A trained teacher's first `layers` layers, then its own final norm and head. Nothing is trained."""
+
+    kind = "teacher-inner"
+    defaults: ClassVar = {"layers": 2}
+    inherits = tuple(name for name in Teacher.settings_type.model_fields if name not in ("layers", "seed"))
+
+    def base_types(self, catalogue: Catalogue) -> tuple[type[Model], ...]:
+        return (Teacher,)
+
+    def _fit(self, data: TrainingData) -> FitRecord:
+        teacher = cast(Teacher, data.base)
+        layers = self.settings.layers
+        if layers > teacher.settings.layers:
+            raise InputError(f"{data.label}: the teacher has {teacher.settings.layers} layers, not {layers}.")
+        whole = teacher._state()
+        structure = {"decoder": backbone.truncate_config(whole.structure["decoder"], layers)}
+        with seeded(0, self.device):
+            kept_names = self._rebuild_network(ModelState(structure, whole.tensors)).state_dict().keys()
+        self._restore(ModelState(structure, {name: whole.tensors[name] for name in kept_names}))
+        # A new tensor, since tuning it in place would change the teacher's too.
+        self.network.match_weight = torch.zeros_like(self.network.match_weight)
+        with self._hardware.autocast():
+            score = self._tune(data, data.validate(self))
+        self.network.eval()  # drops what was cached in reduced precision
+        parameters = sum(weight.numel() for weight in self.network.parameters())
+        return FitRecord(parameters=parameters, validation_score=score, details=self._describe())

@@ -8,7 +8,8 @@ from recsmith.core.arrays import Floats, Ints, Ragged, chunks
 from recsmith.core.ranking import CHUNK_CELLS
 from recsmith.core.split import Queries
 from recsmith.models.base import FitRecord, Model, ModelState, TrainingData, set_by_fit
-from recsmith.training.settings import MaxValidationUsers, ModelSettings
+from recsmith.models.settings import ModelSettings
+from recsmith.training.settings import MaxValidationUsers
 
 _DAMPINGS = (0.0, 0.25, 0.5)
 _RECENCIES = (0.5, 0.7, 0.9)

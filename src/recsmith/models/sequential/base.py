@@ -1,46 +1,176 @@
-"""Models made of a learned item table and an encoder of histories. They differ in the encoder alone."""
+"""Models made of three parts: an item table, an encoder of histories, and an objective."""
 
-from abc import abstractmethod
-from typing import Any, ClassVar, Generic, TypeVar
+from pathlib import Path
+from typing import Annotated, ClassVar, Self
 
+import torch
+from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from recsmith.models.base import TrainingData
-from recsmith.models.dense import DenseModel, DenseNetwork, DenseSettings
-from recsmith.nn.layers import Dropout, frozen, small_weights
+from recsmith.core.arrays import Ragged
+from recsmith.core.catalogue import Catalogue
+from recsmith.core.settings import Settings
+from recsmith.core.split import Queries
+from recsmith.models.base import Details, ModelState, Structure, TrainingData
+from recsmith.models.dense import DenseNetwork, DenseSettings, tune_match_weight
+from recsmith.models.neural import NeuralModel
+from recsmith.models.settings import ModelSettings, adapt_defaults
+from recsmith.nn.layers import Dropout, make_small_weights
 from recsmith.nn.packing import Packed
-from recsmith.training.settings import EncoderShape
+from recsmith.nn.parameters import ParameterRoles
+from recsmith.training.settings import MaxLength
 
 _LARGEST_DENSE_TABLE = 1 << 15
+_PARTS = ("table_type", "encoder_type", "objective_type", "network_type")
+
+Layers = Annotated[int, Field(ge=1, le=64, description="The encoder's depth. Long histories raise the default by 1.")]
 
 
-class SequentialSettings(EncoderShape, DenseSettings):
-    pass
+class EncoderSettings(Settings):
+    """The settings of every encoder: `dim`, `dropout` and `max_length`. Subclass it to add your own.
+
+    Example:
+        >>> from pydantic import Field
+        >>> class MixerSettings(recsmith.EncoderSettings):
+        ...     hidden_dim: int = Field(default=256, ge=1, description="The width of the hidden layer.")
+        >>> MixerSettings(dim=64)
+        MixerSettings(dim=64, dropout=0.5, max_length=50, hidden_dim=256)
+    """
+
+    dim: int = Field(default=128, ge=1, le=8192, description="The width of item vectors and hidden states.")
+    dropout: float = Field(
+        default=0.5, ge=0, lt=1, description="Dropout inside the encoder. Long histories lower every default dropout."
+    )
+    max_length: MaxLength = 50
+
+
+class Encoder(nn.Module):
+    """The part of a `SequentialModel` that turns item vectors into a hidden state for each event.
+
+    A subclass is an ordinary torch module, whose constructor takes one argument: an instance of its `settings_type`.
+
+    Attributes:
+        settings_type: `EncoderSettings` or a subclass. Its fields become settings of the model.
+        bidirectional: Whether a state may depend on later events. That needs an objective that hides its targets.
+
+    Example:
+        >>> import torch
+        >>> class LastItem(recsmith.Encoder):
+        ...     def __init__(self, settings):
+        ...         super().__init__()
+        ...         self.linear = torch.nn.Linear(settings.dim, settings.dim)
+        ...     def forward(self, inputs, packed):
+        ...         return self.linear(packed.gather_events(inputs))
+        >>> class Markov(recsmith.SequentialModel):
+        ...     kind = "markov"
+        ...     encoder_type = LastItem
+        >>> model = Markov(dim=8, max_epochs=1).fit(split)
+        >>> len(model.suggest(["item-1"], k=3).items)
+        3
+    """
+
+    settings_type: ClassVar[type[EncoderSettings]] = EncoderSettings
+    bidirectional: ClassVar[bool] = False
+
+    def forward(self, inputs: Tensor, packed: Packed) -> Tensor:
+        """Encode a batch of histories. A state must depend only on its own event and the earlier ones of its history.
+
+        Args:
+            inputs: Item vectors of shape (rows, length, dim). A row holds several histories, end to end.
+            packed: Where the histories lie. `packed.can_attend()` says which positions each one may read, and
+                `packed.gather_events(values)` drops the padding.
+
+        Returns:
+            The hidden state after each event, of shape (events, dim).
+        """
+        raise NotImplementedError
 
 
 class ItemTable(nn.Module):
-    """An item's vector is its own embedding plus, if there is content, a linear map of that."""
+    """The part of a `SequentialModel` that gives each item its vector. This one learns an embedding for each id.
 
-    def __init__(self, items: int, dim: int, content: Tensor | None = None, id_scale: float = 1.0) -> None:
+    Attributes:
+        settings_type: The settings that it adds to the model's.
+        reads_content: Whether it needs item text or vectors.
+        content: Each item's frozen content vector, if the table has any.
+    """
+
+    settings_type: ClassVar[type[Settings]] = Settings
+    reads_content: ClassVar[bool] = False
+    content: Tensor | None
+
+    def __init__(self, items: int, dim: int, content: Tensor | None = None) -> None:
         super().__init__()
-        self.ids = small_weights(items, dim)
-        self.content = None if content is None else frozen(content)
-        if content is not None:
-            self.content_map = small_weights(dim, content.shape[1])
-        self.id_scale = id_scale
-        self.by_rows = ("ids",) if items > _LARGEST_DENSE_TABLE else ()
-        """Tells the optimiser that an update touches only the batch's rows."""
+        self.ids = make_small_weights(items, dim)
+        self.content = content
+        self._is_sparse = items > _LARGEST_DENSE_TABLE
+        self.parameter_roles = ParameterRoles(
+            per_item=("ids",),
+            content=() if content is None else ("content",),
+            sparse=("ids",) if self._is_sparse else (),
+        )
+
+    @classmethod
+    def prepare_features(
+        cls, catalogue: Catalogue, settings: ModelSettings, device: torch.device, workspace: Path | None
+    ) -> Catalogue:
+        """Download or encode what the table needs. This is not counted as training time.
+
+        Args:
+            catalogue: The items.
+            settings: The model's settings.
+            device: Where to encode.
+            workspace: A folder in which to cache the result, if there is one.
+
+        Returns:
+            The catalogue that `build` will be given.
+        """
+        return catalogue
+
+    @classmethod
+    def build(cls, catalogue: Catalogue, settings: ModelSettings, earlier: Self | None) -> Self:
+        """Make an untrained table.
+
+        Args:
+            catalogue: What `prepare_features` returned.
+            settings: The model's settings.
+            earlier: In a warm start, the trained table whose weights will be copied into this one.
+
+        Returns:
+            The table.
+        """
+        return cls(len(catalogue), settings.dim)
+
+    @classmethod
+    def rebuild(cls, tensors: dict[str, Tensor], settings: ModelSettings) -> Self:
+        """Make a table of the shape of a saved one. The caller fills in its weights.
+
+        Args:
+            tensors: The saved table's `state_dict`.
+            settings: The model's settings.
+
+        Returns:
+            The table.
+        """
+        return cls(len(tensors["ids"]), settings.dim)
 
     def forward(self, items: Tensor) -> Tensor:
-        vectors = functional.embedding(items, self.ids, sparse=bool(self.by_rows))
-        if self.content is None:
-            return vectors
-        return vectors * self.id_scale + functional.linear(functional.embedding(items, self.content), self.content_map)
+        """Look up item vectors.
+
+        Args:
+            items: Item indices, of any shape.
+
+        Returns:
+            Their vectors, in one more dimension.
+        """
+        return functional.embedding(items, self.ids, sparse=self._is_sparse)
 
 
 class SequentialNetwork(DenseNetwork):
-    def __init__(self, table: ItemTable, encoder: nn.Module, settings: SequentialSettings) -> None:
+    """An encoder over an item table. The same item vectors are read as inputs and scored as outputs."""
+
+    def __init__(self, table: ItemTable, encoder: Encoder, settings: ModelSettings) -> None:
         super().__init__(len(table.ids), settings)
         self.table = table
         self.encoder = encoder
@@ -54,29 +184,81 @@ class SequentialNetwork(DenseNetwork):
     def item_vectors(self, items: Tensor) -> Tensor:
         return self.table(items)
 
-    def states(self, packed: Packed) -> Tensor:
-        return self.encoder(self.inputs(packed), packed)
+    def hidden_states(self, packed: Packed) -> Tensor:
+        return self.encoder(self.embed(packed), packed)
 
-    def inputs(self, packed: Packed) -> Tensor:
+    def embed(self, packed: Packed) -> Tensor:
+        """Return the encoder's inputs, of shape (rows, length, dim)."""
         vectors = self.table(packed.items) if self.training else self.catalogue_vectors()[packed.items]
         return self.input_dropout(self.input_norm(vectors))
 
 
-SettingsT = TypeVar("SettingsT", bound=SequentialSettings, covariant=True)
+class SequentialModel(NeuralModel[SequentialNetwork]):
+    """A model made of an item table, an encoder and an objective. A subclass only names its kind and its parts.
 
+    The subclass takes the settings of all its parts as keywords. It is saved like any model, and opened by its own
+    `load`.
 
-class SequentialModel(DenseModel[SettingsT, SequentialNetwork], Generic[SettingsT]):
+    Attributes:
+        kind: The model's name in tables and stored folders. Each combination of parts needs its own.
+        encoder_type: An `Encoder` class, such as your own or `GRU4Rec.encoder_type`.
+        table_type: `ContentTable` to use item text or vectors. By default, the model knows items by their ids alone.
+        objective_type: `LogitDistillation` to learn from a `Teacher` too. By default, it learns the next items alone.
+        network_type: The network that joins the table and the encoder. Only an objective that needs more replaces it.
+        defaults: The defaults that differ from those that the parts declare, such as `{"dropout": 0.2}`.
+
+    Example:
+        >>> class ContentGRU(recsmith.SequentialModel):
+        ...     kind = "gru4rec-content"
+        ...     encoder_type = recsmith.GRU4Rec.encoder_type
+        ...     table_type = recsmith.ContentTable
+        >>> ContentGRU(dim=8, max_epochs=1).fit(split).save("content-gru")
+        >>> ContentGRU.load("content-gru").settings.id_scale
+        0.35
+    """
+
+    encoder_type: ClassVar[type[Encoder]]
+    table_type: ClassVar[type[ItemTable]] = ItemTable
     network_type: ClassVar[type[SequentialNetwork]] = SequentialNetwork
+    settings_groups = (DenseSettings,)
 
-    def _prepare(self, data: TrainingData) -> tuple[dict[str, Any], SequentialNetwork]:
-        return {}, self._blank({}, {})
+    @classmethod
+    def _assemble(cls, *groups_of_parts: type[Settings]) -> None:
+        if not hasattr(cls, "encoder_type"):
+            raise TypeError(f"{cls.__name__} needs an encoder_type.")
+        if "kind" not in vars(cls) and any(part in vars(cls) for part in _PARTS):
+            raise TypeError(f"{cls.__name__} has other parts than {cls.kind}, so it needs a kind of its own.")
+        if cls.encoder_type.bidirectional and cls.objective_type.target_shift > 0:
+            raise TypeError(f"{cls.__name__} would be trained to predict events that its bidirectional encoder sees.")
+        cls.reads_content = cls.table_type.reads_content
+        super()._assemble(*groups_of_parts, cls.encoder_type.settings_type, cls.table_type.settings_type)
 
-    def _blank(self, structure: dict[str, Any], tensors: dict[str, Tensor]) -> SequentialNetwork:
-        return self.network_type(self._table(tensors.get("table.content")), self._encoder(), self.settings)
+    def _choose_defaults(self, histories: Ragged) -> dict[str, float]:
+        return adapt_defaults(self.settings_type, histories)
 
-    def _table(self, content: Tensor | None) -> ItemTable:
-        return ItemTable(len(self.catalogue), self.settings.dim)
+    def _prepare_features(self, catalogue: Catalogue, workspace: Path | None) -> Catalogue:
+        return self.table_type.prepare_features(catalogue, self.settings, self.device, workspace)
 
-    @abstractmethod
-    def _encoder(self) -> nn.Module:
-        """A module from inputs of shape (rows, length, dim), and their `Packed`, to states of shape (events, dim)."""
+    def _build_network(self, data: TrainingData) -> tuple[Structure, SequentialNetwork]:
+        start = self._get_start(data)
+        table = self.table_type.build(data.catalogue, self.settings, None if start is None else start.network.table)
+        return {}, self._add_encoder(table)
+
+    def _rebuild_network(self, state: ModelState[Tensor]) -> SequentialNetwork:
+        tensors = {
+            name.removeprefix("table."): each for name, each in state.tensors.items() if name.startswith("table.")
+        }
+        return self._add_encoder(self.table_type.rebuild(tensors, self.settings))
+
+    def _add_encoder(self, table: ItemTable) -> SequentialNetwork:
+        encoder = self.encoder_type(self.settings.select(self.encoder_type.settings_type))
+        return self.network_type(table, encoder, self.settings)
+
+    def _score(self, queries: Queries, candidates: Tensor | None) -> Tensor:
+        return self.network.score(self.hidden_states(queries), self._cut_histories(queries), candidates)
+
+    def _tune(self, data: TrainingData, score: float) -> float:
+        return tune_match_weight(self, data, score)
+
+    def _describe(self) -> Details:
+        return self.network.describe()

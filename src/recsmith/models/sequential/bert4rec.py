@@ -1,7 +1,7 @@
-"""BERT4Rec (Sun et al.): attention in both directions, trained to fill in hidden events."""
+"""BERT4Rec (Sun et al.): attention in both directions, trained to fill in masked events."""
 
 from dataclasses import replace
-from typing import Literal
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 import torch
@@ -9,67 +9,108 @@ from pydantic import Field
 from torch import Tensor, nn
 
 from recsmith.core.arrays import Ragged
-from recsmith.models.sequential.base import ItemTable, SequentialModel, SequentialNetwork
-from recsmith.models.sequential.sasrec import AttentionSettings
-from recsmith.nn.layers import Transformer
+from recsmith.core.settings import Settings
+from recsmith.models.base import TrainingData
+from recsmith.models.neural import Objective
+from recsmith.models.sequential.base import Encoder, ItemTable, SequentialModel, SequentialNetwork
+from recsmith.models.sequential.sasrec import SelfAttention
+from recsmith.models.settings import ModelSettings
 from recsmith.nn.packing import Packed, pack
-from recsmith.training.batches import Batch, Targets
+from recsmith.training.batches import Batch, Batches, Targets
 from recsmith.training.losses import item_cross_entropy
+from recsmith.training.settings import MaxLength
+
+_LAST_EVENT_MASK_RATE = 0.5
+"""A recommendation always fills in the last event, so training masks that one more often."""
 
 
-class MaskingSettings(AttentionSettings):
-    mask_rate: float = Field(default=0.3, gt=0, lt=1, description="the share of events that are hidden")
-    max_length: int = Field(default=50, ge=2, le=4096)
-    lookahead: Literal[1] = 1
-    input_dropout: float = Field(default=0.4, ge=0, lt=1)
-    dropout: float = Field(default=0.2, ge=0, lt=1)
-    validation_steps: int = Field(default=150, ge=1)
+class MaskingSettings(Settings):
+    """The settings of `MaskedItemObjective`."""
+
+    mask_rate: float = Field(default=0.3, gt=0, lt=1, description="The share of events that are masked in training.")
+    max_length: Annotated[MaxLength, Field(ge=2)] = 50
+    lookahead: Literal[1] = Field(default=1, description="Always 1: the only target of a masked event is its own item.")
+
+
+class BidirectionalAttention(SelfAttention):
+    """Self-attention in which every event sees its whole history."""
+
+    bidirectional = True
 
 
 class MaskedNetwork(SequentialNetwork):
-    def __init__(self, table: ItemTable, encoder: nn.Module, settings: MaskingSettings) -> None:
+    """A network with a mask token. It recommends by filling in one more masked event after the history."""
+
+    def __init__(self, table: ItemTable, encoder: Encoder, settings: ModelSettings) -> None:
         super().__init__(table, encoder, settings)
-        self.mask_rate = settings.mask_rate
-        self.max_length = settings.max_length
+        self.max_length: int = settings.max_length
         self.mask_token = nn.Parameter(torch.zeros(settings.dim))
 
-    def masked_states(self, packed: Packed, hidden: Tensor) -> Tensor:
-        """The states at the `hidden` events, which see nothing of their own items."""
-        masked = torch.zeros_like(packed.items, dtype=torch.bool)
-        masked.view(-1)[packed.slots[hidden]] = True
-        inputs = torch.where(masked[..., None], self.mask_token, self.inputs(packed))
-        # Counted from the end, the event to predict in service always has the same position.
-        from_end = (packed.event_positions[packed.ends][packed.segments] - packed.positions) * (packed.segments >= 0)
-        return self.encoder(inputs, replace(packed, positions=from_end))[hidden]
+    def masked_states(self, packed: Packed, masked: Tensor) -> Tensor:
+        """Return the hidden states at the `masked` events, which see nothing of their own items."""
+        is_masked = torch.zeros_like(packed.items, dtype=torch.bool)
+        is_masked.view(-1)[packed.slots[masked]] = True
+        inputs = torch.where(is_masked[..., None], self.mask_token, self.embed(packed))
+        # Counted from the end, the event that a recommendation fills in always has the same position.
+        last_positions = packed.event_positions[packed.ends][packed.segments]
+        from_end = torch.where(packed.segments >= 0, last_positions - packed.positions, 0)
+        return self.encoder(inputs, replace(packed, positions=from_end))[masked]
 
-    def loss(self, batch: Batch) -> Tensor:
-        packed = batch.inputs
-        is_hidden = torch.rand(len(packed.slots), device=packed.slots.device) < self.mask_rate
-        is_hidden[packed.ends] |= torch.rand(len(packed.ends), device=is_hidden.device) < 0.5  # as in service
-        is_hidden[-1] |= ~is_hidden.any()
-        hidden = is_hidden.nonzero()[:, 0]
-        row = is_hidden.cumsum(0) - 1
-        one, other = (torch.cat(ends) for ends in zip(packed.pairs(), reversed(packed.pairs()), strict=True))
-        shown = is_hidden[one] & ~is_hidden[other]
-        targets = Targets(batch.targets.items[hidden], batch.targets.weights[hidden])
-        candidates = self.draw(packed, targets, (row[one[shown]], other[shown]))
-        return item_cross_entropy(self.logits(self.masked_states(packed, hidden), candidates), candidates, targets)
-
-    def last_states(self, histories: Ragged) -> Tensor:
+    def last_hidden_states(self, histories: Ragged) -> Tensor:
         recent = histories.tail(self.max_length - 1)
-        with_gap = Ragged(np.insert(recent.values, recent.offsets[1:], 0), recent.offsets + np.arange(len(recent) + 1))
-        packed = pack(with_gap, self.counts.device)
+        values = np.insert(recent.values, recent.offsets[1:], 0)  # any item will do, since it is masked
+        packed = pack(Ragged(values, recent.offsets + np.arange(len(recent) + 1)), self.counts.device)
         return self.masked_states(packed, packed.ends)
 
 
-class BERT4Rec(SequentialModel[MaskingSettings]):
-    """It recommends by filling in one more hidden event after the history."""
+class MaskedItemObjective(Objective[MaskedNetwork]):
+    """The cloze task: mask some events at random, and predict their items."""
 
-    kind = "bert4rec"
     settings_type = MaskingSettings
-    network_type = MaskedNetwork
     target_shift = 0
 
-    def _encoder(self) -> nn.Module:
-        shape = self.settings
-        return Transformer(shape.dim, shape.layers, shape.heads, shape.dropout, shape.max_length, causal=False)
+    def __init__(self, network: MaskedNetwork, settings: ModelSettings, data: TrainingData, batches: Batches) -> None:
+        super().__init__(network, settings, data, batches)
+        self._mask_rate = settings.select(MaskingSettings).mask_rate
+
+    def loss(self, batch: Batch) -> Tensor:
+        packed = batch.inputs
+        is_masked = self._draw_mask(packed)
+        masked = is_masked.nonzero()[:, 0]
+        targets = Targets(batch.targets.items[masked], batch.targets.weights[masked])
+        candidates = self.network.draw_candidates(packed, targets, _pair_with_visible_events(packed, is_masked))
+        logits = self.network.logits(self.network.masked_states(packed, masked), candidates)
+        return item_cross_entropy(logits, candidates, targets)
+
+    def _draw_mask(self, packed: Packed) -> Tensor:
+        device = packed.slots.device
+        is_masked = torch.rand(len(packed.slots), device=device) < self._mask_rate
+        is_masked[packed.ends] |= torch.rand(len(packed.ends), device=device) < _LAST_EVENT_MASK_RATE
+        is_masked[-1] |= ~is_masked.any()  # a batch needs a target
+        return is_masked
+
+
+def _pair_with_visible_events(packed: Packed, is_masked: Tensor) -> tuple[Tensor, Tensor]:
+    """Pair each masked event, by its number among the masked ones, with every unmasked event of its history."""
+    later, earlier = packed.causal_pairs()
+    viewers = torch.cat([later, earlier])
+    viewed = torch.cat([earlier, later])
+    wanted = is_masked[viewers] & ~is_masked[viewed]
+    number_among_masked = is_masked.cumsum(0) - 1
+    return number_among_masked[viewers[wanted]], viewed[wanted]
+
+
+class BERT4Rec(SequentialModel):
+    """Learns to fill in masked events from both sides, and recommends by filling in one more after the history.
+
+    Example:
+        >>> model = recsmith.BERT4Rec(dim=16, mask_rate=0.2, max_epochs=1).fit(split)
+        >>> len(model.suggest(["item-1", "item-2"], k=3).items)
+        3
+    """
+
+    kind = "bert4rec"
+    encoder_type = BidirectionalAttention
+    objective_type = MaskedItemObjective
+    network_type = MaskedNetwork
+    defaults: ClassVar = {"input_dropout": 0.4, "dropout": 0.2, "validation_steps": 150}

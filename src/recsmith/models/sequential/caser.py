@@ -1,27 +1,35 @@
 """Caser (Tang and Wang): convolutions over the last few events, laid out as an image."""
 
+from typing import ClassVar
+
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 
-from recsmith.models.sequential.base import SequentialModel
-from recsmith.models.sequential.windows import WindowSettings, recent_events, user_vectors
+from recsmith.models.sequential.base import Encoder, EncoderSettings, SequentialModel
+from recsmith.models.sequential.windows import Window, average_histories, gather_windows
 from recsmith.nn.layers import Dropout
 from recsmith.nn.packing import Packed
 
 
-class CaserSettings(WindowSettings):
-    horizontal_filters: int = Field(default=16, ge=1, description="of each height")
-    vertical_filters: int = Field(default=2, ge=1)
-    dropout: float = Field(default=0.3, ge=0, lt=1)
+class ConvolutionSettings(EncoderSettings):
+    """The settings of Caser's encoder."""
+
+    window: Window = 5
+    horizontal_filters: int = Field(default=16, ge=1, description="How many filters span each number of events.")
+    vertical_filters: int = Field(default=2, ge=1, description="How many weighted sums of the window are taken.")
 
 
-class _Convolutions(nn.Module):
-    def __init__(self, settings: CaserSettings) -> None:
+class ConvolutionEncoder(Encoder):
+    """Horizontal and vertical filters over a window, added to the user's vector."""
+
+    settings_type = ConvolutionSettings
+
+    def __init__(self, settings: ConvolutionSettings) -> None:
         super().__init__()
         dim = settings.dim
-        self.window = settings.window
         filters = settings.horizontal_filters
+        self.window = settings.window
         self.horizontal = nn.ModuleList(nn.Linear(height * dim, filters) for height in range(1, self.window + 1))
         self.vertical = nn.Linear(self.window, settings.vertical_filters, bias=False)
         self.merge = nn.Linear(self.window * filters + settings.vertical_filters * dim, dim)
@@ -30,23 +38,26 @@ class _Convolutions(nn.Module):
         self.norm = nn.LayerNorm(dim)
 
     def forward(self, inputs: Tensor, packed: Packed) -> Tensor:
-        image = recent_events(inputs, packed, self.window)
+        image = gather_windows(inputs, packed, self.window)
         dim = image.shape[-1]
-        found = [
-            filters(image.flatten(1).unfold(1, height * dim, dim)).relu().amax(dim=1)
-            for height, filters in enumerate(self.horizontal, 1)
-        ]
-        found.append(self.vertical(image.transpose(1, 2)).flatten(1))
-        return self.norm(
-            self.merge(self.dropout(torch.cat(found, dim=1))) + self.user_share * user_vectors(inputs, packed)
-        )
+        features = []
+        for height, filters in enumerate(self.horizontal, start=1):
+            patches = image.flatten(1).unfold(1, height * dim, dim)
+            features.append(filters(patches).relu().amax(dim=1))
+        features.append(self.vertical(image.transpose(1, 2)).flatten(1))
+        short_term = self.merge(self.dropout(torch.cat(features, dim=1)))
+        return self.norm(short_term + self.user_share * average_histories(inputs, packed))
 
 
-class Caser(SequentialModel[CaserSettings]):
-    """Horizontal and vertical filters over a window, added to the user's vector."""
+class Caser(SequentialModel):
+    """Predicts the next item by convolutions over the last few events, plus the mean of the whole history.
+
+    Example:
+        >>> model = recsmith.Caser(dim=16, window=3, max_epochs=1).fit(split)
+        >>> len(model.suggest(["item-1", "item-2"], k=3).items)
+        3
+    """
 
     kind = "caser"
-    settings_type = CaserSettings
-
-    def _encoder(self) -> nn.Module:
-        return _Convolutions(self.settings)
+    encoder_type = ConvolutionEncoder
+    defaults: ClassVar = {"dropout": 0.3}

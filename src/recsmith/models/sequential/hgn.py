@@ -3,14 +3,24 @@
 import torch
 from torch import Tensor, nn
 
-from recsmith.models.sequential.base import SequentialModel
-from recsmith.models.sequential.windows import WindowSettings, recent_events, user_vectors
+from recsmith.models.sequential.base import Encoder, EncoderSettings, SequentialModel
+from recsmith.models.sequential.windows import Window, average_histories, gather_windows
 from recsmith.nn.layers import Dropout
 from recsmith.nn.packing import Packed
 
 
-class _Gates(nn.Module):
-    def __init__(self, settings: WindowSettings) -> None:
+class GatingSettings(EncoderSettings):
+    """The settings of HGN's encoder."""
+
+    window: Window = 5
+
+
+class GatingEncoder(Encoder):
+    """Hierarchical gating over a window, with a learned share for each of the paper's three terms."""
+
+    settings_type = GatingSettings
+
+    def __init__(self, settings: GatingSettings) -> None:
         super().__init__()
         dim = settings.dim
         self.window = settings.window
@@ -23,20 +33,24 @@ class _Gates(nn.Module):
         self.norm = nn.LayerNorm(dim)
 
     def forward(self, inputs: Tensor, packed: Packed) -> Tensor:
-        recent = recent_events(inputs, packed, self.window)
-        user = user_vectors(inputs, packed)
+        recent = gather_windows(inputs, packed, self.window)
+        user = average_histories(inputs, packed)
         gated = recent * (self.feature_by_item(recent) + self.feature_by_user(user)[:, None]).sigmoid()
         weights = (self.instance_by_item(gated) + self.instance_by_user(user)[..., None]).float().sigmoid()
         short_term = (gated * weights).sum(dim=1) / weights.sum(dim=1).clamp(min=1e-6)
         # Long-term interest, short-term interest, and the item-item product: all three meet the same item vector.
-        return self.norm((self.shares * torch.stack([user, self.dropout(short_term), recent.sum(dim=1)])).sum(dim=0))
+        terms = torch.stack([user, self.dropout(short_term), recent.sum(dim=1)])
+        return self.norm((self.shares * terms).sum(dim=0))
 
 
-class HGN(SequentialModel[WindowSettings]):
-    """Hierarchical gating over a window, with a learned share for each of the paper's three terms."""
+class HGN(SequentialModel):
+    """Predicts the next item from the last few events, gated by the mean of the whole history.
+
+    Example:
+        >>> model = recsmith.HGN(dim=16, window=3, max_epochs=1).fit(split)
+        >>> len(model.suggest(["item-1", "item-2"], k=3).items)
+        3
+    """
 
     kind = "hgn"
-    settings_type = WindowSettings
-
-    def _encoder(self) -> nn.Module:
-        return _Gates(self.settings)
+    encoder_type = GatingEncoder
