@@ -37,6 +37,7 @@ def _make_logs(shop):
     progress = (histories.positions + 0.5) / histories.lengths[histories.rows]
     timestamps = (NEW_YEAR_2024 + SECONDS_OF_LOG * progress).astype(int)
     negatives = shop.catalogue.ids[:9].to_frame("item_id")
+    best_sellers = train.group_by("item_id").len("score").sort("score", "item_id").tail(20)
     return {
         "log": events.with_columns(timestamp=timestamps, rating=5),
         "searches": events.with_columns(query=shop.catalogue.titles.gather(histories.values)),
@@ -46,6 +47,7 @@ def _make_logs(shop):
         "negatives": test.select("user_id").join(negatives, how="cross"),
         "truth": test.rename({"user_id": "query_id"}),
         "predictions": train.rename({"user_id": "query_id"}).with_columns(score=1),
+        "scores": test.select(query_id="user_id").join(best_sellers, how="cross"),
     }
 
 
