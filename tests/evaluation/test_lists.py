@@ -52,7 +52,7 @@ def test_forge_predictions_carry_their_answers(write):
     result = score(run, sids=table, levels="2x4", k=[2])
     assert (result.metrics["Recall@2"], result.metrics["MRR"]) == (0.5, 0.5)
     assert (result.counts["unknown_sids"], result.counts["targets_without_sid"]) == (2, 1)
-    with pytest.raises(InputError, match="--levels"):
+    with pytest.raises(InputError, match="`levels=`"):
         score(run, sids=table)
 
 
@@ -70,7 +70,7 @@ def test_scores_keep_all_their_digits_and_their_decimal_commas(write, truth):
         ("query_id,item_id\nx,a\n", "score"),
         (lines({"query_id": "x", "items": ["a"]}, {"query_id": "x", "items": ["b"]}), "second ranked list"),
         (lines({"query_id": "x", "items": "a"}), "not a list"),
-        (lines({"query_id": "x", "sids": [[1, 2]]}), "--sids"),
+        (lines({"query_id": "x", "sids": [[1, 2]]}), "`sids=`"),
     ],
 )
 def test_bad_predictions_are_refused(write, truth, run, words):

@@ -1,28 +1,36 @@
-"""`score`: judge another tool's predictions by the same rules as our own models."""
+"""`score`: judge another tool's predictions by the same rules as our own models.
 
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+Predictions are stored by the hashes of their queries, and each range of queries is then judged by itself.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import get_args
 
 import polars as pl
 
 from recsmith.core.errors import InputError, unknown_name
-from recsmith.core.hashing import fingerprint
+from recsmith.core.hashing import hash_ids
 from recsmith.core.progress import logger
-from recsmith.core.semantic_ids import parse_levels
-from recsmith.data.predictions import Predictions, read_predictions, read_truth
-from recsmith.data.sid_tables import FORGE_LEVELS, SIDS, codes_of, distinct_rows, level_starts, read_sid_rows, table_in
-from recsmith.evaluation import large_scoring
-from recsmith.evaluation.lists import WithinSid, evaluate_lists
-from recsmith.evaluation.metrics import check_cutoffs
+from recsmith.data.predicted_sids import WantedSids, read_wanted_sids
+from recsmith.data.predictions import EntryKind, read_truth
+from recsmith.data.sid_tables import find_table
+from recsmith.data.stored_predictions import ROWS_IN_A_SHARD, StoredPredictions, store_predictions
+from recsmith.evaluation.lists import WithinSid, rank_targets
+from recsmith.evaluation.metrics import MetricLike, check_cutoffs, resolve_metrics
+from recsmith.evaluation.ranks import Ranks
 from recsmith.evaluation.result import Evaluation
-from recsmith.io.tables.reader import piece_batches, pieces_of
-from recsmith.io.tables.sources import Source, TableLike, path_of, source_of
-from recsmith.parallel.job import Job
-from recsmith.parallel.sizing import require_memory, streams
+from recsmith.io.tables.sources import File, Frame, TableLike, source_of
+from recsmith.parallel.jobs import Job
+from recsmith.parallel.rows import KeyRange, is_in_range
+from recsmith.parallel.scale import scale
+from recsmith.parallel.sizing import is_large, size_of
+from recsmith.parallel.store import Store, frames_in
 
 _ROWS_IN_MEMORY = 20_000_000
-_SIDS_AT_ONCE = 1 << 20
+_MEMORY_FOR_A_ROW = 300
+_DISK_FOR_A_ROW = 60
 
 
 def score(
@@ -33,90 +41,122 @@ def score(
     sids: TableLike | None = None,
     levels: str | None = None,
     within_sid: WithinSid = "expected",
+    metrics: Iterable[MetricLike] = (),
 ) -> Evaluation:
-    """HR, Recall and NDCG at each k, and MRR, of scored items, ranked items or ranked Semantic IDs."""
-    metrics = (*(f"{name}@{each}" for name in ("HR", "Recall", "NDCG") for each in check_cutoffs(k)), "MRR")
+    """Judge another tool's predictions by HR, Recall and NDCG at each k, and by MRR.
+
+    Tied items earn their expected value under a random order. Large files are scored in shards, with the same result.
+
+    Args:
+        predictions: A file, a folder of shards or a frame. It has `query_id, item_id` and `score` or `rank`; or
+            `query_id` and a ranked list called `items` or `sids`; or it is a TREC run, or FORGE's output.
+        truth: `query_id, item_id`, with a row for each target, or TREC judgements. It may be left out if the
+            predictions carry their answers, as FORGE's do.
+        k: The cut-offs, counted in items.
+        sids: For ranked Semantic IDs, the bundle or table that gives each item's SID.
+        levels: The shape of the SIDs, such as `3x256`. For FORGE's files it is `3x8192` by default.
+        within_sid: How the items that share a SID rank. With `expected` they tie, and with `table-order` they
+            follow the order of the SID table.
+        metrics: Further metrics: names such as `HR@50`, or your own `Metric` objects or their import paths.
+
+    Returns:
+        The ranks of the targets, with the metrics, their intervals, and counts of what was missing or repeated.
+
+    Example:
+        >>> import polars as pl
+        >>> ranked = pl.DataFrame({"query_id": ["x", "y"], "items": [["a", "b"], ["a", "b"]]})
+        >>> targets = pl.DataFrame({"query_id": ["x", "y"], "item_id": ["a", "b"]})
+        >>> recsmith.score(ranked, targets, k=[1]).metrics
+        {'HR@1': 0.5, 'Recall@1': 0.5, 'NDCG@1': 0.5, 'MRR': 0.75}
+    """
+    cutoffs = check_cutoffs(k)
+    metric_names = (*(f"{name}@{cutoff}" for name in ("HR", "Recall", "NDCG") for cutoff in cutoffs), "MRR")
+    further_metrics = resolve_metrics(metrics)
     if within_sid not in get_args(WithinSid):
         raise unknown_name("order within a SID", within_sid, get_args(WithinSid))
     source = source_of(predictions, "predictions")
-    table = None if sids is None else source_of(sids, "SID")
-    answers = None if truth is None else read_truth(source_of(truth, "truth"))
+    sid_table = None if sids is None else find_table(source_of(sids, "SID"))
+    targets = None if truth is None else read_truth(source_of(truth, "truth"))
 
-    def references(given: Predictions) -> tuple[pl.DataFrame, tuple[str, ...], pl.DataFrame | None, WithinSid]:
-        if (targets := given.truth if answers is None else answers) is None:
+    settings = ["score", levels, within_sid, *([] if targets is None else targets.get_columns())]
+    large = is_large(source, most_rows=_ROWS_IN_MEMORY) or is_large(sid_table)
+    job = Job(scale(), [source, sid_table], settings, large=large)
+    _require_room(job, source, sid_table)
+    with job.running():
+        given = store_predictions(job, source)
+        if targets is None:
+            targets = given.answers
+        if targets is None:
             raise InputError(
-                f"{source} carries no answers. Give them with --truth, as the columns query_id and item_id."
+                f"{source} carries no answers. Give them with `truth=`, as the columns query_id and item_id."
             )
-        if (table is None) != (given.entries == "items"):
-            need = (
-                "Semantic IDs. Give their table with --sids"
-                if table is None
-                else "items, not Semantic IDs. Drop --sids"
-            )
-            raise InputError(f"{source} ranks {need}.")
-        return targets, metrics, None if table is None else _entries(table, given, targets, levels), within_sid
+        _check_kind(source, given.predictions.kind, sid_table)
+        item_sids = None
+        if sid_table is not None:
+            wanted = WantedSids(given.predictions.kind, levels, given.sids, targets["item"].unique())
+            item_sids = read_wanted_sids(job, sid_table, wanted)
+        keyed_targets = targets.with_columns(key=hash_ids(targets["query"]))
+        evaluation = _judge(job, _Judging(given.predictions, keyed_targets, item_sids, within_sid), metric_names)
+    _warn_of_no_match(evaluation, given.predictions.count)
+    return evaluation.with_metrics(further_metrics)
 
-    if streams(source, most_rows=_ROWS_IN_MEMORY):
-        marks = [] if answers is None else [fingerprint(*answers.get_columns())]
-        stored = None if table is None else path_of(table_in(table))
-        job = Job([str(source), stored], ("score", marks, levels, within_sid), resumes=table is None or bool(stored))
-        large_scoring.check_room(job, str(source))
-        with job.running():
-            spilled = large_scoring.spill(job, str(source))
-            evaluation = large_scoring.judge(job, spilled, *references(spilled.summary))
-            rows = spilled.rows
-    else:
-        given = read_predictions(source)
-        evaluation = evaluate_lists(given.rows, *references(given))
-        rows = given.rows.height
+
+def _require_room(job: Job, source: File | Frame, sid_table: File | Frame | None) -> None:
+    shard_rows = job.shard_rows(ROWS_IN_A_SHARD)
+    if shard_rows is None:
+        return
+    size = size_of(source)
+    entries = max(size.rows, size.bytes // 8)  # a row may hold a whole list
+    work = max(_DISK_FOR_A_ROW * size.rows, 4 * size.bytes)
+    if sid_table is not None:
+        work += 16 * size_of(sid_table).rows  # two hashes a row
+    job.require_room(
+        f"Scoring {size.rows:,} rows",
+        memory=_MEMORY_FOR_A_ROW * min(shard_rows, entries),
+        work=work,
+        advice="Lower `scaling(shard_rows=)`.",
+    )
+
+
+def _check_kind(source: File | Frame, kind: EntryKind, sid_table: File | Frame | None) -> None:
+    if kind != "items" and sid_table is None:
+        raise InputError(f"{source} ranks Semantic IDs. Give their table with `sids=`.")
+    if kind == "items" and sid_table is not None:
+        raise InputError(f"{source} ranks items, not Semantic IDs. Drop `sids=`.")
+
+
+@dataclass(frozen=True, eq=False)
+class _Judging:
+    """What every range of queries is judged with."""
+
+    predictions: StoredPredictions
+    targets: pl.DataFrame
+    """`query, item`, and the query's hash as `key`."""
+    item_sids: pl.DataFrame | None
+    within_sid: WithinSid
+
+
+def _judge(job: Job, judging: _Judging, metric_names: tuple[str, ...]) -> Evaluation:
+    ranges = job.key_ranges(judging.predictions.count, ROWS_IN_A_SHARD)
+    shards = job.step("Judging queries", _judge_range, ranges, judging)
+    counts = Counter[str]()
+    for shard in shards:
+        counts.update(shard.summary)
+    rows = pl.concat(frames_in(shards, "ranks")).sort("query_id", "item_id")
+    query_ids = rows["query_id"].unique(maintain_order=True).alias("query")
+    target_ids = rows["item_id"].alias("item")
+    return Evaluation(query_ids, target_ids, Ranks.of_frame(rows), metric_names, "the given predictions", dict(counts))
+
+
+def _judge_range(store: Store, keys: KeyRange, judging: _Judging) -> dict[str, int]:
+    targets = judging.targets.filter(is_in_range(judging.targets["key"].to_numpy(), keys)).drop("key")
+    ranked = rank_targets(judging.predictions.read(keys), targets, judging.item_sids, judging.within_sid)
+    store.put_frame("ranks", ranked.rows)
+    return ranked.counts
+
+
+def _warn_of_no_match(evaluation: Evaluation, predicted: int) -> None:
     if evaluation.counts["queries_without_prediction"] == len(evaluation.query_ids):
         logger.warning("No query of the truth has a prediction. Check that both files spell query ids alike.")
-    if evaluation.counts.get("unknown_sids") == rows:
-        logger.warning("No predicted SID is in the table. Check --sids and --levels.")
-    return evaluation
-
-
-def _entries(source: Source, given: Predictions, truth: pl.DataFrame, levels: str | None) -> pl.DataFrame:
-    """`item, entry`. Of a large table, only the targets and the items of predicted SIDs are kept."""
-    if (path := path_of(table_in(source))) is None or not streams(path):
-        return _spelled(source, read_sid_rows(source, levels).rows, given, levels)
-    predicted = given.rows["entry"].unique().implode()
-    targets = truth["item"].unique().implode()
-    kept = []
-    size = 0.0
-    for rows in _batches(path, levels):
-        kept.append(
-            _spelled(source, rows, given, levels).filter(
-                pl.col("entry").is_in(predicted) | pl.col("item").is_in(targets)
-            )
-        )
-        size += kept[-1].estimated_size()
-        require_memory("Holding the items of the predicted SIDs", 3 * size, "Score fewer queries at a time.")
-    return distinct_rows(source, pl.concat(kept))
-
-
-def _batches(path: Path, levels: str | None) -> Iterator[pl.DataFrame]:
-    for piece in pieces_of(path, _SIDS_AT_ONCE):
-        for table in piece_batches(piece, SIDS, _SIDS_AT_ONCE):
-            yield pl.DataFrame(
-                {"item": table.ids("item", complete=True), "codes": codes_of(table, levels)}
-            ).drop_nulls()
-
-
-def _spelled(source: Source, table: pl.DataFrame, given: Predictions, levels: str | None) -> pl.DataFrame:
-    """Each item's SID, spelled as the predictions spell theirs."""
-    codes = pl.col("codes")
-    if given.entries == "forge-sids" or levels is not None:
-        sizes = parse_levels(levels or FORGE_LEVELS)
-        by_level = [codes.list.get(level, null_on_oob=True) for level in range(len(sizes))]
-        too_large = (code >= size for code, size in zip(by_level, sizes, strict=True))
-        misfits = table.filter(pl.any_horizontal(codes.list.len() != len(sizes), *too_large))
-        if misfits.height:
-            item, sid = misfits.row(0)
-            raise InputError(
-                f"{source}: the SID {sid} of item {item!r} does not fit the levels {levels or FORGE_LEVELS}. "
-                "Give the right shape with --levels."
-            )
-        if given.entries == "forge-sids":
-            codes = pl.concat_list(code + start for code, start in zip(by_level, level_starts(sizes), strict=True))
-    return table.select("item", entry=codes.cast(pl.List(pl.String)).list.join(","))
+    if evaluation.counts.get("unknown_sids") == predicted:
+        logger.warning("No predicted SID is in the table. Check `sids=` and `levels=`.")

@@ -63,6 +63,10 @@ class Rows:
         texts = {name: column[rows] for name, column in self.texts.items()}
         return Rows(self.keys[rows], arrays, texts)
 
+    def to_frame(self) -> pl.DataFrame:
+        """Return the columns without the keys."""
+        return pl.DataFrame({**self.texts, **self.arrays})
+
     def in_hash_order(self) -> "Rows":
         """Sort rows whose keys are the hashes of their ids. Rows that are in order are not copied."""
         if (self.keys[1:] > self.keys[:-1]).all():

@@ -3,6 +3,7 @@
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,6 @@ import polars as pl
 from safetensors import safe_open
 
 from recsmith.core.arrays import Ints, offsets_of
-from recsmith.core.errors import InputError
 from recsmith.io.folders import write_arrays
 from recsmith.io.manifest import reading_stored
 from recsmith.parallel import rows as keyed
@@ -46,8 +46,6 @@ def write_rows(path: Path, rows: keyed.Rows) -> None:
         rows = keyed.Rows(np.sort(rows.keys))
     stored = {_KEYS: rows.keys, **rows.arrays}
     for name, texts in rows.texts.items():
-        if texts.str.contains("\0", literal=True).any():
-            raise InputError(f"The id {texts.filter(texts.str.contains(chr(0)))[0]!r} holds a zero byte. Repair it.")
         stored[_TEXT + name] = np.frombuffer((texts + "\0").str.join("").item().encode(), np.uint8)
         stored[_ENDS + name] = offsets_of(texts.str.len_bytes().to_numpy() + 1)
     write_arrays(path, stored)
@@ -75,7 +73,7 @@ class SpillFile:
                 else:
                     ends = file.get_slice(_ENDS + name)[start : stop + 1]
                     joined = _part(file.get_slice(_TEXT + name), int(ends[0]), int(ends[-1])).tobytes()
-                    texts[name] = pl.Series([joined.decode()]).str.split("\0")[0][:-1]
+                    texts[name] = _split_texts(joined, ends - ends[0])
             return keyed.Rows(_part(stored_keys, start, stop), arrays, texts), slice(start, stop)
 
     def fetch(self, rows: Ints, name: str) -> np.ndarray:
@@ -104,6 +102,14 @@ def read_rows(files: Sequence[Path], keys: KeyRange, *names: str) -> Rows:
     joined = {name: np.concatenate(parts) for name, parts in arrays.items()}
     split = {name: pl.Series([b"".join(parts).decode()]).str.split("\0")[0][:-1] for name, parts in texts.items()}
     return Rows(joined.pop(_KEYS), joined, split)
+
+
+def _split_texts(joined: bytes, offsets: Ints) -> pl.Series:
+    texts = pl.Series([joined.decode()]).str.split("\0")[0][:-1]
+    if len(texts) == len(offsets) - 1:
+        return texts
+    # A text holds a zero byte of its own, so only the offsets tell where each one ends.
+    return pl.Series([joined[start : stop - 1].decode() for start, stop in pairwise(offsets.tolist())])
 
 
 def _part(stored: Any, start: int, stop: int) -> np.ndarray:

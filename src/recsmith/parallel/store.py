@@ -18,6 +18,7 @@ import polars as pl
 from safetensors.numpy import load
 
 from recsmith.core.arrays import Ints
+from recsmith.core.hashing import hash_ids
 from recsmith.io.folders import write_arrays
 from recsmith.io.manifest import reading_stored
 from recsmith.parallel import spill
@@ -48,6 +49,16 @@ class Store(ABC):
     @abstractmethod
     def put_rows(self, name: str, rows: Rows) -> None:
         """Add rows that are to be read by ranges of their keys. An empty batch is passed over."""
+
+    def put_by_hash(self, name: str, frame: pl.DataFrame, column: str) -> None:
+        """Add a frame of numbers and texts without gaps, as rows whose keys are the hashes of one of its columns."""
+        texts = {each.name: each for each in frame if each.dtype == pl.String}
+        arrays = {each.name: each.to_numpy() for each in frame if each.dtype != pl.String}
+        self.put_rows(name, Rows(self._make_keys(frame[column]), arrays, texts))
+
+    @abstractmethod
+    def _make_keys(self, ids: pl.Series) -> np.ndarray:
+        """Return keys that put each id into the partition of its hash."""
 
     @abstractmethod
     def put_frame(self, name: str, frame: pl.DataFrame) -> None:
@@ -169,6 +180,9 @@ class MemoryStore(Store):
         if len(rows):
             self._batches[name].append(_MemoryBatch(rows))
 
+    def _make_keys(self, ids: pl.Series) -> np.ndarray:
+        return np.broadcast_to(np.uint64(0), len(ids))  # there is one partition, so no hash is needed
+
     def put_frame(self, name: str, frame: pl.DataFrame) -> None:
         self._frames[name].append(frame)
 
@@ -201,6 +215,10 @@ class DiskStore(Store):
     def put_rows(self, name: str, rows: Rows) -> None:
         if len(rows):
             spill.write_rows(self._name_next_file(name, "rows"), rows)
+
+    def _make_keys(self, ids: pl.Series) -> np.ndarray:
+        runs = ids.rle().struct.unnest()  # equal ids mostly lie together
+        return np.repeat(hash_ids(runs["value"]), runs["len"].to_numpy())
 
     def put_frame(self, name: str, frame: pl.DataFrame) -> None:
         with self._name_next_file(name, "parquet").open("wb") as file:

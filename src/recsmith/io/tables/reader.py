@@ -2,12 +2,13 @@
 
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import polars as pl
+from typing_extensions import TypedDict
 
 from recsmith.core.arrays import chunks
 from recsmith.core.errors import InputError, listed
@@ -23,6 +24,14 @@ from recsmith.io.tables.workbooks import sheet_text
 _PARQUET = b"PAR1"
 _WORKBOOK = b"PK\x03\x04"
 _START_OF_JSON = re.compile(r"\s*(\{|\[\s*[\[\]{])")
+
+
+class FoundColumns(TypedDict):
+    """The columns that a request found in one file."""
+
+    file: str
+    headings: dict[str, str]
+    """What each role's column is called there."""
 
 
 @dataclass(frozen=True)
@@ -155,11 +164,19 @@ def _select_columns(path: Path, scan: pl.LazyFrame, request: Request, skipped: i
     return Table(frame.with_row_index(ROW, skipped + 1), (path,), headings)
 
 
-def _check_alike(first: Table, other: Table) -> None:
-    if differing := set(other.headings) ^ set(first.headings):
-        raise InputError(
-            f"{other.files[0]} and {first.files[0]} differ in the columns {listed(sorted(differing))}; shards must not."
-        )
+def describe_columns(table: Table) -> FoundColumns:
+    """Say which columns a batch has, in a form that a task can return."""
+    return {"file": str(table.files[0]), "headings": dict(table.headings)}
+
+
+def check_same_columns(found: Sequence[FoundColumns]) -> None:
+    """Refuse a table whose shards differ in their columns."""
+    for other in found[1:]:
+        differing = sorted(other["headings"].keys() ^ found[0]["headings"].keys())
+        if differing:
+            raise InputError(
+                f"{other['file']} and {found[0]['file']} differ in the columns {listed(differing)}; shards must not."
+            )
 
 
 def _as_json(frame: pl.DataFrame, names: set[str]) -> pl.DataFrame:
@@ -171,8 +188,7 @@ def _as_json(frame: pl.DataFrame, names: set[str]) -> pl.DataFrame:
 
 def _join_shards(source: Source, tables: list[Table]) -> Table:
     files = {file: shard for shard, file in enumerate(dict.fromkeys(table.files[0] for table in tables))}
-    for table in tables:
-        _check_alike(tables[0], table)
+    check_same_columns([describe_columns(table) for table in tables])
     if len(files) == 1:
         return replace(tables[0], frame=pl.concat([table.frame for table in tables]))
     texts = {name for table in tables for name, kind in table.frame.schema.items() if kind == pl.String}
