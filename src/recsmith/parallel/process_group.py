@@ -54,8 +54,10 @@ class ProcessGroup:
 
     def serve_calls(self) -> None:
         """Answer `call_workers`, until the main process broadcasts None."""
-        call: Any
-        while (call := self.broadcast(None)) is not None:
+        while True:
+            call: Any = self.broadcast(None)
+            if call is None:
+                return
             function, arguments = call
             function(*arguments, group=self)
 
