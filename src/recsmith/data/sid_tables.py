@@ -329,7 +329,7 @@ def _parse_level_columns(table: Table) -> Ints:
 def _parse_level(table: Table, name: str) -> pl.Series:
     codes = table.frame[name]
     if codes.dtype.is_integer():
-        faulty = (codes < 0) | (codes >= 2**53)
+        faulty = (codes < 0) | (codes.cast(pl.Float64) >= 2**53)
     else:
         codes = table.numbers(name).fill_nan(None)
         faulty = (codes < 0) | (codes >= 2**53) | (codes != codes.floor())
