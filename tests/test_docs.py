@@ -112,6 +112,10 @@ def check_examples(blocks, capsys):
             assert matches(block.text, printed), f"The page shows:\n{block.text}\nThe example prints:\n{printed}"
 
 
+def write_empty_chart(_figure, file, **_options):
+    file.write("<svg></svg>")
+
+
 def name_page(page):
     return page.relative_to(ROOT).as_posix()
 
@@ -127,6 +131,8 @@ def _in_example_folder(example_files, tmp_path, monkeypatch):
     monkeypatch.chdir(folder)
     monkeypatch.syspath_prepend(folder)
     monkeypatch.setenv("RECSMITH_CACHE", str(example_files.parent / "manual-cache"))
+    # Drawing the reports' charts would take a third of the time, and tests/report checks them.
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", write_empty_chart)
     yield
     for module in folder.glob("*.py"):
         sys.modules.pop(module.stem, None)
