@@ -6,12 +6,13 @@ from scipy import stats
 import recsmith
 from recsmith.experiment.config import build_config
 from recsmith.experiment.study import run_splits
+from recsmith.parallel.process_group import SINGLE_PROCESS
 from tests.helpers import random_log, tiny_flags
 
 
 def run(dataset, folder, *assignments):
     config = build_config(assignments=[*tiny_flags()[1::2], "models=popularity,sasrec", *assignments])
-    return run_splits(dataset, config, folder, overwrite=False)[0]
+    return run_splits(dataset, config, folder, False, SINGLE_PROCESS)[0]
 
 
 @pytest.fixture(scope="module")

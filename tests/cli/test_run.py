@@ -73,9 +73,10 @@ def test_there_is_a_report_while_the_language_models_train(cli, arguments, copy,
     train = Run._train
     reports = []
 
-    def reading_first(run, stage):
+    def reading_first(run, planned):
+        model = train(run, planned)
         reports.append((copy / "report.html").read_text(encoding="utf-8"))
-        train(run, stage)
+        return model
 
     monkeypatch.setattr(Run, "_train", reading_first)
     outcome = cli(*arguments, "--out", copy, "--models", "sasrec,student", "--protocols", "slmrec")

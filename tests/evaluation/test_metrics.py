@@ -102,3 +102,49 @@ def test_paired_differences_equal_scipys():
 
 def test_holm():
     assert holm([0.04, 0.01, 0.03, 0.6]) == pytest.approx([0.09, 0.04, 0.09, 0.6])
+
+
+class Reciprocal(recsmith.Metric):
+    def at_rank(self, rank):
+        return 1 / rank
+
+
+class TopThree(recsmith.Metric):
+    k = 3
+
+    def at_rank(self, rank):
+        return np.ones(len(rank))
+
+
+@given(st.lists(st.lists(st.tuples(st.sampled_from([0, 1, 2, np.nan]), st.booleans()), min_size=5, max_size=5)))
+def test_an_own_metric_treats_ties_and_misses_as_the_built_in_ones_do(queries):
+    table = np.array([[(1, True)] * 5, *queries], dtype=np.float64)
+    scores = table[:, :, 0]
+    is_target = table[:, :, 1] > 0
+    is_target[:, 0] = True
+    query, item = np.nonzero(is_target)
+    ranks = count_ranks(scores, query, scores[query, item])
+    assert per_query(ranks, Reciprocal) == pytest.approx(per_query(ranks, "MRR"))
+    assert per_query(ranks, TopThree) == pytest.approx(per_query(ranks, "HR@3"))
+
+
+@pytest.mark.parametrize(
+    ("members", "words"),
+    [
+        ({}, "must define at_rank"),
+        ({"at_rank": lambda _, rank: 1.0}, "one value for each rank"),
+        ({"at_rank": lambda _, rank: -rank}, "0 or more"),
+        ({"per_query": lambda _, ranks: np.ones(5)}, r"shape \(5,\) for 1 queries"),
+        ({"name": "MRR"}, "name of a built-in metric"),
+        ({"k": 0}, "1 or more"),
+    ],
+)
+def test_a_faulty_metric_is_named(members, words):
+    ranks = count_ranks(np.array([[1.0, 2.0]]), np.array([0]), np.array([1.0]))
+    with pytest.raises(recsmith.InputError, match=words):
+        per_query(ranks, type("Faulty", (recsmith.Metric,), members))
+
+
+def test_the_interval_of_values_above_one_is_around_their_mean():
+    values = np.random.default_rng(0).exponential(40, size=5_000)
+    assert interval(values) == pytest.approx(stats.ttest_1samp(values, 0).confidence_interval(), rel=1e-4)

@@ -4,7 +4,7 @@ import pytest
 from scipy.stats import chisquare
 
 import recsmith
-from recsmith.evaluation import bootstrap as online
+from recsmith.evaluation import bootstrap
 from recsmith.evaluation.online import compare_arms
 
 LOG = """user_id,arm,channel,clicked,orders
@@ -52,8 +52,8 @@ def simulated(seed, users):
 
 @pytest.mark.parametrize("most_units", [5_000, 100])
 def test_intervals_cover_a_known_lift_about_95_times_in_100(monkeypatch, most_units):
-    monkeypatch.setattr(online, "_MOST_UNITS", most_units)
-    monkeypatch.setattr(online, "_RESAMPLES", 500)
+    monkeypatch.setattr(bootstrap, "_MOST_UNITS", most_units)
+    monkeypatch.setattr(bootstrap, "_RESAMPLES", 500)
     covered = []
     for seed in range(200):
         new = compare_arms(simulated(seed, 1_000), None, None, seed)["arms"][1]

@@ -5,6 +5,7 @@ import pytest
 from recsmith import InputError
 from recsmith.experiment.config import build_config
 from recsmith.experiment.plan import check_names, make_plan
+from recsmith.io.tables.sources import File
 from tests.helpers import random_log
 
 EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.toml"))
@@ -14,7 +15,7 @@ def test_flags_override_set_which_overrides_the_file(write, tmp_path):
     file = write(
         'log = "a.csv"\nseeds = [1, 2]\nmin_rating = 4\npatience = 9\n[sasrec]\ndim = 8\nheads = 1\n', "run.toml"
     )
-    config = build_config(file, ["sasrec.dim=16", "seed=5", "protocols=full,forge"], {"seed": "7"})
+    config = build_config(File(file), ["sasrec.dim=16", "seed=5", "protocols=full,forge"], {"seed": "7"})
     assert (config.run.logs, config.run.seeds, config.run.protocols) == (
         (str(tmp_path / "a.csv"),),
         (7,),
@@ -29,7 +30,7 @@ def test_flags_override_set_which_overrides_the_file(write, tmp_path):
 
 def test_cheap_models_go_first_and_bases_are_added(split):
     plan = make_plan(build_config(flags={"models": "slmrec,popularity"}), split, 0)
-    assert (list(plan.stages), plan.reported) == (
+    assert (list(plan.models), plan.reported) == (
         ["popularity", "sasrec-content", "teacher", "slmrec"],
         ["popularity", "slmrec"],
     )
@@ -38,16 +39,16 @@ def test_cheap_models_go_first_and_bases_are_added(split):
 def test_without_content_the_default_run_names_what_it_leaves_out():
     split = random_log(20, 20, 5).leave_one_out()
     plan = make_plan(build_config(), split, 0)
-    assert (list(plan.skipped), plan.stages["teacher"].base) == (["sasrec-content"], "sasrec")
-    with pytest.raises(InputError, match="--items"):
+    assert (list(plan.skipped), plan.models["teacher"].base) == (["sasrec-content"], "sasrec")
+    with pytest.raises(InputError, match="`items=`"):
         make_plan(build_config(flags={"models": "sasrec-content"}), split, 0)
 
 
 def test_a_variant_starts_from_its_kind_and_a_student_from_its_teacher(split):
     settings = ["teacher.backbone=gpt2", "deep.kind=teacher", "deep.layers=12", "slmrec.base=deep", "time_budget=none"]
-    stages = make_plan(build_config(assignments=settings), split, 3).stages
-    deep = stages["deep"].model.settings
-    student = stages["slmrec"].model.settings
+    models = make_plan(build_config(assignments=settings), split, 3).models
+    deep = models["deep"].model.settings
+    student = models["slmrec"].model.settings
     assert (deep.backbone, deep.layers, deep.seed, deep.time_budget, student.backbone) == ("gpt2", 12, 3, None, "gpt2")
 
 
@@ -62,7 +63,7 @@ def test_a_variant_starts_from_its_kind_and_a_student_from_its_teacher(split):
         ("teacher.layers=0", "layers = 0"),
         ("generator.levels=big", "3x8192"),
         ("a.b.kind=sasrec", "will name a folder"),
-        ("teacher.base=slmrec", "each built on the next"),
+        ("teacher.base=slmrec", "form a cycle: teacher -> slmrec -> teacher"),
         ("sasrec.base=popularity", "no other model"),
         ("split=random", "leave-one-out"),
         ("just words", "is not like"),
@@ -80,6 +81,6 @@ def test_bad_settings_are_refused_before_training(split, assignment, words):
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.name)
 def test_every_example_makes_a_plan(split, example):
-    config = build_config(example)
+    config = build_config(File(example))
     check_names(config)
     assert sorted(make_plan(config, split, 0).reported) == sorted(config.run.models)

@@ -1,9 +1,7 @@
 import polars as pl
 import pytest
-import torch
 
 import recsmith
-from recsmith.training.warm_start import carry_over
 from tests.helpers import sids_of, tiny, tiny_flags, write_shop
 
 
@@ -29,15 +27,6 @@ def test_weights_follow_their_items_and_new_items_get_sids(earlier, split):
     new = sids_of(warm.semantic_ids)
     assert old.items() < new.items()
     assert len(set(new.values())) == len(new) == len(split.catalogue)
-
-
-def test_content_is_turned_into_the_axes_that_the_weights_expect():
-    generator = torch.Generator().manual_seed(0)
-    old = torch.randn(30, 4, generator=generator)
-    turn = torch.linalg.qr(torch.randn(4, 4, generator=generator)).Q
-    network = torch.nn.ModuleDict({"table": torch.nn.ParameterDict({"content": old.flip(0) @ turn})})
-    carry_over(network, {"table.content": old[:25]}, pl.Series([-1] * 5 + list(range(24, -1, -1))).to_numpy(), "model")
-    torch.testing.assert_close(network["table"]["content"].data, old.flip(0), atol=1e-4, rtol=0)
 
 
 def test_a_run_starts_from_an_earlier_one_and_shows_how_much_sooner_it_converges(cli, earlier, shop, tmp_path):

@@ -1,108 +1,154 @@
-"""What every built-in model must do."""
+"""Every built-in model passes the conformance suite, and the suite fails the models that it should."""
 
-from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pytest
-import torch
 
 import recsmith
-from recsmith.core.arrays import NO_ITEM, Ragged
 from recsmith.models.registry import KINDS
-from tests.helpers import Zoo, dataset_of, queries_of, random_log, tiny
+from tests.helpers import tiny
 
-pytestmark = pytest.mark.parametrize("kind", KINDS)
-
-
-@pytest.fixture(scope="module")
-def queries(split):
-    usual = split.test.queries.histories.take(slice(40)).tolist()
-    return queries_of(*usual, [], [0], [3, 3, 3], [item % 100 for item in range(130)])
+SPLITS = {}
+"""One object for each split, by its fingerprint, since `train` knows a split by its identity."""
 
 
-def test_it_learns(zoo, split, kind):
-    chance = 10 / len(split.catalogue)
-    assert recsmith.evaluate(zoo[kind], split, "full").metrics["HR@10"] > chance * (1.5 if kind == "popularity" else 4)
+@cache
+def train(kind, split):
+    """Train each kind once on a split, so that the models built on it share it."""
+    has_patterns = split.catalogue.titles[0] != split.catalogue.ids[0]
+    model = tiny(kind)
+    if not has_patterns and model.uses_torch:
+        model = model.clone(max_epochs=1)
+    bases = model.base_types(split.catalogue)
+    return model.fit(split, "full", base=train(bases[0].kind, split) if bases else None)
 
 
-def test_it_loads_with_the_same_scores(zoo, queries, kind, tmp_path):
-    zoo[kind].save(tmp_path / "model")
-    loaded = recsmith.load_model(tmp_path / "model", "cpu")
-    assert (type(loaded), loaded.settings, loaded.record) == (KINDS[kind], zoo[kind].settings, zoo[kind].record)
-    np.testing.assert_array_equal(loaded.score(queries), zoo[kind].score(queries))
-    assert {path.suffix for path in (tmp_path / "model").iterdir()} == {".json", ".parquet", ".safetensors"}
-    assert len({path.stat().st_mode for path in (tmp_path / "model").iterdir()}) == 1
+class BuiltInSuite(recsmith.ConformanceSuite):
+    kind = None
+
+    def fit(self, split):
+        return train(self.kind, SPLITS.setdefault(split.fingerprint, split))
+
+    def test_it_is_stored_in_plain_files_and_found_by_its_kind(self, split, tmp_path):
+        self.fit(split).save(tmp_path / "model")
+        files = list((tmp_path / "model").iterdir())
+        assert type(recsmith.load_model(tmp_path / "model", "cpu")) is KINDS[self.kind]
+        assert {path.suffix for path in files} == {".json", ".parquet", ".safetensors"}
+        assert len({path.stat().st_mode for path in files}) == 1
+
+    def test_no_history_means_popularity(self, split):
+        assert self.fit(split).suggest([], 5).items == recsmith.Popularity().fit(split).suggest([], 5).items
+
+    def test_it_refuses_unknown_settings_and_use_before_training(self, split):
+        with pytest.raises(recsmith.InputError, match="Did you mean 'seed'"):
+            KINDS[self.kind](sed=1)
+        with pytest.raises(recsmith.InputError, match="not trained yet"):
+            tiny(self.kind).score(split.test.queries)
 
 
-def test_a_score_does_not_depend_on_the_rest_of_the_batch(zoo, queries, kind):
-    alone = np.concatenate([zoo[kind].score(queries.take(slice(row, row + 1))) for row in range(len(queries))])
-    assert np.isfinite(alone).all()
-    np.testing.assert_allclose(zoo[kind].score(queries), alone, atol=2e-4)
+for kind in KINDS:
+    name = f"Test_{kind.replace('-', '_')}"
+    globals()[name] = type(name, (BuiltInSuite,), {"kind": kind, "least_lift": 1.5 if kind == "popularity" else 4})
 
 
-@pytest.mark.parametrize("width", [2, 60])
-def test_candidates_score_as_in_the_whole_catalogue(zoo, split, queries, kind, width):
-    candidates = np.random.default_rng(0).integers(len(split.catalogue), size=(len(queries), width))
-    candidates[:, 0] = np.maximum(queries.histories.tail(1).padded()[:, 0], 0)
-    expected = np.take_along_axis(zoo[kind].score(queries), candidates, axis=1)
-    np.testing.assert_allclose(zoo[kind].score(queries, candidates), expected, atol=2e-4)
+class Transitions:
+    """A user's own model, which subclasses nothing."""
+
+    def fit(self, split):
+        self.counts = np.zeros((len(split.catalogue), len(split.catalogue)))
+        for history in split.train.tolist():
+            np.add.at(self.counts, (history[:-1], history[1:]), 1)
+
+    def score(self, queries, candidates=None):
+        scores = np.array([self.counts[history].sum(axis=0) for history in queries.histories.tolist()])
+        return scores if candidates is None else np.take_along_axis(scores, candidates, axis=1)
+
+    def save(self, folder):
+        np.save(folder / "counts.npy", self.counts)
+
+    @classmethod
+    def load(cls, folder):
+        model = cls()
+        model.counts = np.load(folder / "counts.npy")
+        return model
 
 
-@pytest.mark.parametrize("keep_seen", [False, True])
-def test_it_recommends_what_it_scores_highest(zoo, split, queries, kind, keep_seen):
-    ranking = zoo[kind].recommend(queries, 200, keep_seen=keep_seen)
-    scores = zoo[kind].score(queries)
-    for row in range(len(queries)):
-        items = ranking.items[row][ranking.items[row] != NO_ITEM]
-        allowed = set(range(len(split.catalogue))) - set([] if keep_seen else queries.histories[row])
-        assert sorted(items) == sorted(allowed)
-        np.testing.assert_allclose(scores[row, items], np.sort(scores[row, items])[::-1], atol=2e-4)
+class TestOwnModel(recsmith.ConformanceSuite):
+    def make_model(self):
+        return Transitions()
 
 
-def test_unknown_ids_are_passed_over_and_no_history_means_popularity(zoo, split, kind):
-    known = split.catalogue.ids[:2].to_list()
-    with_unknown = zoo[kind].suggest([known[0], "no such item", known[1]], 5)
-    assert (with_unknown.items, with_unknown.unknown) == (zoo[kind].suggest(known, 5).items, ["no such item"])
-    assert zoo[kind].suggest([], 5).items == zoo["popularity"].suggest([], 5).items
+class LearnsNothing(Transitions):
+    def score(self, queries, candidates=None):
+        return 0 * super().score(queries, candidates)
 
 
-def test_it_refuses_unknown_settings_and_use_before_training(split, kind):
-    with pytest.raises(recsmith.InputError, match="Did you mean 'seed'"):
-        KINDS[kind](sed=1)
-    with pytest.raises(recsmith.InputError, match="not trained yet"):
-        tiny(kind).score(split.test.queries)
+class CentresOnTheBatch(Transitions):
+    def score(self, queries, candidates=None):
+        scores = super().score(queries, candidates)
+        return scores - scores.mean(axis=0)
 
 
-@pytest.fixture(scope="module")
-def noise():
-    split = random_log(users=1500, items=100, length=5).leave_one_out()
-    vectors = np.random.default_rng(1).normal(size=(100, 8))
-    return Zoo(split.with_catalogue(split.catalogue.with_vectors(vectors)), max_epochs=2)
+class NormalisesTheCandidates(Transitions):
+    def score(self, queries, candidates=None):
+        scores = super().score(queries, candidates)
+        return scores / (1 + scores.sum(axis=1, keepdims=True))
 
 
-@pytest.mark.parametrize("protocol", ["slmrec", "full"])
-def test_it_is_at_chance_when_the_next_item_is_random(noise, kind, protocol):
-    chance = 10 / 96
-    found = recsmith.evaluate(noise[kind], noise.split, protocol).metrics["HR@10"]
-    assert found == pytest.approx(chance, abs=3.5 * np.sqrt(chance * (1 - chance) / 1500))
+class RoundsOnSaving(Transitions):
+    def save(self, folder):
+        np.save(folder / "counts.npy", self.counts // 2)
 
 
-@pytest.fixture(scope="module")
-def other_targets(split):
-    targets = Ragged(np.roll(split.test.targets.values, 1), split.test.targets.offsets)
-    return Zoo(replace(split, test=replace(split.test, targets=targets)))
+class DividesByZero(Transitions):
+    def fit(self, split):
+        super().fit(split)
+        with np.errstate(invalid="ignore"):
+            self.counts /= self.counts.std()
+            self.counts[self.counts == np.inf] = np.nan
 
 
-def test_the_test_targets_change_no_weight(zoo, other_targets, kind):
-    assert other_targets.split.fingerprint != zoo.split.fingerprint
-    torch.testing.assert_close(other_targets[kind]._state()[1], zoo[kind]._state()[1], rtol=0, atol=0)
+class ListsBackwards(Transitions, recsmith.Recommender):
+    def recommend(self, queries, k, *, keep_seen=False):
+        ranking = super().recommend(queries, k, keep_seen=keep_seen)
+        return recsmith.Ranking(ranking.items[:, ::-1], ranking.scores[:, ::-1])
 
 
-@pytest.fixture(scope="module", params=[{"u": "aaaa"}, {"u": "abcd", "v": "b"}], ids=["one item", "one sequence"])
-def smallest(request):
-    split = dataset_of(request.param).leave_one_out()
-    return Zoo(split.with_catalogue(split.catalogue.with_vectors(np.ones((len(split.catalogue), 3)))), max_epochs=2)
+class PeeksAtTouchedItems(recsmith.Popularity):
+    """A subclass of a built-in model is handed the whole split."""
+
+    def fit(self, split, protocol):
+        self.touched = split.validation.touched
+        self.users = {tuple(history): row for row, history in enumerate(split.test.queries.histories.tolist())}
+        return super().fit(split, protocol)
+
+    def score(self, queries, candidates=None):
+        scores = np.zeros((len(queries), len(self.catalogue)))
+        for row, history in enumerate(queries.histories.tolist()):
+            if tuple(history) in self.users:
+                scores[row, self.touched[self.users[tuple(history)]]] = 1
+        return scores if candidates is None else np.take_along_axis(scores, candidates, axis=1)
 
 
-def test_the_smallest_logs_work(smallest, kind):
-    assert recsmith.evaluate(smallest[kind], smallest.split, "forge").metrics["HR@20"] == 1
+@pytest.mark.filterwarnings("ignore:divide by zero")
+@pytest.mark.parametrize(
+    ("faulty", "check"),
+    [
+        (LearnsNothing, "test_it_learns"),
+        (CentresOnTheBatch, "test_a_score_does_not_depend_on_the_rest_of_the_batch"),
+        (NormalisesTheCandidates, "test_candidates_score_as_in_the_whole_catalogue"),
+        (RoundsOnSaving, "test_it_loads_with_the_same_scores"),
+        (DividesByZero, "test_the_smallest_logs_work"),
+        (ListsBackwards, "test_it_recommends_what_it_scores_highest"),
+        (PeeksAtTouchedItems, "test_the_test_events_change_nothing"),
+        (PeeksAtTouchedItems, "test_it_is_at_chance_when_the_next_item_is_random"),
+    ],
+)
+def test_the_suite_fails_a_faulty_model(faulty, check):
+    class Suite(recsmith.ConformanceSuite):
+        def make_model(self):
+            return faulty()
+
+    with pytest.raises((AssertionError, recsmith.InputError)):
+        getattr(Suite(), check)()

@@ -5,7 +5,7 @@ from dataclasses import replace
 import openpyxl
 import pytest
 
-from recsmith.report.findings import findings
+from recsmith.report.comparison import state_findings
 from tests.helpers import call, tiny_flags, write_shop
 from tests.report.browser import chromium
 
@@ -83,6 +83,7 @@ def comparison(*models):
     return {
         "protocol": "full",
         "metric": "NDCG@10",
+        "percent": False,
         "baseline": best[0],
         "models": [{"model": m[0], "mean": m[1], "interval": (0, 1), "latency_seconds": m[2] / 1000} for m in models],
         "differences": [gap | {"low": gap["mean"] - 0.02, "high": gap["mean"] + 0.02} for gap in gaps],
@@ -90,13 +91,13 @@ def comparison(*models):
 
 
 def test_the_finding_names_the_best_its_lead_and_the_cheapest_as_good():
-    best, lead, cheap = findings(
+    best, lead, cheap = state_findings(
         comparison(("big", 0.5, 20, 0), ("pop", 0.1, 1, 1), ("b", 0.49, 9, 0), ("c", 0.485, 2, 0))
     )
     assert best.startswith("big did best, with a test NDCG@10 of 0.5000")
     assert lead.startswith("Its lead over b, 0.0100 [-0.0100, 0.0300], is not significant")
     assert "is c: 2 ms a request against 20 ms. It could still be up to 7% behind." in cheap
-    _, lead, cheap = findings(comparison(("big", 0.5, 20, 0), ("pop", 0.1, 1, 1)))
+    _, lead, cheap = state_findings(comparison(("big", 0.5, 20, 0), ("pop", 0.1, 1, 1)))
     assert lead.endswith("is significant.")
     assert cheap.startswith("Every other model is significantly worse")
 

@@ -8,36 +8,49 @@ from typer import Argument, Option
 from recsmith.cli import flags
 from recsmith.cli.output import print_json, report_writer
 
+_RUNS_HELP = "Run folders of the same data and split. The folder of a run with several seeds stands for them all."
+_METRIC_HELP = (
+    "MRR, HR@K, Recall@K, NDCG@K, the name of your own metric that the runs computed, or my.module:MyMetric. "
+    "By default, the one that the protocol selects on."
+)
+
 
 def compare(
-    runs: Annotated[
-        list[Path], Argument(metavar="RUN_DIR...", help="Run folders, or the folder of a run of several seeds.")
-    ],
-    protocol: Annotated[str | None, Option(help="By default, the first that all runs have.")] = None,
-    metric: Annotated[str | None, Option(help="MRR, HR@K, Recall@K or NDCG@K. By default, the protocol's own.")] = None,
-    baseline: Annotated[str | None, Option(metavar="MODEL", help="By default, the best on validation.")] = None,
+    runs: Annotated[list[Path], Argument(metavar="RUN_DIR...", help=_RUNS_HELP)],
+    protocol: Annotated[
+        str | None, Option(metavar="NAME", help="The protocol. By default, the first that all the runs have.")
+    ] = None,
+    metric: Annotated[str | None, Option(metavar="NAME", help=_METRIC_HELP)] = None,
+    baseline: Annotated[
+        str | None,
+        Option(metavar="MODEL", help="The model to set the others against. By default, the best on validation."),
+    ] = None,
     all_pairs: Annotated[bool, Option("--all-pairs", help="Compare each model with every other.")] = False,
-    format: Annotated[Literal["terminal", "markdown", "latex"], Option()] = "terminal",
-    plot: Annotated[Path | None, Option(metavar="FILE.svg", help="Draw the metric against latency.")] = None,
+    format: Annotated[Literal["terminal", "markdown", "latex"], Option(help="How to print the tables.")] = "terminal",
+    plot: Annotated[
+        Path | None, Option(metavar="FILE.svg", help="Also draw the metric against the time of one request.")
+    ] = None,
     report: flags.Report = None,
     overwrite: flags.Overwrite = False,
     as_json: flags.Json = False,
 ) -> None:
-    """Say which differences between models are real, with spread over seeds, costs and slices."""
+    """Test which differences between the models of finished runs are real.
+
+    It also shows each model's spread over seeds, its costs, and its metric by item popularity and history length.
+    """
     from recsmith.evaluation import comparison
     from recsmith.io.atomic import refuse_to_overwrite, write_text
     from recsmith.report.comparison import comparison_grids
     from recsmith.report.grid import as_latex, as_markdown, print_grid
-    from recsmith.report.model_pages import comparison_page
-    from recsmith.report.plots import accuracy_against_latency
+    from recsmith.report.model_pages import comparison_page, draw_latency
 
     write_report = report_writer(report, overwrite)
-    result = comparison.compare(runs, protocol, metric, baseline=baseline, all_pairs=all_pairs)
-    write_report(lambda command: comparison_page(result, comparison.against_the_best(runs, protocol, metric), command))
     if plot:
         refuse_to_overwrite(plot, overwrite)
-        points = {model["model"]: (model["latency_seconds"], model["mean"]) for model in result["models"]}
-        write_text(plot, accuracy_against_latency(points, f"{result['metric']} under {result['protocol']}"))
+    result = comparison.compare(runs, protocol, metric, baseline=baseline, all_pairs=all_pairs)
+    write_report(lambda command: comparison_page(result, comparison.compare_with_best(runs, protocol, metric), command))
+    if plot:
+        write_text(plot, draw_latency(result))
     if as_json:
         print_json(result)
         return

@@ -19,27 +19,31 @@ def data(
     all_items: flags.AllItems = False,
     drop_uncoded: flags.DropUncoded = False,
     export: Annotated[
-        Path | None, Option(metavar="FILE", help="Write user_id,item_id,split as CSV, Parquet or xlsx.")
+        Path | None,
+        Option(metavar="FILE", help="Write the split as a table of user_id, item_id and split: CSV, Parquet or xlsx."),
     ] = None,
     overwrite: flags.Overwrite = False,
     text_columns: flags.TextColumns = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Read and filter a log, and audit it: what it holds, what was dropped, and what could mislead."""
+    """Read, filter and audit a log, without training anything.
+
+    It shows what the log holds, which rows were dropped and why, and what in it could make the metrics mislead.
+    """
     from recsmith.core.progress import logger
-    from recsmith.data.audit import audited
+    from recsmith.data.audit import audit_dataset
     from recsmith.data.loading import load_with
     from recsmith.experiment.config import build_config
     from recsmith.io.atomic import refuse_to_overwrite, write_table
-    from recsmith.report.wording import audit_grids
+    from recsmith.report.data import audit_grids
 
-    options = build_config(flags=flags.given(context.params, "log", "export", "overwrite", "as_json")).data
+    options = build_config(flags=flags.select_given(context.params, "log", "export", "overwrite", "as_json")).data
     if export:
         refuse_to_overwrite(export, overwrite)
     dataset = load_with(log, options)
     if export:
         write_table(export, dataset.to_frame())
-    figures = audited(dataset)
-    show(figures, audit_grids, as_json)
-    for warning in figures["audit"]["warnings"]:
+    summary = audit_dataset(dataset)
+    show(summary, audit_grids, as_json)
+    for warning in summary["audit"]["warnings"]:
         logger.warning("%s", warning)

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Callable, Mapping
 from functools import wraps
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
 from typer import Option
 
@@ -15,118 +15,149 @@ from recsmith.parallel.scale import scaling
 if TYPE_CHECKING:
     from recsmith.core.dataset import Dataset
 
-LOG_HELP = "A CSV, JSON Lines or Parquet file, a folder of them, or a name such as amazon18:Gift_Cards."
+Command: TypeAlias = Callable[..., None]
 
-Json = Annotated[bool, Option("--json", help="Print one JSON document.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace what is in the way.")]
-KeepSeen = Annotated[bool, Option("--keep-seen", help="Let items of the history be recommended.")]
-Report = Annotated[Path | None, Option(metavar="FILE.html", help="Also write a report, as one offline file.")]
-Device = Annotated[str | None, Option(help="auto, cpu, cuda or cuda:N.")]
-Items = Annotated[str | None, Option(metavar="FILE", help="A table of items with their text.")]
-Embeddings = Annotated[list[str] | None, Option(metavar="FILE", help="Item vectors, used instead of text. May repeat.")]
-TextColumns = Annotated[str | None, Option(metavar="A,B", help="The item table's columns of text.")]
+LOG_HELP = (
+    "The interaction log, with a user and an item in each row: a CSV, JSON Lines, Parquet or xlsx file, "
+    "a folder of them, or a public data set such as amazon18:Gift_Cards."
+)
+
+
+def _option(kind: Any, metavar: str, text: str) -> Any:
+    """Declare a flag that may be left out."""
+    return Annotated[kind | None, Option(metavar=metavar, help=text)]
+
+
+def column_option(holding: str) -> Any:
+    """Make the option of a flag that names a column."""
+    return Option(metavar="NAME", help=f"The column of {holding}, if its name is not a usual one.")
+
+
+Json = Annotated[bool, Option("--json", help="Print the result as one JSON document.")]
+Overwrite = Annotated[bool, Option("--overwrite", help="Replace an output that already exists.")]
+KeepSeen = Annotated[bool, Option("--keep-seen", help="Allow items that are already in the user's history.")]
+Report = Annotated[Path | None, Option(metavar="FILE.html", help="Also write a report, as one offline HTML file.")]
+Device = Annotated[str | None, Option(help="Where to compute: auto, cpu, cuda or cuda:N. By default, a GPU if any.")]
+Items = Annotated[str | None, Option(metavar="FILE", help="A table of item ids with their titles or other text.")]
+Embeddings = Annotated[
+    list[str] | None,
+    Option(metavar="FILE", help="A table of item_id and embedding, used instead of the items' text. May be repeated."),
+]
+TextColumns = Annotated[
+    str | None,
+    Option(metavar="A,B", help="The item table's columns of text. By default, those with names such as title."),
+]
 Log = Annotated[
     str | None,
-    Option("--log", metavar="LOG", help="Items go together if users had them in turn. Only training events teach."),
+    Option(
+        "--log",
+        metavar="LOG",
+        help="An interaction log that says which items co-occur. Co-occurrence is counted on training events only.",
+    ),
 ]
-Pairs = Annotated[Path | None, Option(metavar="FILE", help="Instead of a log: item_id,related_id.")]
-Seed = Annotated[int, Option(metavar="N", min=0)]
-Assignments = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="A setting. May repeat.")]
-Sids = Annotated[str | None, Option(metavar="TABLE", help="A bundle or SID table for the generator.")]
-AllItems = Annotated[bool, Option("--all-items", help="Let items of --items or --sids that the log lacks compete.")]
-DropUncoded = Annotated[bool, Option("--drop-uncoded", help="Leave out the events of items that --sids lacks.")]
-ColumnName = Annotated[str | None, Option(metavar="NAME", help="The column, if its name is not a usual one.")]
+Pairs = Annotated[
+    Path | None, Option(metavar="FILE", help="A table of item_id and related_id, to use instead of --log.")
+]
+Seed = Annotated[int, Option(metavar="N", min=0, help="The random seed.")]
+Assignments = Annotated[
+    list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change a setting. May be repeated.")
+]
+Sids = Annotated[
+    str | None,
+    Option(
+        metavar="TABLE", help="A bundle or table of Semantic IDs for the generators. By default they build their own."
+    ),
+]
+AllItems = Annotated[
+    bool, Option("--all-items", help="Also rank the items of --items or --sids that never occur in the log.")
+]
+DropUncoded = Annotated[bool, Option("--drop-uncoded", help="Drop the events of items that have no SID in --sids.")]
 
 _LOG_FLAGS = {
-    "min_interactions": Annotated[
-        int | None, Option(metavar="N", help="Drop users and items with fewer, until none is left.")
-    ],
-    "min_rating": Annotated[float | None, Option(metavar="R", help="Keep ratings of R or more.")],
-    "split": Annotated[str | None, Option(help="leave-one-out, time, stages or given.")],
-    "cutoffs": Annotated[
-        str | None,
-        Option(metavar="A,B", help="Shares of events, or dates: where validation and test begin, or each stage ends."),
-    ],
-    "window": Annotated[str | None, Option(help="A stage's validation, and its test: a share, or such as 1d.")],
-    "validation": Annotated[str | None, Option(metavar="FILE", help="The validation part of a given split.")],
-    "test": Annotated[str | None, Option(metavar="FILE", help="The test part; the log is then the training part.")],
-    "given_negatives": Annotated[str | None, Option(metavar="FILE", help="Each user's negatives, for slmrec.")],
-    "sid_levels": Annotated[str | None, Option(help="The shape of the SIDs in FORGE's prompts; 3x8192 by default.")],
-    "user_column": ColumnName,
-    "item_column": ColumnName,
-    "time_column": Annotated[
-        str | None, Option(metavar="NAME", help="The column of times, or none for the order of rows.")
-    ],
-    "rating_column": ColumnName,
-    "query_column": Annotated[str | None, Option(metavar="NAME", help="The column of search queries, or none.")],
-    "date_order": Annotated[str | None, Option(help="day-first or month-first, for dates like 02/03/2024.")],
-    "format": Annotated[
-        str | None, Option(help="For a log with no header: amazon-ratings, movielens, pairs or sequences.")
-    ],
+    "min_interactions": _option(int, "N", "Drop users and items with fewer events, repeatedly, until none is left."),
+    "min_rating": _option(float, "R", "Keep only the events with a rating of R or more."),
+    "split": _option(str, "KIND", "How to hold events out: leave-one-out (the default), time, stages or given."),
+    "cutoffs": _option(
+        str,
+        "A,B",
+        "Dates, or shares of the events such as 0.8. With --split time, where validation and test begin. "
+        "With --split stages, where each stage ends.",
+    ),
+    "window": _option(
+        str, "SPAN", "With --split stages, how long each validation and test lasts: a time such as 1d, or a share."
+    ),
+    "validation": _option(str, "FILE", "The validation events, if the data comes already split. It needs --test."),
+    "test": _option(str, "FILE", "The test events, if the data comes already split. The log is then the training set."),
+    "given_negatives": _option(str, "FILE", "Each user's negatives, which a sampled protocol uses instead of drawing."),
+    "sid_levels": _option(str, "SHAPE", "For a log of FORGE prompts, the shape of their SIDs. By default, 3x8192."),
+    "user_column": Annotated[str | None, column_option("user ids")],
+    "item_column": Annotated[str | None, column_option("item ids")],
+    "time_column": _option(str, "NAME", "The column of times. With none, the order of the rows is the order in time."),
+    "rating_column": Annotated[str | None, column_option("ratings")],
+    "query_column": _option(str, "NAME", "The column of search queries. With none, such a column is ignored."),
+    "date_order": _option(str, "ORDER", "How to read a date such as 02/03/2024: day-first or month-first."),
+    "format": _option(
+        str, "NAME", "The layout of a log with no header: amazon-ratings, movielens, pairs or sequences."
+    ),
 }
-
-
 _FILE_FLAGS = {
-    "encoding": Annotated[str | None, Option(help="Of files that are not Unicode, such as cp1250.")],
-    "sheet": Annotated[str | None, Option(metavar="NAME", help="The sheet to read, in a workbook with several.")],
+    "encoding": _option(str, "NAME", "The encoding of text files that are not Unicode, such as cp1250."),
+    "sheet": _option(str, "NAME", "The sheet to read, in a workbook that has several."),
 }
-
-
 _SCALE_FLAGS = {
-    "ray": Annotated[str | None, Option(metavar="ADDRESS", help="Work on a Ray cluster, or on `local`.")],
-    "shard_rows": Annotated[int | None, Option(metavar="N", help="Work in shards of N rows. Large files always are.")],
-    "scratch": Annotated[Path | None, Option(metavar="DIR", help="Where to keep unfinished shards.")],
+    "ray": _option(str, "ADDRESS", "Share the work out on the Ray cluster at this address. With local, start one."),
+    "shard_rows": _option(int, "N", "Work on disk, in partitions of N rows. Large inputs are partitioned by default."),
+    "scratch": _option(Path, "DIR", "Where partitions are kept until the job has finished."),
 }
 
 
-def _with_flags(
-    wrapper: Callable[..., None], command: Callable[..., None], flags: Mapping[str, Any]
-) -> Callable[..., None]:
-    own = inspect.signature(command)
+def _add_flags(wrapper: Command, command: Command, flags: Mapping[str, Any]) -> Command:
+    """Give `wrapper` the command's signature and more parameters, since typer makes its flags from the signature."""
+    signature = inspect.signature(command)
     wrapper = wraps(command)(wrapper)
     added = [
         inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=None, annotation=annotation)
         for name, annotation in flags.items()
     ]
-    wrapper.__dict__["__signature__"] = own.replace(parameters=[*own.parameters.values(), *added])
+    wrapper.__dict__["__signature__"] = signature.replace(parameters=[*signature.parameters.values(), *added])
     wrapper.__annotations__ = command.__annotations__ | dict(flags)
     return wrapper
 
 
-def reads_tables(command: Callable[..., None]) -> Callable[..., None]:
+def reads_tables(command: Command) -> Command:
     """Give a command the flags that bear on every file that it reads."""
 
-    def settled(encoding: str | None, sheet: str | None, **arguments: Any) -> None:
+    def with_read_options(encoding: str | None, sheet: str | None, **arguments: Any) -> None:
         with reading(encoding=encoding, sheet=sheet):
             command(**arguments)
 
-    return _with_flags(settled, command, _FILE_FLAGS)
+    return _add_flags(with_read_options, command, _FILE_FLAGS)
 
 
-def at_scale(command: Callable[..., None]) -> Callable[..., None]:
-    """Give a command the flags that say how its work is cut into shards, and where they run."""
+def at_scale(command: Command) -> Command:
+    """Give a command the flags that say how its work is partitioned, and where it runs."""
 
-    def scaled(ray: str | None, shard_rows: int | None, scratch: Path | None, **arguments: Any) -> None:
+    def with_scale(ray: str | None, shard_rows: int | None, scratch: Path | None, **arguments: Any) -> None:
         with scaling(ray=ray, shard_rows=shard_rows, scratch=scratch):
             command(**arguments)
 
-    return _with_flags(scaled, command, _SCALE_FLAGS)
+    return _add_flags(with_scale, command, _SCALE_FLAGS)
 
 
-def reads_a_log(command: Callable[..., None]) -> Callable[..., None]:
+def reads_a_log(command: Command) -> Command:
     """Give a command the flags that say how to read, filter and split a log. It finds them in `context.params`."""
 
-    def without_them(**arguments: Any) -> None:
+    def without_log_flags(**arguments: Any) -> None:
         command(**{name: value for name, value in arguments.items() if name not in _LOG_FLAGS})
 
-    return reads_tables(_with_flags(without_them, command, _LOG_FLAGS))
+    return reads_tables(_add_flags(without_log_flags, command, _LOG_FLAGS))
 
 
-def dataset(arguments: Mapping[str, Any], *also_without_a_log: str) -> "Dataset | None":
-    """The log of `--log`, read as the flags say."""
+def load_log(arguments: Mapping[str, Any], *also_without_a_log: str) -> "Dataset | None":
+    """Load the log of `--log` as the flags say. Without one, refuse the flags that would have no effect."""
     from recsmith.data.loading import load
 
-    options = {name: value for name, value in given(arguments).items() if name in _LOG_FLAGS}
+    options = {name: value for name, value in select_given(arguments).items() if name in _LOG_FLAGS}
     if arguments["log"] is not None:
         return load(arguments["log"], **options)
     if idle := options.keys() - also_without_a_log:
@@ -134,22 +165,30 @@ def dataset(arguments: Mapping[str, Any], *also_without_a_log: str) -> "Dataset 
     return None
 
 
-def given(arguments: Mapping[str, Any], *others: str) -> dict[str, Any]:
-    """The flags that were passed, less the `others` that the command handles itself."""
-    passed = {name: value for name, value in arguments.items() if value is not None and value is not False}
+def select_given(arguments: Mapping[str, Any], *handled: str) -> dict[str, Any]:
+    """Return the flags that the user passed, less those that are `handled` by the command or by a decorator."""
+    left_out = {*handled, *_FILE_FLAGS, *_SCALE_FLAGS}
     return {
         name: value
-        for name, value in passed.items()
-        if name not in (*others, *_FILE_FLAGS, *_SCALE_FLAGS) and value not in ((), [])
+        for name, value in arguments.items()
+        if name not in left_out and value is not False and value not in (None, (), [])
     }
 
 
-def names(text: str) -> list[str]:
+def split_names(text: str) -> list[str]:
+    """Read a flag such as `a,b,c`."""
     return [part.strip() for part in text.split(",") if part.strip()]
 
 
-def cutoffs(text: str) -> list[int]:
+def parse_cutoffs(text: str) -> list[int]:
+    """Read `--k 1,5,10`."""
     parts = [part.strip() for part in text.split(",")]
     if not all(part.isascii() and part.isdecimal() and len(part) < 10 for part in parts):
         raise InputError(f"--k {text!r} is not a list of whole numbers like 1,5,10.")
     return list(map(int, parts))
+
+
+dataset = load_log  # TRANSITIONAL
+given = select_given  # TRANSITIONAL
+names = split_names  # TRANSITIONAL
+cutoffs = parse_cutoffs  # TRANSITIONAL

@@ -23,7 +23,9 @@ for command in (
     online.online,
 ):
     app.command()(command)
-sid_app = typer.Typer(no_args_is_help=True, help="Build, judge, extend and export Semantic IDs.", rich_markup_mode=None)
+sid_app = typer.Typer(
+    no_args_is_help=True, help="Build, judge, extend and export Semantic IDs (SIDs).", rich_markup_mode=None
+)
 for command in (sid.build, sid.inspect, sid.sweep, sid.append, sid.export):
     sid_app.command()(command)
 app.add_typer(sid_app, name="sid")
@@ -48,17 +50,18 @@ def _before_any_command(
 
 
 def main() -> None:
+    """Run the command line. Bad input ends it with one message and the exit status 2."""
     # Large tensors on huge pages spare most page faults. torch reads this when it is imported.
     if sys.platform == "linux":
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):
+        if hasattr(stream, "reconfigure"):  # an id may hold characters that the terminal lacks
             stream.reconfigure(errors="backslashreplace")
     try:
         if int(os.environ.get("WORLD_SIZE", "1")) > 1 and "LOCAL_RANK" in os.environ:
-            from recsmith.cli.torchrun import run_together
+            from recsmith.cli.torchrun import run_in_process_group
 
-            run_together(lambda: app(prog_name="recsmith"))
+            run_in_process_group(lambda: app(prog_name="recsmith"))
         else:
             app(prog_name="recsmith")
     except (RecsmithError, OSError) as error:

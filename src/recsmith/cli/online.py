@@ -12,15 +12,26 @@ from recsmith.core.errors import InputError
 
 @flags.reads_tables
 def online(
-    exposures: Annotated[Path, Argument(metavar="EXPOSURES", help="user_id,arm and any of channel, clicked, orders.")],
-    control: Annotated[str | None, Option(metavar="ARM", help="By default, the arm called control.")] = None,
-    allocation: Annotated[str | None, Option(metavar="A=90,B=10", help="The planned sizes; even by default.")] = None,
+    exposures: Annotated[
+        Path,
+        Argument(
+            metavar="EXPOSURES",
+            help="A table with a row for each item shown: user_id, arm, and any of channel, clicked and orders.",
+        ),
+    ],
+    control: Annotated[
+        str | None, Option(metavar="ARM", help="The arm to set the others against. By default, the one called control.")
+    ] = None,
+    allocation: Annotated[
+        str | None,
+        Option(metavar="A=90,B=10", help="The planned size of each arm. By default, the arms are meant to be even."),
+    ] = None,
     seed: flags.Seed = 0,
-    user_column: flags.ColumnName = None,
-    arm_column: flags.ColumnName = None,
-    channel_column: flags.ColumnName = None,
-    click_column: flags.ColumnName = None,
-    order_column: flags.ColumnName = None,
+    user_column: Annotated[str | None, flags.column_option("user ids")] = None,
+    arm_column: Annotated[str | None, flags.column_option("arms")] = None,
+    channel_column: Annotated[str | None, flags.column_option("retrieval channels")] = None,
+    click_column: Annotated[str | None, flags.column_option("clicks")] = None,
+    order_column: Annotated[str | None, flags.column_option("orders")] = None,
     as_json: flags.Json = False,
 ) -> None:
     """Compare the arms of an A/B test by PVR, click-through and transactions."""
@@ -30,7 +41,7 @@ def online(
     result = compare_arms(
         exposures,
         control=control,
-        allocation=None if allocation is None else _shares(allocation),
+        allocation=None if allocation is None else _parse_shares(allocation),
         seed=seed,
         user_column=user_column,
         arm_column=arm_column,
@@ -41,9 +52,9 @@ def online(
     show(result, online_grids, as_json)
 
 
-def _shares(text: str) -> dict[str, float]:
+def _parse_shares(text: str) -> dict[str, float]:
     try:
-        pairs = [part.rsplit("=", 1) for part in flags.names(text)]
+        pairs = [part.rsplit("=", 1) for part in flags.split_names(text)]
         return {arm.strip(): float(share.removesuffix("%")) for arm, share in pairs}
     except ValueError:
         raise InputError(f"--allocation {text!r} is not like control=90,treatment=10.") from None

@@ -7,7 +7,7 @@ import shlex
 import sys
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypeVar
 
 from recsmith.cli.messages import name_flags
 
@@ -15,54 +15,65 @@ if TYPE_CHECKING:
     from recsmith.report.grid import Grid
     from recsmith.report.html import Page
 
+Result = TypeVar("Result")
+
+
+class _ConsoleHandler(logging.Handler):
+    """Prints on the console of the progress bars, so that a note appears above a bar and does not break it."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        from recsmith.core.progress import console
+
+        style = "yellow" if record.levelno >= logging.WARNING else None
+        console.print(name_flags(record.getMessage()), style=style)
+
 
 def show_notes() -> None:
-    from recsmith.core.progress import console, logger
-
-    class Notes(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            console.print(
-                name_flags(record.getMessage()), style="yellow" if record.levelno >= logging.WARNING else None
-            )
-
-    logger.handlers = [Notes()]
+    """Print the library's notes and warnings on standard error."""
+    logger = logging.getLogger("recsmith")
+    logger.handlers = [_ConsoleHandler()]
     logger.propagate = False
     logger.setLevel(logging.INFO)
 
 
-def show(result: dict[str, Any], grids: Callable[[dict[str, Any]], Iterable["Grid"]], as_json: bool) -> None:
+def show(result: Result, make_grids: Callable[[Result], Iterable["Grid"]], as_json: bool) -> None:
+    """Print a result as JSON, or as its tables."""
     from recsmith.report.grid import print_grid
 
     if as_json:
         print_json(result)
         return
-    for grid in grids(result):
+    for grid in make_grids(result):
         print_grid(grid)
 
 
 def report_writer(path: Path | None, overwrite: bool) -> Callable[[Callable[[str], "Page"]], None]:
-    """Refuses a taken name now. The function that it gives takes a maker of the page, given the command line."""
+    """Check `--report` before the work, and return the function that writes the report after it.
+
+    That function is given a maker of the page, which it calls with the command line if a report was asked for.
+    """
     from recsmith.io.atomic import refuse_to_overwrite, write_text
 
-    def write(page_for: Callable[[str], "Page"]) -> None:
+    def write(make_page: Callable[[str], "Page"]) -> None:
         from recsmith.report.html import as_html
 
         if path is not None:
-            write_text(path, as_html(page_for(shlex.join(["recsmith", *sys.argv[1:]]))))
+            write_text(path, as_html(make_page(shlex.join(["recsmith", *sys.argv[1:]]))))
 
     if path is not None:
         refuse_to_overwrite(path, overwrite)
     return write
 
 
-def print_json(document: Any) -> None:
-    print(json.dumps(_finite(document), indent=2))
+def print_json(document: object) -> None:
+    """Print one JSON document."""
+    print(json.dumps(_replace_infinities(document), indent=2))
 
 
-def _finite(value: Any) -> Any:
+def _replace_infinities(value: object) -> object:
     """JSON has no infinity, so such a score is null."""
     if isinstance(value, dict):
-        return {key: _finite(each) for key, each in value.items()}
+        return {key: _replace_infinities(each) for key, each in value.items()}
     if isinstance(value, list | tuple):
-        return list(map(_finite, value))
+        return [_replace_infinities(each) for each in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value

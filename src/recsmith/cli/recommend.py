@@ -19,49 +19,74 @@ if TYPE_CHECKING:
 
 @flags.reads_tables
 def recommend(
-    model_dir: Annotated[Path, Argument(metavar="MODEL_DIR", help="Such as runs/demo/models/sasrec.")],
+    model_dir: Annotated[Path, Argument(metavar="MODEL_DIR", help="A saved model, such as runs/demo/models/sasrec.")],
     history: Annotated[
-        str | None, Option(metavar="A,B,C", help='Item ids, oldest first; "quote" one with a comma.')
+        str | None,
+        Option(
+            metavar="A,B,C", help="One user's item ids, oldest first. Put an id that holds a comma in double quotes."
+        ),
     ] = None,
-    histories: Annotated[Path | None, Option(metavar="FILE", help="A log: recommend for each of its users.")] = None,
-    query: Annotated[str | None, Option(metavar="TEXT", help="For a generator that learned from searches.")] = None,
-    k: Annotated[int, Option("--k", min=1, help="How many items.")] = 10,
+    histories: Annotated[
+        Path | None, Option(metavar="FILE", help="An interaction log. Recommend for each of its users.")
+    ] = None,
+    query: Annotated[
+        str | None,
+        Option(metavar="TEXT", help="What the user searched for, for a generator that was trained on searches."),
+    ] = None,
+    k: Annotated[int, Option("--k", min=1, help="How many items to recommend.")] = 10,
     keep_seen: flags.KeepSeen = False,
-    sids: Annotated[Path | None, Option(metavar="TABLE", help="For a generator: its table, after appends.")] = None,
-    out: Annotated[Path | None, Option(metavar="FILE", help="With --histories: write CSV or Parquet.")] = None,
+    sids: Annotated[
+        Path | None,
+        Option(
+            metavar="TABLE",
+            help="For a generator, its bundle after `sid append`, so that it can recommend the new items.",
+        ),
+    ] = None,
+    out: Annotated[
+        Path | None, Option(metavar="FILE", help="With --histories, write the lists to a CSV, Parquet or xlsx file.")
+    ] = None,
     overwrite: flags.Overwrite = False,
     device: flags.Device = None,
+    model_class: Annotated[
+        str | None, Option(metavar="my.module:MyClass", help="For a model of your own, the class that opens it.")
+    ] = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Recommend with a saved model. It needs neither the training data nor a network."""
-    if (history is None) == (histories is None) and (histories or not query):
+    """Recommend items with a saved model.
+
+    It needs neither the training data nor a network connection.
+    """
+    has_one_source = (history is None) != (histories is None)
+    has_query_alone = bool(query) and history is None and histories is None
+    if not has_one_source and not has_query_alone:
         raise InputError("Give either --history a,b,c or --histories FILE, or a --query alone.")
     if out and not histories:
         raise InputError("--out goes with --histories.")
 
+    from recsmith.data.loading import load
     from recsmith.io.atomic import refuse_to_overwrite
-    from recsmith.serving.recommend import model_to_serve, recommend_for_log
+    from recsmith.serving.recommend import open_model, recommend_for_log
 
     if out:
         refuse_to_overwrite(out, overwrite)
-    model = model_to_serve(model_dir, sids, device or "auto")
+    model = open_model(model_dir, sids, device or "auto", model_class)
     if histories is None:
-        _for_one(model, history or "", query, k, keep_seen, as_json)
+        _show_one_list(model, history or "", query, k, keep_seen, as_json)
         return
-    _for_many(recommend_for_log(model, histories, k, keep_seen, query), out, as_json)
+    _show_lists(recommend_for_log(model, load(histories), k, keep_seen, query), out, as_json)
 
 
-def _for_many(batches: "Iterable[pl.DataFrame]", out: Path | None, as_json: bool) -> None:
+def _show_lists(batches: "Iterable[pl.DataFrame]", out: Path | None, as_json: bool) -> None:
     from recsmith.io.atomic import write_batches
 
     if out:
         queries: list[int] = []
 
-        def counted(batch: "pl.DataFrame") -> "pl.DataFrame":
+        def count_queries(batch: "pl.DataFrame") -> "pl.DataFrame":
             queries.append(batch["query_id"].n_unique())
             return batch
 
-        write_batches(out, map(counted, batches))
+        write_batches(out, map(count_queries, batches))
         if as_json:
             print_json({"queries": sum(queries), "out": str(out)})
     elif as_json:
@@ -70,10 +95,12 @@ def _for_many(batches: "Iterable[pl.DataFrame]", out: Path | None, as_json: bool
         print_json({"queries": len(lists), "recommendations": lists})
     else:
         for number, batch in enumerate(batches):
-            print(batch.write_csv(include_header=not number), end="")
+            print(batch.write_csv(include_header=number == 0), end="")
 
 
-def _for_one(model: "Recommender", history: str, query: str | None, k: int, keep_seen: bool, as_json: bool) -> None:
+def _show_one_list(
+    model: "Recommender", history: str, query: str | None, k: int, keep_seen: bool, as_json: bool
+) -> None:
     from dataclasses import asdict
 
     from recsmith.core.progress import logger

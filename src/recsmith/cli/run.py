@@ -1,14 +1,30 @@
 """`recsmith run` and `recsmith demo`"""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Context, Option
 
 from recsmith.cli import flags
 from recsmith.cli.output import print_json
 
-_Out = Annotated[Path | None, Option(metavar="DIR", help="The run folder. By default, one under runs/.")]
+if TYPE_CHECKING:
+    from recsmith.experiment.study import Repeats
+
+_Out = Annotated[
+    Path | None, Option(metavar="DIR", help="The folder for the results, models and report. By default, one in runs/.")
+]
+_Overwrite = Annotated[bool, Option("--overwrite", help="Replace a different run or model that the folder holds.")]
+_MODELS_HELP = (
+    "The models to train. By default: popularity, sasrec, sasrec-content, generator, teacher and slmrec. "
+    "Name your own as my.module:MyClass."
+)
+_PROTOCOLS_HELP = (
+    "The protocols to test under. By default: slmrec, full and forge. Validation uses the first. "
+    "Name your own as my.module:MY_PROTOCOL."
+)
+_METRICS_HELP = "Metrics to report besides each protocol's, such as HR@50, or your own as my.module:MyMetric."
+_SET_HELP = "Change a setting of every model (max_epochs=5) or of one (teacher.layers=4). May be repeated."
 
 
 @flags.reads_a_log
@@ -20,68 +36,71 @@ def run(
     sids: flags.Sids = None,
     all_items: flags.AllItems = False,
     drop_uncoded: flags.DropUncoded = False,
-    models: Annotated[
-        str | None,
-        Option(metavar="A,B", help="By default: popularity, sasrec, sasrec-content, generator, teacher, slmrec."),
-    ] = None,
-    protocols: Annotated[
-        str | None, Option(metavar="A,B", help="By default slmrec,full,forge. The first selects.")
-    ] = None,
+    models: Annotated[str | None, Option(metavar="A,B", help=_MODELS_HELP)] = None,
+    protocols: Annotated[str | None, Option(metavar="A,B", help=_PROTOCOLS_HELP)] = None,
+    metrics: Annotated[str | None, Option(metavar="A,B", help=_METRICS_HELP)] = None,
     keep_seen: flags.KeepSeen = False,
-    seed: Annotated[str | None, Option(metavar="N", help="The training seed, or several: 0,1,2.")] = None,
-    negatives_seed: Annotated[int | None, Option(metavar="N", help="The seed of negatives and user samples.")] = None,
-    test_users: Annotated[int | None, Option(metavar="N", help="Test on a seeded sample of users.")] = None,
-    config: Annotated[Path | None, Option(metavar="FILE.toml", help="Settings; --set and flags override them.")] = None,
-    assignments: Annotated[
-        list[str] | None, Option("--set", metavar="KEY=VALUE", help="Such as teacher.layers=4. May repeat.")
+    seed: Annotated[str | None, Option(metavar="N", help="The training seed, or several, as in 0,1,2.")] = None,
+    negatives_seed: Annotated[
+        int | None, Option(metavar="N", help="The seed of the sampled negatives and of samples of users.")
     ] = None,
-    warm_start: Annotated[str | None, Option(metavar="RUN_DIR", help="Start from an earlier run's models.")] = None,
+    test_users: Annotated[int | None, Option(metavar="N", help="Test on a seeded sample of N users.")] = None,
+    config: Annotated[
+        Path | None, Option(metavar="FILE.toml", help="Read settings from a file. --set and flags override it.")
+    ] = None,
+    assignments: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help=_SET_HELP)] = None,
+    warm_start: Annotated[
+        str | None, Option(metavar="RUN_DIR", help="Start training from the weights of an earlier run.")
+    ] = None,
     out: _Out = None,
-    overwrite: flags.Overwrite = False,
+    overwrite: _Overwrite = False,
     device: flags.Device = None,
     text_columns: flags.TextColumns = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Train models on a log and compare them in one table. The same command resumes a run that was stopped."""
+    """Train models on a log and compare them in one table.
+
+    Run the same command again to resume after a stop. Run it with other --models to add them to the table.
+    """
     from recsmith.experiment.config import build_config
+    from recsmith.experiment.study import run_logs
+    from recsmith.io.tables.sources import file_of
+    from recsmith.parallel.process_group import current_group
 
-    given = flags.given(context.params, "config", "assignments", "out", "overwrite", "as_json")
-    settings = build_config(config, assignments or (), given)
-
-    from recsmith.experiment.study import run_study
-
-    _show(list(run_study(settings, out, overwrite)), as_json)
+    given = flags.select_given(context.params, "config", "assignments", "out", "overwrite", "as_json")
+    settings = build_config(None if config is None else file_of(config), assignments or (), given)
+    _show(run_logs(settings, out, overwrite, current_group()), as_json)
 
 
-def demo(out: _Out = None, overwrite: flags.Overwrite = False, as_json: flags.Json = False) -> None:
-    """Try the main job on a generated shop. It needs no data and no network."""
+def demo(out: _Out = None, overwrite: _Overwrite = False, as_json: flags.Json = False) -> None:
+    """Try `run` on a generated shop, with no data and no network."""
     from recsmith.experiment.study import run_demo
+    from recsmith.parallel.process_group import current_group
 
-    _show(run_demo(out, overwrite), as_json)
+    _show(run_demo(out, overwrite, current_group()), as_json)
     if not as_json:
         print("This shop is generated and its language model is not pretrained. For real data:")
         print("  recsmith run interactions.csv --items items.csv")
 
 
-def _show(studies: list[list[dict[str, Any]]], as_json: bool) -> None:
+def _show(study: "list[Repeats]", as_json: bool) -> None:
     from recsmith.evaluation.comparison import compare
     from recsmith.evaluation.run_folder import REPORT
-    from recsmith.report.comparison import comparison_grids
+    from recsmith.experiment.study import combine_runs
+    from recsmith.report.comparison import mean_grid
     from recsmith.report.grid import print_grid
     from recsmith.report.results import headline_grid, new_item_grids, warm_start_grids
 
-    documents = [document for study in studies for document in study]
     if as_json:
-        rows = [row for document in documents for row in document["results"]]
-        print_json(documents[0] if len(documents) == 1 else {"results": rows, "runs": documents})
+        print_json(combine_runs(study))
         return
-    for study in studies:
-        for document in study:
-            for grid in (headline_grid(document), *new_item_grids(document), *warm_start_grids(document)):
+    for repeats in study:
+        for each in repeats:
+            for grid in (headline_grid(each), *new_item_grids(each), *warm_start_grids(each)):
                 print_grid(grid)
-        if len(study) > 1:
-            print_grid(
-                comparison_grids(compare([each["folder"] for each in study], study[0]["results"][0]["protocol"]))[0]
-            )
-    for document in documents:
-        print(f"Report: {Path(document['folder']) / REPORT}")
+        if len(repeats) > 1:
+            protocol = repeats[0]["results"][0]["protocol"]
+            print_grid(mean_grid(compare([each["folder"] for each in repeats], protocol)))
+    for repeats in study:
+        for each in repeats:
+            print(f"Report: {Path(each['folder']) / REPORT}")

@@ -1,6 +1,6 @@
-"""The program under `torchrun`. The leader alone prints."""
+"""The program under `torchrun`. The main process alone prints."""
 
-import os
+import io
 import sys
 from collections.abc import Callable
 from contextlib import redirect_stdout
@@ -10,24 +10,25 @@ from recsmith.core.progress import console
 from recsmith.parallel.distributed import together
 from recsmith.parallel.process_group import current_group
 
-_RUN_BY_ALL = ("run", "demo")
+_RUN_BY_EVERY_PROCESS = (["run"], ["demo"])
 
 
-def run_together(program: Callable[[], None]) -> None:
-    """Every process runs `run`. `sid build` is the leader's, and the others wait to help it train an RQ-VAE."""
-    command = sys.argv[1:3]
-    if command != ["sid", "build"] and not set(command[:1]) & set(_RUN_BY_ALL):
+def run_in_process_group(program: Callable[[], None]) -> None:
+    """Every process runs `run`. The main process runs `sid build`, and calls on the others to train an RQ-VAE."""
+    workers_wait = sys.argv[1:3] == ["sid", "build"]
+    if not workers_wait and sys.argv[1:2] not in _RUN_BY_EVERY_PROCESS:
         raise InputError("torchrun is for run, demo and sid build. Start this command by itself, or with --ray.")
-    with together() as leads, open(os.devnull, "w") as nowhere, redirect_stdout(sys.stdout if leads else nowhere):  # noqa: PTH123
-        console.quiet = not leads
-        current_group().workers_wait = command[0] not in _RUN_BY_ALL
-        if current_group().workers_wait and not leads:
-            current_group().serve_calls()
+    with together() as is_main_process, redirect_stdout(sys.stdout if is_main_process else io.StringIO()):
+        console.quiet = not is_main_process
+        group = current_group()
+        group.workers_wait = workers_wait
+        if workers_wait and not is_main_process:
+            group.serve_calls()
             return
         try:
             program()
         except SystemExit as stop:  # which is how a command ends
             if stop.code:
                 raise
-        if current_group().workers_wait:
-            current_group().broadcast(None)
+        if workers_wait:
+            group.broadcast(None)

@@ -1,10 +1,7 @@
 """Ratios of totals in the arms of an A/B test, with intervals that resample users."""
 
-from collections.abc import Mapping, Sequence
-from typing import Any
-
 import numpy as np
-from scipy.special import chdtrc
+from typing_extensions import TypedDict
 
 from recsmith.core.arrays import Floats, chunks
 
@@ -12,8 +9,22 @@ _RESAMPLES = 2_000
 _MOST_UNITS = 5_000
 
 
-def resampled_totals(by_user: Floats, random: np.random.Generator) -> Floats:
-    """The column sums of `by_user`, then those of each bootstrap resample of its rows.
+class Estimate(TypedDict):
+    """A value with its 95% interval. Either is None where it is undefined."""
+
+    value: float | None
+    interval: list[float] | None
+
+
+class Rate(Estimate):
+    """A ratio in one arm, with its relative lift and its difference over the control. The control has neither."""
+
+    lift: Estimate | None
+    difference: Estimate | None
+
+
+def resample_totals(by_user: Floats, random: np.random.Generator) -> Floats:
+    """Return the column sums of `by_user` as the first row, and those of one bootstrap resample in each other row.
 
     Many users, who must be in random order, are resampled in groups. The variance is the same, and the cost bounded.
     """
@@ -21,14 +32,15 @@ def resampled_totals(by_user: Floats, random: np.random.Generator) -> Floats:
     grouped = np.add.reduceat(by_user, np.arange(units) * len(by_user) // units)
     totals = [grouped.sum(axis=0, keepdims=True)]
     for part in chunks(_RESAMPLES, 200):
-        rows = part.stop - part.start
-        draws = random.integers(units, size=(rows, units)) + units * np.arange(rows)[:, None]
-        totals.append(np.bincount(draws.ravel(), minlength=rows * units).reshape(rows, units) @ grouped)
+        resamples = part.stop - part.start
+        draws = random.integers(units, size=(resamples, units)) + units * np.arange(resamples)[:, None]
+        times_drawn = np.bincount(draws.ravel(), minlength=resamples * units).reshape(resamples, units)
+        totals.append(times_drawn @ grouped)
     return np.concatenate(totals)
 
 
-def estimate(values: Floats) -> dict[str, Any] | None:
-    """From a value followed by its resamples. None where it is undefined, and no interval where many resamples are."""
+def _estimate(values: Floats) -> Estimate | None:
+    """`values` holds a value and then its resamples. If many of those are undefined, so is the interval."""
     if not np.isfinite(values[0]):
         return None
     defined = values[1:][np.isfinite(values[1:])]
@@ -36,17 +48,10 @@ def estimate(values: Floats) -> dict[str, Any] | None:
     return {"value": float(values[0]), "interval": bounds}
 
 
-def against_control(values: Floats, control: Floats | None) -> dict[str, Any]:
-    """Arms are resampled independently, so their resamples can be paired in any order."""
-    figures = estimate(values) or {"value": None, "interval": None}
+def estimate_rate(values: Floats, control: Floats | None) -> Rate:
+    """Set a ratio and its resamples against the control's. Arms are resampled apart, so any pairing will do."""
+    own: Estimate = _estimate(values) or {"value": None, "interval": None}
     if control is None:
-        return figures | {"lift": None, "difference": None}
+        return {**own, "lift": None, "difference": None}
     with np.errstate(divide="ignore", invalid="ignore"):
-        return figures | {"lift": estimate(values / control - 1), "difference": estimate(values - control)}
-
-
-def allocation_fit(users: Mapping[str, int], shares: Mapping[str, float]) -> float:
-    """The chance of arms at least this far from their shares, by Pearson's chi-squared test."""
-    found: Sequence[int] = [users.get(arm, 0) for arm in shares]
-    expected = np.array(list(shares.values())) * sum(found)
-    return float(chdtrc(len(shares) - 1, (np.square(found - expected) / expected).sum()))
+        return {**own, "lift": _estimate(values / control - 1), "difference": _estimate(values - control)}

@@ -1,188 +1,332 @@
 """`compare`: paired differences between the models of finished runs."""
 
-from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 from itertools import combinations, pairwise
 from pathlib import Path
-from typing import Any
+from typing import Literal
 
 import numpy as np
 import polars as pl
+from typing_extensions import TypedDict
 
 from recsmith.core.arrays import Floats, Ints
 from recsmith.core.errors import InputError, unknown_name
-from recsmith.evaluation.metrics import per_query
-from recsmith.evaluation.protocols import protocol_named
+from recsmith.core.plugins import is_import_path
+from recsmith.data.audit import AuditedSummary
+from recsmith.evaluation.metrics import Metric, MetricLike, is_built_in, per_query, resolve_metric
+from recsmith.evaluation.protocols import PROTOCOLS, ProtocolDefinition, ProtocolLike, resolve_protocol
 from recsmith.evaluation.ranks import Ranks
-from recsmith.evaluation.run_folder import RunFolder, runs_under
+from recsmith.evaluation.run_folder import METRIC_PREFIX, RunFolder, find_runs
+from recsmith.evaluation.run_results import Costs, ResultRow, RunResults, describe_rules, find_protocol
 from recsmith.evaluation.statistics import holm, interval, paired_difference
 
 _SLICES = ("item_popularity", "history_length")
-_COSTS = ("train_seconds", "base_train_seconds", "inference_seconds", "latency_seconds", "peak_memory_bytes")
 _SIGNIFICANCE = 0.05
-_SAME = {"data": "data", "split": "splits", "test_users": "numbers of test users"}
+
+_Runs = dict[RunFolder, RunResults]
+_IdentityKey = Literal["data", "split", "test_users", "negatives_seed"]
+
+
+class ModelSummary(Costs):
+    """One model with one set of settings. Its metric and its costs are means over its seeds."""
+
+    model: str
+    mean: float
+    interval: tuple[float, float]
+    by_seed: dict[str, float]
+    seed_sd: float | None
+    validation_score: float | None
+    beam_width: int | None
+
+
+class PairedDifference(TypedDict):
+    """The metric of `model` less that of `against`, with its 95% interval from `low` to `high`."""
+
+    model: str
+    against: str
+    mean: float
+    low: float
+    high: float
+    p_value: float
+    p_holm: float
+    """The p-value after Holm's correction for all the differences of this comparison."""
+    significant: bool
+
+
+Band = TypedDict("Band", {"from": int, "to": int, "queries": int, "values": dict[str, float]})
+Band.__doc__ = "The queries whose history length or target popularity is in a range, and each model's mean on them."
+
+
+class Comparison(TypedDict):
+    """What `compare` returns, and `recsmith compare --json` prints."""
+
+    data: AuditedSummary
+    protocol: str
+    candidates: str
+    metric: str
+    percent: bool
+    """Whether tables show the metric as a percentage."""
+    queries: int
+    sampled: bool
+    baseline: str | None
+    """The model that the others are set against, or None if all pairs are compared."""
+    best_on_validation: str | None
+    models: list[ModelSummary]
+    differences: list[PairedDifference]
+    slices: dict[str, list[Band]]
+    """Bands of `item_popularity` and of `history_length`."""
 
 
 @dataclass
-class _Entrant:
-    """One model with one set of settings, over its seeds."""
+class _Repeats:
+    """The rows of one model with one set of settings, and each query's value of the metric, for each seed."""
 
     label: str
-    rows: list[dict[str, Any]] = field(default_factory=list)
+    rows: list[ResultRow] = field(default_factory=list)
     values: list[Floats] = field(default_factory=list)
 
     @property
-    def mean(self) -> Floats:
+    def per_query(self) -> Floats:
         """Each query's value, averaged over seeds."""
         return np.mean(self.values, axis=0)
 
-    def average(self, key: str) -> float | None:
-        known = [row[key] for row in self.rows if row[key] is not None]
-        return float(np.mean(known)) if known else None
+    @property
+    def validation_score(self) -> float | None:
+        return _average_known(row["validation_score"] for row in self.rows)
 
 
 def compare(
     runs: Sequence[str | Path] | str | Path,
-    protocol: str | None = None,
-    metric: str | None = None,
+    protocol: ProtocolLike | None = None,
+    metric: MetricLike | None = None,
     *,
     baseline: str | None = None,
     all_pairs: bool = False,
-) -> dict[str, Any]:
-    """Compare each model with `baseline` (by default the best on validation), or with every other, user by user."""
-    paths = [runs] if isinstance(runs, str | Path) else runs
-    folders = {folder.path.resolve(): folder for path in paths for folder in runs_under(Path(path))}
-    documents = {folder: folder.read() for folder in folders.values()}
-    protocol = _shared_protocol(documents, protocol)
-    metric = metric or protocol_named(protocol).selects_on
-    _check_comparable(documents, protocol)
-    entrants, table = _entrants(documents, protocol, metric)
+) -> Comparison:
+    """Test which differences between the models of finished runs are real, user by user.
 
-    baseline = baseline or _best_on_validation(entrants)
-    if baseline not in entrants:
-        raise unknown_name("model in these runs called", baseline, entrants)
-    pairs = (
-        list(combinations(entrants, 2)) if all_pairs else [(name, baseline) for name in entrants if name != baseline]
-    )
-    differences = [paired_difference(entrants[name].mean, entrants[other].mean) for name, other in pairs]
-    corrected = holm([difference.p_value for difference in differences])
-    first = entrants[baseline].rows[0]
+    Args:
+        runs: One or more run folders, of the same data and split. Repeats with other seeds are averaged.
+        protocol: The protocol to compare under. By default, the first that all the runs have.
+        metric: `MRR`, `HR@K`, `Recall@K` or `NDCG@K` for any K; a `Metric`; or the name of your own metric that the
+            runs computed. By default, the one that the protocol selects on.
+        baseline: The model to set the others against. By default, the best on validation.
+        all_pairs: Compare each model with every other instead.
+
+    Returns:
+        Each model's mean and costs, the paired differences with Holm's correction, and slices of the queries.
+
+    Example:
+        >>> _ = recsmith.run(data, models=["popularity", "item-knn"], out="runs/rules")
+        >>> difference = recsmith.compare("runs/rules", "full", "HR@20")["differences"][0]
+        >>> difference["model"], difference["against"], difference["significant"]
+        ('popularity', 'item-knn', True)
+    """
+    paths = [runs] if isinstance(runs, str | Path) else runs
+    folders = {folder.path.resolve(): folder for path in paths for folder in find_runs(Path(path))}
+    stored = {folder: folder.read() for folder in folders.values()}
+    definition = _find_shared_protocol(stored, protocol)
+    _check_comparable(stored, definition)
+    measure = _resolve_measure(metric or definition["selects_on"])
+    metric_name = measure if isinstance(measure, str) else measure.name
+    models, queries = _group_repeats(stored, definition["name"], measure)
+
+    best = _find_best_on_validation(models)
+    baseline = baseline or best
+    if baseline not in models:
+        raise unknown_name("model in these runs called", baseline, models)
+    against_baseline = [(name, baseline) for name in models if name != baseline]
+    first_row = models[baseline].rows[0]
     return {
-        "data": next(iter(documents.values()))["data"],
-        "protocol": protocol,
-        "candidates": first["candidates"],
-        "metric": metric,
-        "queries": first["queries"],
-        "sampled": first["sampled"],
+        "data": next(iter(stored.values()))["data"],
+        "protocol": definition["name"],
+        "candidates": first_row["candidates"],
+        "metric": metric_name,
+        "percent": definition["percent"] and is_built_in(metric_name),
+        "queries": first_row["queries"],
+        "sampled": first_row["sampled"],
         "baseline": None if all_pairs else baseline,
-        "best_on_validation": _best_on_validation(entrants)
-        if any(each.average("validation_score") for each in entrants.values())
-        else None,
-        "models": [_summary(entrant) for entrant in entrants.values()],
-        "differences": [
-            {"model": name, "against": other, **asdict(difference), "p_holm": p, "significant": p < _SIGNIFICANCE}
-            for (name, other), difference, p in zip(pairs, differences, corrected, strict=True)
-        ],
-        "slices": {name: _slices(table[name].to_numpy(), entrants) for name in _SLICES},
+        "best_on_validation": best if any(model.validation_score for model in models.values()) else None,
+        "models": [_summarise(model) for model in models.values()],
+        "differences": _test_pairs(list(combinations(models, 2)) if all_pairs else against_baseline, models),
+        "slices": {name: _slice_by(queries[name].to_numpy(), models) for name in _SLICES},
     }
 
 
-def against_the_best(runs: Sequence[str | Path], protocol: str | None, metric: str | None = None) -> dict[str, Any]:
-    """Each model against the one with the highest test figure, which is what a report's finding is about."""
+def compare_with_best(
+    runs: Sequence[str | Path], protocol: ProtocolLike | None, metric: MetricLike | None = None
+) -> Comparison:
+    """Set each model against the one with the highest test metric, which is what a report's finding is about."""
     best = max(compare(runs, protocol, metric)["models"], key=lambda model: model["mean"])
     return compare(runs, protocol, metric, baseline=best["model"])
 
 
-def _shared_protocol(documents: dict[RunFolder, dict[str, Any]], wanted: str | None) -> str:
-    had = {folder: [row["protocol"] for row in document["results"]] for folder, document in documents.items()}
-    choices = [protocol_named(wanted).name] if wanted else next(iter(had.values()))
-    for name in choices:
-        if all(name in protocols for protocols in had.values()):
-            return name
-    found = "; ".join(
-        f"{folder.path} has {', '.join(dict.fromkeys(names)) or 'no results'}" for folder, names in had.items()
-    )
-    raise InputError(f"These runs do not all have results under {wanted or 'any one protocol'}: {found}.")
+def _find_shared_protocol(runs: _Runs, wanted: ProtocolLike | None) -> ProtocolDefinition:
+    """A protocol of the user's own can be named as well, since its rows store its definition."""
+    by_run = {
+        folder: {row["protocol"]: find_protocol(row) for row in results["results"]} for folder, results in runs.items()
+    }
+    first = next(iter(by_run.values()))
+    name = None
+    if isinstance(wanted, str) and not is_import_path(wanted):
+        known = dict.fromkeys([*PROTOCOLS, *(each for protocols in by_run.values() for each in protocols)])
+        if wanted not in known:
+            raise unknown_name("protocol", wanted, known)
+        name = wanted
+    elif wanted is not None:
+        name = resolve_protocol(wanted).name
+
+    for choice in first if name is None else [name]:
+        if all(choice in protocols for protocols in by_run.values()):
+            return first[choice]
+    found = "; ".join(f"{folder.path} has {', '.join(names) or 'no results'}" for folder, names in by_run.items())
+    raise InputError(f"These runs do not all have results under {name or 'any one protocol'}: {found}.")
 
 
-def _check_comparable(documents: dict[RunFolder, dict[str, Any]], protocol: str) -> None:
-    (first, reference), *others = documents.items()
-    same = dict(_SAME)
-    if protocol_named(protocol).negatives:
-        same["negatives_seed"] = "negatives"
+def _check_comparable(runs: _Runs, protocol: ProtocolDefinition) -> None:
+    (first, reference), *others = runs.items()
+    must_match: dict[_IdentityKey, str] = {"data": "data", "split": "splits", "test_users": "numbers of test users"}
+    if protocol["negatives"] is not None:
+        must_match["negatives_seed"] = "negatives"
     elif reference["identity"]["test_users"] < reference["data"]["test_users"]:
-        same["negatives_seed"] = "samples of users"
-    if protocol == "full":
-        same["keep_seen"] = "candidates"
-    for folder, document in others:
-        for key, what in same.items():
-            if document["identity"][key] != reference["identity"][key]:
-                sides = (_described(each, key) for each in (reference, document))
-                raise InputError(
-                    f"{first.path} and {folder.path} have different {what} ({' against '.join(sides)}), "
-                    "so their figures do not compare. Run both with the same data and flags."
-                )
+        must_match["negatives_seed"] = "samples of users"
+
+    for folder, results in others:
+        differences = [
+            (what, _describe_identity(reference, key), _describe_identity(results, key))
+            for key, what in must_match.items()
+            if results["identity"][key] != reference["identity"][key]
+        ]
+        ours, theirs = (_find_row(each, protocol["name"]) for each in (reference, results))
+        rules = [describe_rules(find_protocol(row)) for row in (ours, theirs)]
+        if rules[0] != rules[1]:
+            differences.append((f"protocols called {protocol['name']}", rules[0], rules[1]))
+        if protocol["negatives"] is None and ours["candidates"] != theirs["candidates"]:
+            differences.append(("candidates", ours["candidates"], theirs["candidates"]))
+        if differences:
+            what, one, other = differences[0]
+            raise InputError(
+                f"{first.path} and {folder.path} have different {what} ({one} against {other}), "
+                "so their metrics do not compare. Run both with the same data and options."
+            )
 
 
-def _described(document: dict[str, Any], key: str) -> str:
-    data = document["data"]
+def _find_row(results: RunResults, protocol: str) -> ResultRow:
+    return next(row for row in results["results"] if row["protocol"] == protocol)
+
+
+def _describe_identity(results: RunResults, key: _IdentityKey) -> str:
+    data = results["data"]
     if key == "data":
         return f"{data['source']} with {data['interactions']:,} interactions, fingerprint {data['fingerprint']}"
-    return f"{key} {document['identity'][key]}"
+    return f"{key} {results['identity'][key]}"
 
 
-def _entrants(
-    documents: dict[RunFolder, dict[str, Any]], protocol: str, metric: str
-) -> tuple[dict[str, _Entrant], pl.DataFrame]:
-    """The models by label, and one row for each query."""
-    by_recipe: dict[tuple[str, str], _Entrant] = {}
-    for folder, document in documents.items():
-        for row in (row for row in document["results"] if row["protocol"] == protocol):
+def _resolve_measure(metric: MetricLike) -> Metric | str:
+    """A name that is not built in stays a name: the runs may have stored that metric's values."""
+    if isinstance(metric, str) and not is_built_in(metric) and not is_import_path(metric):
+        return metric
+    return resolve_metric(metric)
+
+
+def _group_repeats(runs: _Runs, protocol: str, measure: Metric | str) -> tuple[dict[str, _Repeats], pl.DataFrame]:
+    """Return the models by label, and a row for each query with what it can be sliced by."""
+    by_recipe: dict[tuple[str, str], _Repeats] = {}
+    for folder, results in runs.items():
+        for row in results["results"]:
+            if row["protocol"] != protocol:
+                continue
             name = row["model"]
-            label = f"{name} ({folder.path})" if any(other == name for other, _ in by_recipe) else name
-            entrant = by_recipe.setdefault((name, row["fingerprints"]["recipe"]), _Entrant(label))
-            if any(other["seed"] == row["seed"] for other in entrant.rows):
+            name_is_taken = any(other == name for other, _ in by_recipe)
+            label = f"{name} ({folder.path})" if name_is_taken else name
+            repeats = by_recipe.setdefault((name, row["fingerprints"]["recipe"]), _Repeats(label))
+            if any(other["seed"] == row["seed"] for other in repeats.rows):
                 continue  # the same model twice would pass for agreement between seeds
-            if row["beam_width"] and int(metric.partition("@")[2] or 0) > row["beam_width"]:
-                raise InputError(f"{name} was tested with a beam of {row['beam_width']}, too narrow for {metric}.")
-            table = folder.read_ranks(name, protocol)
-            entrant.rows.append(row)
-            entrant.values.append(per_query(Ranks.of_frame(table), metric))
-    queries = table.group_by("query_id", maintain_order=True).agg(pl.col(_SLICES).quantile(0.5, "lower").cast(pl.Int64))
-    return {entrant.label: entrant for entrant in by_recipe.values()}, queries
+            ranks = folder.read_ranks(name, protocol)
+            repeats.rows.append(row)
+            repeats.values.append(_measure_queries(row, ranks, measure))
+    median = pl.col(_SLICES).quantile(0.5, "lower").cast(pl.Int64)
+    queries = ranks.group_by("query_id", maintain_order=True).agg(median)
+    return {repeats.label: repeats for repeats in by_recipe.values()}, queries
 
 
-def _best_on_validation(entrants: dict[str, _Entrant]) -> str:
-    """Among the models that were selected by the same measure as the last one."""
-    measures = [entrant.rows[0]["selected_by"] for entrant in entrants.values()]
+def _measure_queries(row: ResultRow, ranks: pl.DataFrame, measure: Metric | str) -> Floats:
+    if isinstance(measure, Metric):
+        if row["beam_width"] and (measure.k or 0) > row["beam_width"]:
+            raise InputError(
+                f"{row['model']} was tested with a beam of {row['beam_width']}, too narrow for {measure.name}."
+            )
+        return per_query(Ranks.of_frame(ranks), measure)
+    if METRIC_PREFIX + measure not in ranks.columns:
+        stored = [name for name in row["metrics"] if not is_built_in(name)]
+        choices = ["MRR", "HR@K", "Recall@K", "NDCG@K", *stored]
+        raise InputError(f"There is no metric {measure!r} for {row['model']}. Choose from: {', '.join(choices)}.")
+    return ranks.unique("query_id", keep="first", maintain_order=True)[METRIC_PREFIX + measure].to_numpy()
+
+
+def _find_best_on_validation(models: dict[str, _Repeats]) -> str:
+    """Choose among the models that were selected by the same measure as the last one."""
+    measures = [model.rows[0]["selected_by"] for model in models.values()]
     measure = next(filter(None, reversed(measures)), None)
-    alike = [entrant for entrant in entrants.values() if entrant.rows[0]["selected_by"] == measure]
-    return max(alike, key=lambda entrant: entrant.average("validation_score") or 0.0).label
+    alike = [model for model in models.values() if model.rows[0]["selected_by"] == measure]
+    return max(alike, key=lambda model: model.validation_score or 0.0).label
 
 
-def _summary(entrant: _Entrant) -> dict[str, Any]:
-    by_seed = [float(values.mean()) for values in entrant.values]
-    row = entrant.rows[0]
+def _average_known(values: Iterable[float | None]) -> float | None:
+    known = [value for value in values if value is not None]
+    return float(np.mean(known)) if known else None
+
+
+def _summarise(model: _Repeats) -> ModelSummary:
+    rows = model.rows
+    by_seed = {str(row["seed"]): float(values.mean()) for row, values in zip(rows, model.values, strict=True)}
     return {
-        "model": entrant.label,
-        "mean": float(entrant.mean.mean()),
-        "interval": interval(entrant.mean),
-        "by_seed": {str(row["seed"]): value for row, value in zip(entrant.rows, by_seed, strict=True)},
-        "seed_sd": float(np.std(by_seed, ddof=1)) if len(by_seed) > 1 else None,
-        **{key: entrant.average(key) for key in ("validation_score", *_COSTS)},
-        **{key: row[key] for key in ("base", "parameters", "trained_parameters", "beam_width")},
+        "model": model.label,
+        "mean": float(model.per_query.mean()),
+        "interval": interval(model.per_query),
+        "by_seed": by_seed,
+        "seed_sd": float(np.std(list(by_seed.values()), ddof=1)) if len(by_seed) > 1 else None,
+        "validation_score": model.validation_score,
+        "train_seconds": float(np.mean([row["train_seconds"] for row in rows])),
+        "base_train_seconds": float(np.mean([row["base_train_seconds"] for row in rows])),
+        "inference_seconds": float(np.mean([row["inference_seconds"] for row in rows])),
+        "latency_seconds": float(np.mean([row["latency_seconds"] for row in rows])),
+        "peak_memory_bytes": _average_known(row["peak_memory_bytes"] for row in rows),
+        "base": rows[0]["base"],
+        "parameters": rows[0]["parameters"],
+        "trained_parameters": rows[0]["trained_parameters"],
+        "beam_width": rows[0]["beam_width"],
     }
 
 
-def _slices(feature: Ints, entrants: dict[str, _Entrant]) -> list[dict[str, Any]]:
-    """Up to four bands of about equal size. Equal values stay in one band."""
+def _test_pairs(pairs: Sequence[tuple[str, str]], models: dict[str, _Repeats]) -> list[PairedDifference]:
+    differences = [paired_difference(models[name].per_query, models[other].per_query) for name, other in pairs]
+    corrected = holm([difference.p_value for difference in differences])
+    return [
+        {
+            "model": name,
+            "against": other,
+            "mean": difference.mean,
+            "low": difference.low,
+            "high": difference.high,
+            "p_value": difference.p_value,
+            "p_holm": p_holm,
+            "significant": p_holm < _SIGNIFICANCE,
+        }
+        for (name, other), difference, p_holm in zip(pairs, differences, corrected, strict=True)
+    ]
+
+
+def _slice_by(feature: Ints, models: dict[str, _Repeats]) -> list[Band]:
+    """Cut the queries into up to four bands of about equal size. Equal values stay in one band."""
     edges = np.unique(np.quantile(feature, [0.25, 0.5, 0.75, 1.0], method="lower"))
-    means = {label: entrant.mean for label, entrant in entrants.items()}
-    bands = []
+    values = {label: model.per_query for label, model in models.items()}
+    bands: list[Band] = []
     for low, high in pairwise([-1, *edges]):
         inside = (feature > low) & (feature <= high)
-        values = {label: float(mean[inside].mean()) for label, mean in means.items()}
+        means = {label: float(each[inside].mean()) for label, each in values.items()}
         bands.append(
-            {"from": int(feature[inside].min()), "to": int(high), "queries": int(inside.sum()), "values": values}
+            {"from": int(feature[inside].min()), "to": int(high), "queries": int(inside.sum()), "values": means}
         )
     return bands

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Mapping
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
+from typing_extensions import TypedDict
 
 from recsmith.core.arrays import Floats
 from recsmith.core.catalogue import indices_in
@@ -13,14 +14,60 @@ from recsmith.core.errors import InputError, listed, unknown_name
 from recsmith.core.hashing import derive_seed, in_hash_order
 from recsmith.core.progress import logger
 from recsmith.data.exposures import read_exposures
-from recsmith.evaluation.bootstrap import against_control, allocation_fit, resampled_totals
+from recsmith.evaluation.bootstrap import Rate, estimate_rate, resample_totals
 from recsmith.io.tables.columns import plain
 from recsmith.io.tables.sources import TableLike, source_of
 
 _CONTROL_NAMES = ("control", "ctrl", "baseline", "base", "holdout")
-_MISFIT_LEVEL = 0.001
+_MISMATCH_LEVEL = 0.001
 _FEW_USERS = 200
-_MOST_ARMS = _MOST_CHANNELS = 100
+_MOST_ARMS = 100
+_MOST_CHANNELS = 100
+
+
+class Arm(TypedDict):
+    """The totals and the rates of one arm. What the log has no column for is None."""
+
+    arm: str
+    users: int
+    exposures: int
+    clicks: int | None
+    transactions: int | None
+    click_through: Rate | None
+    transactions_per_user: Rate | None
+    pvr: dict[str, Rate]
+    """Each retrieval channel's share of the arm's exposures."""
+
+
+class Allocation(TypedDict):
+    """The check for sample ratio mismatch: whether the arms' sizes fit their planned `shares`."""
+
+    stated: bool
+    """Whether the shares were given. Otherwise they are even."""
+    shares: dict[str, float]
+    p_value: float
+    fits: bool
+
+
+class OnlineResults(TypedDict):
+    """What `online` returns, and `recsmith online --json` prints. The control is the first of `arms`."""
+
+    control: str
+    arms: list[Arm]
+    allocation: Allocation
+    users_in_several_arms: int
+    warnings: list[str]
+
+
+@dataclass(frozen=True, eq=False)
+class _Totals:
+    """The totals of one arm. Each array holds the total, and then its resamples."""
+
+    users: Floats
+    exposures: Floats
+    clicks: Floats | None
+    transactions: Floats | None
+    by_channel: dict[str, Floats]
 
 
 def online(
@@ -34,115 +81,181 @@ def online(
     channel_column: str | None = None,
     click_column: str | None = None,
     order_column: str | None = None,
-) -> dict[str, Any]:
-    """Each arm's figures, and their lift over the control's. `allocation` gives the arms' planned sizes."""
-    names = {"user": user_column, "arm": arm_column, "channel": channel_column}
-    exposures = source_of(exposures, "exposures")
-    rows = read_exposures(exposures, names | {"click": click_column, "order": order_column})
-    if rows.width == 2:
+) -> OnlineResults:
+    """Compare the arms of an A/B test by PVR, click-through and transactions.
+
+    Args:
+        exposures: A file or frame with a row for each time that an item was shown: the user, the arm, and any of the
+            retrieval channel, the click and the orders.
+        control: The arm that the others are set against. By default, the one with a name such as `control`.
+        allocation: The planned size of each arm, in any unit. By default the arms are meant to be even.
+        seed: The seed of the resampling.
+        user_column: The column of users, if its name is not a usual one.
+        arm_column: Likewise for arms.
+        channel_column: Likewise for retrieval channels.
+        click_column: Likewise for clicks.
+        order_column: Likewise for orders.
+
+    Returns:
+        Each arm's totals and rates, with their lift over the control and 95% intervals that resample users.
+
+    Example:
+        >>> result = recsmith.online("exposures.csv", control="old", allocation={"old": 90, "new": 10})
+        >>> [arm["arm"] for arm in result["arms"]], result["allocation"]["fits"]
+        (['old', 'new'], True)
+    """
+    source = source_of(exposures, "exposures")
+    names = {
+        "user": user_column,
+        "arm": arm_column,
+        "channel": channel_column,
+        "click": click_column,
+        "order": order_column,
+    }
+    rows = read_exposures(source, names)
+    if set(rows.columns) == {"user", "arm"}:
         raise InputError(
-            f"{exposures}: there is nothing to measure. Name a --channel-column, --click-column or --order-column."
+            f"{source}: there is nothing to measure. Name a `channel_column=`, `click_column=` or `order_column=`."
         )
     return compare_arms(rows, control, allocation, seed)
 
 
 def compare_arms(
     rows: pl.DataFrame, control: str | None, allocation: Mapping[str, float] | None, seed: int
-) -> dict[str, Any]:
-    torn = rows.select(pl.col("arm").n_unique().over("user") > 1).to_series()
-    in_several = rows["user"].filter(torn).n_unique()
-    rows = rows.filter(~torn)
-    arms = sorted(rows["arm"].unique())
-    if not 2 <= len(arms) <= _MOST_ARMS:
-        raise InputError(
-            f"An A/B test has 2 to {_MOST_ARMS} arms, each with users of its own, and this has {len(arms):,}. "
-            "Check --arm-column and --user-column."
-        )
-    if alike := [arm for arm in arms if sum(plain(arm) == plain(other) for other in arms) > 1]:
-        raise InputError(f"The arms {listed(alike)} differ only in case or punctuation. Spell each arm one way.")
-    control = _control_of(arms, control)
-    channels = sorted(rows["channel"].explode(empty_as_null=True).drop_nulls().unique()) if "channel" in rows else []
-    if len(channels) > _MOST_CHANNELS:
-        raise InputError(
-            f"There are {len(channels):,} channels, such as {listed(channels, 3)}. Check --channel-column."
-        )
+) -> OnlineResults:
+    """Compare the arms of exposures that have been read. A user who is in several arms is left out."""
+    in_several_arms = rows.select(pl.col("arm").n_unique().over("user") > 1).to_series()
+    users_left_out = rows["user"].filter(in_several_arms).n_unique()
+    rows = rows.filter(~in_several_arms)
+    names = _list_arms(rows)
+    control = _find_control(names, control)
+    channels = _list_channels(rows)
+
     totals = {
-        arm: _totals(rows.filter(pl.col("arm") == arm), channels, derive_seed("arm", arm, seed))
-        for arm in sorted(arms, key=lambda arm: arm != control)
+        name: _resample_arm(rows.filter(pl.col("arm") == name), channels, derive_seed("arm", name, seed))
+        for name in sorted(names, key=lambda name: name != control)
     }
-    figures = [_arm(arm, own, None if arm == control else totals[control], channels) for arm, own in totals.items()]
-    users = {arm["arm"]: arm["users"] for arm in figures}
-    shares = _shares(arms, allocation)
-    fit = allocation_fit(users, shares)
-    warnings = []
-    if fit < _MISFIT_LEVEL:
-        sizes = ", ".join(
-            f"{arm} {users.get(arm, 0) / sum(users.values()):.1%} for {shares[arm]:.1%}" for arm in shares
-        )
-        planned = "the allocation" if allocation else "an even split (give another with --allocation)"
-        warnings.append(
-            f"The arms' users do not fit {planned}: {sizes}, p = {fit:.1g}. "
-            "Assignment or logging may be at fault, and then no lift can be trusted."
-        )
-    if in_several:
-        warnings.append(f"{in_several:,} users were in more than one arm, and are left out.")
+    arms = [_describe_arm(name, own, None if name == control else totals[control]) for name, own in totals.items()]
+    users = {arm["arm"]: arm["users"] for arm in arms}
+    fit = _test_allocation(users, _resolve_shares(names, allocation), stated=bool(allocation))
+
+    warnings = [] if fit["fits"] else [_describe_mismatch(users, fit)]
+    if users_left_out:
+        warnings.append(f"{users_left_out:,} users were in more than one arm, and are left out.")
     if min(users.values()) < _FEW_USERS:
         warnings.append(f"With fewer than {_FEW_USERS} users in an arm, the intervals are too narrow.")
     for warning in warnings:
         logger.warning("WARNING: %s", warning)
     return {
         "control": control,
-        "arms": figures,
-        "allocation": {"stated": bool(allocation), "shares": shares, "p_value": fit, "fits": fit >= _MISFIT_LEVEL},
-        "users_in_several_arms": in_several,
+        "arms": arms,
+        "allocation": fit,
+        "users_in_several_arms": users_left_out,
         "warnings": warnings,
     }
 
 
-def _control_of(arms: list[str], given: str | None) -> str:
-    if given is not None and given not in arms:
-        raise unknown_name("arm", given, arms)
+def _list_arms(rows: pl.DataFrame) -> list[str]:
+    arms = sorted(rows["arm"].unique())
+    if not 2 <= len(arms) <= _MOST_ARMS:
+        raise InputError(
+            f"An A/B test has 2 to {_MOST_ARMS} arms, each with users of its own, and this has {len(arms):,}. "
+            "Check `arm_column=` and `user_column=`."
+        )
+    spellings = [plain(arm) for arm in arms]
+    if alike := [arm for arm in arms if spellings.count(plain(arm)) > 1]:
+        raise InputError(f"The arms {listed(alike)} differ only in case or punctuation. Spell each arm one way.")
+    return arms
+
+
+def _list_channels(rows: pl.DataFrame) -> list[str]:
+    if "channel" not in rows:
+        return []
+    channels = sorted(rows["channel"].explode(empty_as_null=True).drop_nulls().unique())
+    if len(channels) > _MOST_CHANNELS:
+        raise InputError(
+            f"There are {len(channels):,} channels, such as {listed(channels, 3)}. Check `channel_column=`."
+        )
+    return channels
+
+
+def _find_control(arms: list[str], given: str | None) -> str:
+    if given is not None:
+        if given not in arms:
+            raise unknown_name("arm", given, arms)
+        return given
     usual = [arm for arm in arms if plain(arm) in _CONTROL_NAMES]
-    if given is None and len(usual) != 1:
-        raise InputError(f"Which of the arms {listed(arms)} is the control? Name it with --control.")
-    return given or usual[0]
+    if len(usual) != 1:
+        raise InputError(f"Which of the arms {listed(arms)} is the control? Name it with `control=`.")
+    return usual[0]
 
 
-def _shares(arms: list[str], allocation: Mapping[str, float] | None) -> dict[str, float]:
-    """An arm that was planned and has no users stays in: that is a misfit too."""
+def _resolve_shares(arms: list[str], allocation: Mapping[str, float] | None) -> dict[str, float]:
+    """An arm that was planned and has no users stays in, since that is a mismatch too."""
     weights = dict(allocation or dict.fromkeys(arms, 1.0))
     if lacking := [arm for arm in arms if arm not in weights]:
-        raise InputError(f"--allocation gives no share to {listed(lacking)}. Write it like {arms[0]}=90,{arms[1]}=10.")
+        raise InputError(f"`allocation=` gives no share to {listed(lacking)}. Give one to each of {listed(arms)}.")
     if not all(math.isfinite(weight) and weight > 0 for weight in weights.values()):
-        raise InputError("Each share of --allocation must be a number above 0.")
+        raise InputError("Each share of `allocation=` must be a number above 0.")
     return {arm: weight / sum(weights.values()) for arm, weight in weights.items()}
 
 
-def _totals(rows: pl.DataFrame, channels: list[str], seed: int) -> dict[str | int, Floats]:
-    """Each total, followed by its resamples. A channel's exposures go by its place."""
+def _test_allocation(users: Mapping[str, int], shares: dict[str, float], stated: bool) -> Allocation:
+    from scipy.stats import chisquare  # slow to import
+
+    found = [users.get(arm, 0) for arm in shares]
+    expected = np.array(list(shares.values())) * sum(found)
+    p_value = float(chisquare(found, expected).pvalue)
+    return {"stated": stated, "shares": shares, "p_value": p_value, "fits": p_value >= _MISMATCH_LEVEL}
+
+
+def _describe_mismatch(users: Mapping[str, int], fit: Allocation) -> str:
+    total = sum(users.values())
+    sizes = ", ".join(f"{arm} {users.get(arm, 0) / total:.1%} for {share:.1%}" for arm, share in fit["shares"].items())
+    planned = "the allocation" if fit["stated"] else "an even split, which is assumed when no allocation is given"
+    return (
+        f"The arms' users do not fit {planned}: {sizes}, p = {fit['p_value']:.1g}. "
+        "Assignment or logging may be at fault, and then no lift can be trusted."
+    )
+
+
+def _resample_arm(rows: pl.DataFrame, channels: list[str], seed: int) -> _Totals:
     sums = {"users": pl.lit(1), "exposures": pl.len()}
-    sums |= {"clicks": (pl.col("click") > 0).sum()} if "click" in rows else {}
-    sums |= {"transactions": pl.col("order").sum()} if "order" in rows else {}
-    shown = {str(place): pl.col("channel").list.contains(name).sum() for place, name in enumerate(channels)}
-    by_user = rows.group_by("user").agg(**sums, **shown)
+    if "click" in rows:
+        sums["clicks"] = (pl.col("click") > 0).sum()
+    if "order" in rows:
+        sums["transactions"] = pl.col("order").sum()
+    for number, channel in enumerate(channels):
+        sums[f"channel {number}"] = pl.col("channel").list.contains(channel).sum()
+    by_user = rows.group_by("user").agg(**sums)
     by_user = by_user[indices_in(by_user["user"], in_hash_order(by_user["user"]))].drop("user")
-    totals = resampled_totals(by_user.cast(pl.Float64).to_numpy(), np.random.default_rng(seed))
-    return dict(zip([*sums, *range(len(channels))], totals.T, strict=True))
+    resampled = resample_totals(by_user.cast(pl.Float64).to_numpy(), np.random.default_rng(seed))
+    totals = dict(zip(sums, resampled.T, strict=True))
+    by_channel = {channel: totals[f"channel {number}"] for number, channel in enumerate(channels)}
+    return _Totals(totals["users"], totals["exposures"], totals.get("clicks"), totals.get("transactions"), by_channel)
 
 
-def _arm(
-    name: str, own: dict[str | int, Floats], control: dict[str | int, Floats] | None, channels: list[str]
-) -> dict[str, Any]:
-    def ratio(above: str | int, below: str) -> dict[str, Any] | None:
-        if above not in own:
-            return None
-        return against_control(own[above] / own[below], control[above] / control[below] if control else None)
+def _compute_rates(totals: _Totals) -> dict[str, Floats]:
+    rates: dict[str, Floats] = {
+        f"pvr {channel}": shown / totals.exposures for channel, shown in totals.by_channel.items()
+    }
+    if totals.clicks is not None:
+        rates["click_through"] = totals.clicks / totals.exposures
+    if totals.transactions is not None:
+        rates["transactions_per_user"] = totals.transactions / totals.users
+    return rates
 
-    counts = ("users", "exposures", "clicks", "transactions")
+
+def _describe_arm(name: str, own: _Totals, control: _Totals | None) -> Arm:
+    control_rates = {} if control is None else _compute_rates(control)
+    rates = {key: estimate_rate(values, control_rates.get(key)) for key, values in _compute_rates(own).items()}
     return {
         "arm": name,
-        **{count: int(own[count][0]) if count in own else None for count in counts},
-        "click_through": ratio("clicks", "exposures"),
-        "transactions_per_user": ratio("transactions", "users"),
-        "pvr": {channel: ratio(place, "exposures") for place, channel in enumerate(channels)},
+        "users": int(own.users[0]),
+        "exposures": int(own.exposures[0]),
+        "clicks": None if own.clicks is None else int(own.clicks[0]),
+        "transactions": None if own.transactions is None else int(own.transactions[0]),
+        "click_through": rates.get("click_through"),
+        "transactions_per_user": rates.get("transactions_per_user"),
+        "pvr": {channel: rates[f"pvr {channel}"] for channel in own.by_channel},
     }

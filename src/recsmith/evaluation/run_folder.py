@@ -1,35 +1,34 @@
 """The folder that a run fills: `results.json`, `report.html`, `models/`, `ranks/` and `work/`."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import polars as pl
-from filelock import FileLock, Timeout
 
 from recsmith.core.errors import InputError, listed
-from recsmith.io.atomic import remove, write_table
-from recsmith.io.manifest import read_manifest, reading_stored, write_manifest
+from recsmith.evaluation.run_results import RunResults
+from recsmith.io.atomic import locked, remove, write_table
+from recsmith.io.manifest import read_manifest_as, reading_stored, write_manifest
 
 RESULTS = "results.json"
 REPORT = "report.html"
 WORK = "work"
-_RANK_COLUMNS = "query_id", "item_id", "better", "tied", "history_length", "item_popularity"
-_ROW_KEYS = """
-    model protocol split candidates metrics intervals queries sampled counts beam_width selected_by validation_score
-    train_seconds base base_train_seconds inference_seconds latency_seconds parameters trained_parameters
-    peak_memory_bytes seed config training details
-"""
-_CONTENTS = ("models", "ranks", WORK, REPORT, RESULTS)
+METRIC_PREFIX = "metric:"
+"""Begins the name of a column that holds a user's own metric, so that `compare` can read it without its code."""
+_RANK_COLUMNS = ("query_id", "item_id", "better", "tied", "history_length", "item_popularity")
+_CONTENTS = ("models", "ranks", WORK, REPORT)
 
 
 @dataclass(frozen=True)
 class RunFolder:
+    """Reads and writes the files of one run."""
+
     path: Path
 
     def model(self, name: str) -> Path:
+        """Return the folder of one model."""
         return self.path / "models" / name
 
     def _ranks(self, name: str, protocol: str) -> Path:
@@ -39,56 +38,60 @@ class RunFolder:
     def claimed(self) -> Iterator[None]:
         """Hold the folder against other runs. A folder whose files a run would replace must be a run's."""
         if self.path.is_file():
-            raise InputError(f"{self.path} is a file. Give --out a folder.")
-        theirs = [name for name in _CONTENTS if (self.path / name).exists()]
-        if theirs and RESULTS not in theirs:
+            raise InputError(f"{self.path} is a file. Give `out=` a folder.")
+        in_the_way = [name for name in _CONTENTS if (self.path / name).exists()]
+        if in_the_way and not self.exists():
             raise InputError(
-                f"{self.path} is not a run folder but already holds {listed(theirs)}. Choose another --out."
+                f"{self.path} is not a run folder but already holds {listed(in_the_way)}. Choose another `out=`."
             )
         self.path.mkdir(parents=True, exist_ok=True)
-        try:
-            with FileLock(self.path / ".lock", timeout=0):
-                yield
-        except Timeout:
-            raise InputError(f"Another run is writing to {self.path}. Wait for it, or choose another --out.") from None
+        busy = f"Another run is writing to {self.path}. Wait for it, or choose another `out=`."
+        with locked(self.path / ".lock", busy):
+            yield
 
     def exists(self) -> bool:
+        """Tell whether a run has been started here."""
         return (self.path / RESULTS).exists()
 
-    def read(self) -> dict[str, Any]:
-        document = read_manifest(self.path / RESULTS, "run")
-        with reading_stored(self.path / RESULTS):
-            for row in document["results"]:
-                _ = [row[key] for key in _ROW_KEYS.split()], row["fingerprints"]["model"], row["fingerprints"]["recipe"]
-            _ = document["identity"]["split"], document["data"]["source"]
-        return document
+    def read(self) -> RunResults:
+        """Read and check `results.json`."""
+        return read_manifest_as(self.path / RESULTS, "run", RunResults)
 
-    def write(self, document: Mapping[str, Any]) -> None:
-        write_manifest(self.path / RESULTS, "run", document)
+    def write(self, results: RunResults) -> None:
+        """Replace `results.json`."""
+        write_manifest(self.path / RESULTS, "run", results)
 
     def has_ranks(self, name: str, protocol: str) -> bool:
+        """Tell whether a model's ranks under a protocol are stored."""
         return self._ranks(name, protocol).exists()
 
     def read_ranks(self, name: str, protocol: str) -> pl.DataFrame:
-        with reading_stored(self._ranks(name, protocol)):
-            return pl.read_parquet(self._ranks(name, protocol), glob=False).select(_RANK_COLUMNS)
+        """Read a model's ranks under a protocol, with the columns of any metrics of the user's own."""
+        path = self._ranks(name, protocol)
+        with reading_stored(path):
+            return pl.read_parquet(path, glob=False).select(*_RANK_COLUMNS, pl.selectors.starts_with(METRIC_PREFIX))
 
     def write_ranks(self, name: str, protocol: str, ranks: pl.DataFrame) -> None:
+        """Store a model's ranks under a protocol."""
         write_table(self._ranks(name, protocol), ranks)
 
-    def forget(self, name: str) -> None:
-        """Delete one model and its ranks."""
+    def remove_ranks(self, name: str, protocol: str) -> None:
+        """Delete a model's ranks under one protocol."""
+        remove(self._ranks(name, protocol))
+
+    def remove_model(self, name: str) -> None:
+        """Delete one model and all its ranks."""
         for path in (self.model(name), *self.path.glob(f"ranks/{name}.*.parquet")):
             remove(path)
 
     def clear(self) -> None:
         """Delete all but `results.json`, which marks the folder as a run's until it is replaced."""
-        for name in _CONTENTS[:-1]:
+        for name in _CONTENTS:
             remove(self.path / name)
 
 
-def runs_under(path: Path) -> list[RunFolder]:
-    """The run at `path`, or the runs of a study there: one for each log and seed."""
+def find_runs(path: Path) -> list[RunFolder]:
+    """Find the run at `path`, or the runs under it: one for each log, stage and seed."""
     if RunFolder(path).exists():
         return [RunFolder(path)]
     found = sorted(file.parent for pattern in (f"*/{RESULTS}", f"*/seed-*/{RESULTS}") for file in path.glob(pattern))

@@ -1,35 +1,36 @@
-"""The command that repeats a run, however that was started."""
+"""The command that repeats a run, whether its settings came from flags or from a config file."""
 
 import json
 import shlex
-from collections.abc import Iterator
-from typing import Any
 
 from recsmith.core.dataset import Dataset
 from recsmith.experiment.config import UNSET, RunConfig
 
 
-def command_for(config: RunConfig, dataset: Dataset, seed: int) -> str:
+def format_command(config: RunConfig, dataset: Dataset, seed: int) -> str:
+    """Write out the command for one log and one seed."""
     if dataset.provenance.generated:
         return "recsmith demo"
     flags = config.data.model_dump(exclude_defaults=True) | {"split": dataset.splitting.split, "seed": seed}
     flags |= config.run.model_dump(exclude_defaults=True, exclude={"logs", "seeds", "cold_control"})
     settings = config.shared | config.run.model_dump(include={"cold_control"}, exclude_defaults=True)
     settings |= {f"{name}.{key}": value for name, own in config.by_model.items() for key, value in own.items()}
-    words = [word for name, value in flags.items() for word in _flag(name, value)]
-    words += [word for key, value in settings.items() for word in ("--set", f"{key}={_toml(value)}")]
-    return shlex.join(["recsmith", "run", dataset.provenance.source, *words])
+
+    words = ["recsmith", "run", dataset.provenance.source]
+    for name, value in flags.items():
+        words += _format_flag(name, value)
+    for key, value in settings.items():
+        written = UNSET if value is None else json.dumps(value, ensure_ascii=False)  # JSON values are TOML too
+        words += ["--set", f"{key}={written}"]
+    return shlex.join(words)
 
 
-def _flag(name: str, value: Any) -> Iterator[str]:
+def _format_flag(name: str, value: object) -> list[str]:
     flag = f"--{name.replace('_', '-')}"
     if value is True:
-        yield flag
-    elif name == "embeddings":
-        yield from (word for file in value for word in (flag, file))
-    else:
-        yield from (flag, ",".join(value) if isinstance(value, tuple) else str(value))
-
-
-def _toml(value: Any) -> str:
-    return UNSET if value is None else json.dumps(value, ensure_ascii=False)
+        return [flag]
+    if not isinstance(value, tuple):
+        return [flag, str(value)]
+    if name == "embeddings":  # a path may hold a comma
+        return [word for path in value for word in (flag, path)]
+    return [flag, ",".join(value)]

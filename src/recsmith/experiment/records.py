@@ -1,78 +1,173 @@
-"""What a run writes down about one model under one protocol."""
+"""What a run writes down about one model under one protocol: a row of results, and a table of ranks."""
 
-from typing import Any
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import polars as pl
 
+from recsmith.core.arrays import NO_ITEM, Ints
+from recsmith.core.catalogue import Catalogue
+from recsmith.core.hashing import fingerprint
+from recsmith.core.recommender import Recommender
 from recsmith.core.split import Holdout, Split
 from recsmith.evaluation.evaluator import Evaluator
+from recsmith.evaluation.protocols import Protocol
+from recsmith.evaluation.ranks import Ranks
 from recsmith.evaluation.result import Evaluation
-from recsmith.experiment.plan import Stage
+from recsmith.evaluation.run_folder import METRIC_PREFIX
+from recsmith.evaluation.run_results import Fingerprints, ResultRow, Sample, SubsetMetrics, find_protocol
+from recsmith.experiment.costs import measure_latency
+from recsmith.experiment.plan import PlannedModel
 from recsmith.models.base import Model
-from recsmith.training.settings import ModelSettings
+
+_SAMPLE_USERS = 3
+_SAMPLE_ITEMS = 5
 
 
+@dataclass(frozen=True, eq=False)
+class Record:
+    """A row of results, with the ranks that its metrics follow from."""
+
+    row: ResultRow
+    ranks: pl.DataFrame
+
+
+@dataclass(frozen=True, eq=False)
 class Recorder:
-    def __init__(self, data: str, split: Split, holdout: Holdout) -> None:
-        """`data` is the dataset's fingerprint, and `holdout` the users who are tested."""
-        self._data = data
-        self._split = split
-        self._holdout = holdout
-        self._popularity = np.bincount(split.train.values, minlength=len(split.catalogue))
+    """Tests one trained model, under any number of protocols."""
 
-    def ranks(self, evaluation: Evaluation) -> pl.DataFrame:
-        """With what slices need, so that they can be made without the data."""
-        return evaluation.to_frame().with_columns(
-            history_length=self._holdout.queries.histories.lengths[evaluation.ranks.query],
-            item_popularity=self._popularity[self._holdout.targets.values],
+    planned: PlannedModel
+    model: Model
+    data_fingerprint: str
+    split: Split
+    holdout: Holdout
+    """The users who are tested."""
+    keep_seen: bool
+
+    @cached_property
+    def _latency(self) -> float:
+        return measure_latency(self.model, self.holdout.queries)
+
+    @cached_property
+    def _samples(self) -> list[Sample]:
+        return _draw_samples(self.model, self.holdout, self.keep_seen)
+
+    def test(self, evaluator: Evaluator) -> Record:
+        """Evaluate the model, and describe the result."""
+        latency = self._latency  # first, so that what a model caches on its first call is not timed as inference
+        evaluation = evaluator(self.model)
+        popularity = np.bincount(self.split.train.values, minlength=len(self.split.catalogue))
+        # With these two columns, `compare` can slice the queries without the data.
+        ranks = evaluation.to_frame().with_columns(
+            history_length=self.holdout.queries.histories.lengths[evaluation.ranks.query],
+            item_popularity=popularity[self.holdout.targets.values],
         )
-
-    def row(
-        self, stage: Stage, model: Model[ModelSettings], evaluator: Evaluator, evaluation: Evaluation
-    ) -> dict[str, Any]:
-        record = model.record
-        return {
-            "model": stage.name,
-            "kind": model.kind,
+        record = self.model.record
+        summary = _summarise(evaluation)
+        row: ResultRow = {
+            "model": self.planned.name,
+            "kind": self.model.kind,
             "protocol": evaluator.protocol.name,
-            "split": self._split.name,
+            "protocol_definition": evaluator.protocol.definition,
+            "split": self.split.name,
             "candidates": evaluator.candidates,
-            "reads_query": model.reads_queries,
-            "metrics": evaluation.metrics,
-            "intervals": evaluation.intervals,
-            "new_items": self._on_new_items(evaluation),
-            "queries": len(self._holdout),
-            "sampled": len(self._holdout) < len(self._split.test),
-            "counts": evaluation.counts,
+            "reads_query": self.model.reads_queries,
+            "metrics": summary["metrics"],
+            "intervals": summary["intervals"],
+            "new_items": _summarise_new_items(evaluation, ranks),
+            "queries": len(self.holdout),
+            "sampled": len(self.holdout) < len(self.split.test),
+            "counts": dict(evaluation.counts),
             "beam_width": evaluation.beam_width,
             "selected_by": record.selected_by,
             "validation_score": record.validation_score,
             "validation_users": record.validation_users,
             "train_seconds": record.train_seconds,
-            "base": stage.base,
-            "warm": stage.warm,
+            "base": self.planned.base,
+            "warm": self.planned.warm,
             "base_train_seconds": record.base_train_seconds,
             "inference_seconds": evaluation.inference_seconds,
             "parameters": record.parameters,
             "trained_parameters": record.trained_parameters,
             "peak_memory_bytes": record.peak_memory_bytes,
-            "seed": model.settings.seed,
-            "config": model.settings.model_dump(mode="json"),
+            "seed": self.model.settings.seed,
+            "config": self.model.settings.model_dump(mode="json"),
             "training": record.training,
             "details": record.details,
-            "fingerprints": {
-                "data": self._data,
-                "split": self._split.fingerprint,
-                "model": record.key,
-                "recipe": record.recipe,
-            },
+            "fingerprints": self._list_fingerprints(),
+            "latency_seconds": latency,
+            "samples": self._samples,
         }
+        return Record(row, _add_metric_columns(ranks, evaluation))
 
-    def _on_new_items(self, evaluation: Evaluation) -> dict[str, Any] | None:
-        """The figures for the targets that training never saw."""
-        new = self._popularity[self._holdout.targets.values] == 0
-        if not new.any():
-            return None
-        part = evaluation.of_targets(new)
-        return {"queries": len(part.query_ids), "metrics": part.metrics, "intervals": part.intervals}
+    def _list_fingerprints(self) -> Fingerprints:
+        record = self.model.record
+        fingerprints: Fingerprints = {
+            "data": self.data_fingerprint,
+            "split": self.split.fingerprint,
+            "model": record.key,
+            "recipe": record.recipe,
+        }
+        if self.planned.is_from_outside:
+            fingerprints["code"] = self.planned.code
+            # Two versions of a user's class must not pass for repeats of one model.
+            fingerprints["recipe"] = fingerprint(record.recipe, self.planned.code)
+        return fingerprints
+
+
+def recompute_metrics(stored: Record, protocol: Protocol) -> Record:
+    """Compute a protocol's metrics from stored ranks, which needs no model. The row's other metrics stay."""
+    ranks = stored.ranks
+    query_ids = ranks["query_id"].unique(maintain_order=True)
+    evaluation = Evaluation(query_ids, ranks["item_id"], Ranks.of_frame(ranks), (), stored.row["candidates"])
+    evaluation = evaluation.with_metrics(protocol.resolved_metrics)
+    summary = _summarise(evaluation)
+
+    row = stored.row.copy()
+    row["metrics"] = row["metrics"] | summary["metrics"]
+    row["intervals"] = row["intervals"] | summary["intervals"]
+    row["protocol_definition"] = {**find_protocol(row), **protocol.definition, "metrics": list(row["metrics"])}
+    row["new_items"] = _summarise_new_items(evaluation, ranks)
+    return Record(row, _add_metric_columns(ranks, evaluation))
+
+
+def _summarise(evaluation: Evaluation) -> SubsetMetrics:
+    intervals = {name: list(bounds) for name, bounds in evaluation.intervals.items()}
+    return {"queries": len(evaluation.query_ids), "metrics": evaluation.metrics, "intervals": intervals}
+
+
+def _summarise_new_items(evaluation: Evaluation, ranks: pl.DataFrame) -> SubsetMetrics | None:
+    is_new = ranks["item_popularity"].to_numpy() == 0
+    return _summarise(evaluation.of_targets(is_new)) if is_new.any() else None
+
+
+def _add_metric_columns(ranks: pl.DataFrame, evaluation: Evaluation) -> pl.DataFrame:
+    return ranks.with_columns(
+        pl.Series(METRIC_PREFIX + metric.name, evaluation.per_query(metric)[evaluation.ranks.query])
+        for metric in evaluation.own_metrics
+    )
+
+
+def _draw_samples(model: Recommender, holdout: Holdout, keep_seen: bool) -> list[Sample]:
+    """The users are drawn before any answer is seen, so hits are not picked out. No user is named."""
+    drawn = holdout.sample(_SAMPLE_USERS, 0)
+    ranking = model.recommend(drawn.queries, _SAMPLE_ITEMS, keep_seen=keep_seen)
+    samples: list[Sample] = []
+    for row, query in enumerate(drawn.queries.text_list()):
+        items = ranking.items[row][ranking.items[row] != NO_ITEM]
+        samples.append(
+            {
+                "history": _name_items(drawn.queries.histories[row][-_SAMPLE_ITEMS:], model.catalogue),
+                "query": query,
+                "targets": _name_items(drawn.targets[row][:_SAMPLE_ITEMS], model.catalogue),
+                "recommended": _name_items(items, model.catalogue),
+                "hits": np.isin(items, drawn.targets[row]).tolist(),
+            }
+        )
+    return samples
+
+
+def _name_items(items: Ints, catalogue: Catalogue) -> list[str]:
+    ids = catalogue.ids.gather(items)
+    return (ids if catalogue.titles is None else catalogue.titles.gather(items).fill_null(ids)).to_list()

@@ -1,84 +1,243 @@
-"""`run` and `demo`: one run for each log and seed that the settings name."""
+"""`run` and `demo`: one run for each log, stage and seed that is asked for."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from recsmith.core.dataset import Dataset
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import fingerprint
-from recsmith.core.split import Split, present
+from recsmith.core.plugins import is_import_path
+from recsmith.core.split import Split
 from recsmith.data.generated import generated_shop
-from recsmith.data.loading import load_with
+from recsmith.data.loading import load, load_with
+from recsmith.data.options import DataOptions
+from recsmith.evaluation.metrics import MetricLike, resolve_metrics
+from recsmith.evaluation.protocols import PROTOCOLS, Protocol, ProtocolLike, resolve_protocol
 from recsmith.evaluation.run_folder import WORK, RunFolder
-from recsmith.experiment.config import RunConfig
-from recsmith.experiment.plan import check_names
+from recsmith.evaluation.run_results import RunResults, StudyResults
+from recsmith.experiment.config import RawSettings, RunConfig, RunSettings, build_config, merge_layers
+from recsmith.experiment.plan import build_model, check_names
 from recsmith.experiment.runner import Run
-from recsmith.nn.backbone import RANDOM_BACKBONE
+from recsmith.io.tables.sources import TableLike
+from recsmith.models.base import Model
+from recsmith.parallel.process_group import ProcessGroup, current_group
 
 _RUNS = Path("runs")
-_DEMO = RunConfig(
-    shared={"backbone": RANDOM_BACKBONE, "dim": 64, "max_epochs": 16},
-    by_model={
-        "teacher": {"layers": 4, "max_epochs": 6},
-        "slmrec": {"layers": 2, "max_epochs": 6},
-        "generator": {"max_epochs": 8},
-    },
-)
+_DEMO_SETTINGS = {
+    "backbone": "tiny-random",
+    "dim": 64,
+    "max_epochs": 16,
+    "teacher": {"layers": 4, "max_epochs": 6},
+    "slmrec": {"layers": 2, "max_epochs": 6},
+    "generator": {"max_epochs": 8},
+}
+
+Repeats = list[RunResults]
+"""The runs of one log and one stage: one for each seed."""
 
 
-def run_study(config: RunConfig, out: Path | None, overwrite: bool) -> Iterator[list[dict[str, Any]]]:
-    """For each log and stage, the results of each seed. Several of any of these each get a folder under `out`."""
+def run(
+    data: Dataset | TableLike,
+    models: Mapping[str, object] | Sequence[object] | None = None,
+    *,
+    out: str | Path | None = None,
+    protocols: ProtocolLike | Sequence[ProtocolLike] = tuple(PROTOCOLS),
+    metrics: MetricLike | Iterable[MetricLike] = (),
+    keep_seen: bool = False,
+    seed: int | Sequence[int] = 0,
+    negatives_seed: int = 0,
+    test_users: int | None = None,
+    warm_start: str | Path | None = None,
+    settings: Mapping[str, Any] | None = None,
+    device: str = "auto",
+    overwrite: bool = False,
+) -> RunResults | StudyResults:
+    """Train models on a log, test them on the same users, and write their table, ranks and report to a folder.
+
+    This is `recsmith run`. The same call resumes a run that was stopped, and a call with more models adds them.
+
+    Args:
+        data: What `load` returned, or a log that it can read with no options.
+        models: The models by the names that they get in the table, or a list of them. Each is a built-in kind such as
+            `"sasrec"`, an untrained model such as `SASRec(dim=64)`, or your own object with `fit(split)` and `score`.
+            Objects are copied, never changed. By default, the default models are run.
+        out: The run folder. By default, one under `runs/`.
+        protocols: The protocols to test under, as names or `Protocol` objects. The first one selects.
+        metrics: Metrics to report besides those of each protocol, as names or `Metric` objects.
+        keep_seen: Let items of the history compete, where a protocol would mask them.
+        seed: The training seed, or several. A model that was given its own seed keeps it.
+        negatives_seed: The seed of the negatives and of samples of users.
+        test_users: Test on a seeded sample of this many users.
+        warm_start: An earlier run's folder, whose models are the starting points.
+        settings: Settings as in a config file. A plain key is for every model that has it, and a dict is for the model
+            of that name, as in `{"max_epochs": 5, "teacher": {"base": "wide"}}`.
+        device: `auto`, `cpu`, `cuda` or `cuda:N`.
+        overwrite: Replace a different run or model that the folder holds, and fit your own models again.
+
+    Returns:
+        What the command prints with `--json`. Under `results` is a row for each model and protocol. With several seeds
+        or stages, `results` holds the rows of them all, and `runs` the results of each.
+
+    Example:
+        >>> models = {"popular": "popularity", "knn": recsmith.ItemKNN(window=5)}
+        >>> result = recsmith.run(data, models, protocols="full", out="runs/shop")
+        >>> [(row["model"], row["protocol"]) for row in result["results"]]
+        [('popular', 'full'), ('knn', 'full')]
+    """
+    given_protocols = [protocols] if isinstance(protocols, str | Protocol) else protocols
+    resolved_protocols = [resolve_protocol(protocol) for protocol in given_protocols]
+    resolved_metrics = resolve_metrics(metrics)
+    named_models = _name_models(models)
+    arguments: RawSettings = {
+        "models": list(named_models),
+        "protocols": [protocol.name for protocol in resolved_protocols],
+        "metrics": [metric.name for metric in resolved_metrics],
+        "keep_seen": keep_seen,
+        "seeds": list(seed) if isinstance(seed, Iterable) else [seed],
+        "negatives_seed": negatives_seed,
+        "test_users": test_users,
+        "warm_start": None if warm_start is None else str(warm_start),
+        "device": device,
+    }
+    kinds = {name: {"kind": model} for name, model in named_models.items() if isinstance(model, str) and model != name}
+    config = merge_layers([_check_settings(settings or {}), kinds, arguments], resolved_protocols, resolved_metrics)
+    config = replace(config, objects={name: each for name, each in named_models.items() if not isinstance(each, str)})
+    check_names(config)
+
+    dataset = data if isinstance(data, Dataset) else load(data)
+    config = replace(config, run=config.run.model_copy(update={"logs": (dataset.provenance.source,)}))
+    if isinstance(dataset.splitting, DataOptions):
+        config = replace(config, data=dataset.splitting)
+    config = replace(config, python_call=_format_call(named_models, config.run, settings))
+    folder = _name_default_folder(dataset, config) if out is None else Path(out).expanduser()
+    return combine_runs(run_splits(dataset, config, folder, overwrite, current_group()))
+
+
+def _name_models(models: Mapping[str, object] | Sequence[object] | None) -> dict[str, object]:
+    if models is None:
+        return {}
+    if isinstance(models, Mapping):
+        named = dict(models)
+    else:
+        named = {}
+        for model in models if isinstance(models, list | tuple) else [models]:
+            name = _name_model(model)
+            if named.setdefault(name, model) != model:
+                raise InputError(f"Two of the models would be called {name}. Give `models=` a dict of names.")
+    if not named:
+        raise InputError("`models=` is empty. Name a model, or leave it out for the default ones.")
+    return named
+
+
+def _name_model(model: object) -> str:
+    if isinstance(model, str):
+        return re.split(r"[:.]", model)[-1] if is_import_path(model) else model
+    if isinstance(model, type):
+        return model.__name__
+    return model.kind if isinstance(model, Model) else type(model).__name__
+
+
+def _check_settings(settings: Mapping[str, Any]) -> RawSettings:
+    """Refuse a key that has a home elsewhere, where it would be passed over."""
+    for key, value in settings.items():
+        if isinstance(value, Mapping) or key == "cold_control":
+            continue
+        if key in DataOptions.model_fields:
+            raise InputError(f"{key} says how to read the log. Pass it to `load()`, and not among the settings.")
+        if key in (*RunSettings.model_fields, "seed"):
+            raise InputError(f"{key} is not a setting of the models. Pass it to `run()` as an argument.")
+    return dict(settings)
+
+
+def _format_call(models: Mapping[str, object], run: RunSettings, settings: Mapping[str, Any] | None) -> str:
+    """Write the call out for the report. A user's own objects appear by their class or their name."""
+    shown = [
+        f"{name!r}: {model!r}" if isinstance(model, str | Model) else f"{name!r}: {type(model).__name__}(...)"
+        for name, model in models.items()
+    ]
+    arguments = ["data", f"models={{{', '.join(shown)}}}"] if shown else ["data"]
+    for name, value in run.model_dump(exclude_defaults=True, exclude={"logs", "models", "cold_control"}).items():
+        arguments.append(f"{'seed' if name == 'seeds' else name}={value!r}")
+    if settings:
+        arguments.append(f"settings={dict(settings)!r}")
+    return f"recsmith.run({', '.join(arguments)})"
+
+
+def combine_runs(study: Sequence[Repeats]) -> RunResults | StudyResults:
+    """Return a lone run as it is, and several with all their rows in one list."""
+    runs = [each for repeats in study for each in repeats]
+    if len(runs) == 1:
+        return runs[0]
+    return StudyResults(results=[row for each in runs for row in each["results"]], runs=runs)
+
+
+def run_logs(config: RunConfig, out: Path | None, overwrite: bool, group: ProcessGroup) -> list[Repeats]:
+    """Run each log that the config names. Several logs each get a folder under `out`."""
     logs = config.run.logs
     if not logs:
         raise InputError("Name a log: a file, a folder of shards, or a name such as amazon18:Gift_Cards.")
-    if out is not None and len(set(map(_short_name, logs))) < len(logs):
+    if out is not None and len(set(map(_shorten, logs))) < len(logs):
         raise InputError("Two of the logs have the same name, and would share a folder. Run them apart.")
     check_names(config)
+    study = []
     for log in logs:
         dataset = load_with(log, config.data)
-        given = out / _short_name(log) if out and len(logs) > 1 else out
-        yield from run_splits(dataset, config, given or _default_folder(dataset, config), overwrite)
+        folder = out or _name_default_folder(dataset, config)
+        if out is not None and len(logs) > 1:
+            folder /= _shorten(log)
+        study += run_splits(dataset, config, folder, overwrite, group)
+    return study
 
 
-def run_splits(dataset: Dataset, config: RunConfig, out: Path, overwrite: bool) -> list[list[dict[str, Any]]]:
-    """For each stage, or for the one split: the results of each seed."""
+def run_demo(out: Path | None, overwrite: bool, group: ProcessGroup) -> list[Repeats]:
+    """Run the default models, made small, on a generated shop."""
+    return run_splits(generated_shop(), build_config(flags=_DEMO_SETTINGS), out or _RUNS / "demo", overwrite, group)
+
+
+def run_splits(dataset: Dataset, config: RunConfig, out: Path, overwrite: bool, group: ProcessGroup) -> list[Repeats]:
+    """Run each stage, or the one split, with each seed. Several of either each get a folder under `out`."""
     seeds = config.run.seeds
-    staged = dataset.splitting.split == "stages"
 
-    def folder(split: Split, seed: int) -> Path:
-        return out.joinpath(*[split.name] * staged, *[f"seed-{seed}"] * (len(seeds) > 1))
+    def locate(split: Split, seed: int) -> Path:
+        folder = out / split.name if dataset.splitting.split == "stages" else out
+        return folder / f"seed-{seed}" if len(seeds) > 1 else folder
 
     splits = dataset.splits()
-    runs = dict[int, Run]()
-    results = []
-    workspace = folder(splits[0], seeds[0]) / WORK  # shared, so that text is encoded once
+    workspace = locate(splits[0], seeds[0]) / WORK  # shared, so that text is encoded once
+    latest: dict[int, Run] = {}
+    study = []
     for split in splits:
         for seed in seeds:
-            runs[seed] = Run(dataset, split, config, seed, RunFolder(folder(split, seed)), workspace, runs.get(seed))
-        results.append([run.complete(overwrite) for run in runs.values()])
-    return results
+            folder = RunFolder(locate(split, seed))
+            earlier = latest.get(seed)
+            latest[seed] = Run(
+                dataset, split, config, seed, folder=folder, workspace=workspace, earlier=earlier, group=group
+            )
+        study.append([each.complete(overwrite) for each in latest.values()])
+    return study
 
 
-def run_demo(out: Path | None, overwrite: bool) -> list[list[dict[str, Any]]]:
-    return run_splits(generated_shop(), _DEMO, out or _RUNS / "demo", overwrite)
-
-
-def _short_name(log: str) -> str:
+def _shorten(log: str) -> str:
     return re.sub(r"[^\w-]+", "-", Path(log).name.partition(".")[0]) or "log"
 
 
-def _default_folder(dataset: Dataset, config: RunConfig) -> Path:
+def _name_default_folder(dataset: Dataset, config: RunConfig) -> Path:
     """The same command finds its folder again, and one that would clash with it gets another."""
-    run = config.run
-    settings = run.model_dump(include={"seeds", "negatives_seed", "keep_seen", "test_users"}), run.protocols[0]
-    models = config.model_dump(mode="json", include={"shared", "by_model"})
     catalogue = dataset.catalogue
-    splitting = dataset.splitting.model_dump(include={"split", "cutoffs", "window"})
-    sids = catalogue.sids and catalogue.sids.fingerprint
-    others = present(
-        run.warm_start, *config.data.model_dump(include={"validation", "test", "given_negatives"}).values()
-    )
-    mark = fingerprint(dataset.fingerprint, catalogue.content_fingerprint, sids, splitting, settings, models, *others)
-    return _RUNS / f"{_short_name(dataset.provenance.source)}-{mark[:6]}"
+    stored = config.to_json()
+    run_settings = config.run.model_dump(include={"seeds", "negatives_seed", "keep_seen", "test_users"})
+    parts: list[object] = [
+        dataset.fingerprint,
+        catalogue.content_fingerprint,
+        None if catalogue.sids is None else catalogue.sids.fingerprint,
+        dataset.splitting.model_dump(include={"split", "cutoffs", "window"}),
+        (run_settings, config.protocols[0].identity),
+        {"shared": stored["shared"], "by_model": stored["by_model"]},
+    ]
+    optional = (config.run.warm_start, config.data.validation, config.data.test, config.data.given_negatives)
+    parts += [part for part in optional if part is not None]
+    parts += [(name, build_model(name, config, 0).settings.model_dump(mode="json")) for name in config.objects]
+    return _RUNS / f"{_shorten(dataset.provenance.source)}-{fingerprint(*parts)[:6]}"

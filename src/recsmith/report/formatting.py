@@ -13,3 +13,16 @@ def format_interval(bounds: Sequence[float], *, percent: bool = False, signed: b
     """Format both ends of an interval as `format_value` does, in brackets."""
     low, high = (format_value(bound, percent=percent, signed=signed) for bound in bounds)
     return f"[{low}, {high}]"
+
+
+def format_count(number: int) -> str:
+    """Format a count of parameters, such as 1.2M."""
+    for size, unit in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
+        if number >= size:
+            return f"{number / size:.1f}{unit}"
+    return str(number)
+
+
+def has_no_cutoff(metric: str) -> bool:
+    """Tell whether a metric may look past a generator's beam, as MRR does. One named like HR@10 states its depth."""
+    return not metric.rpartition("@")[2].isdecimal()

@@ -1,4 +1,4 @@
-"""A table of text, and its spellings for the terminal, Markdown and LaTeX. Cells always stay text."""
+"""A table of text, formatted for the terminal, Markdown or LaTeX. A cell always stays text."""
 
 import re
 from collections.abc import Sequence
@@ -24,25 +24,27 @@ _LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
 
 @dataclass(frozen=True)
 class Grid:
+    """A table whose cells are already formatted. One with no header is only a title with its notes."""
+
     title: str
     header: Sequence[str]
     rows: Sequence[Sequence[str]]
     notes: Sequence[str] = ()
     text_columns: int = 1
-    """So many are aligned left."""
+    """How many columns, from the first, hold text and are aligned left."""
 
 
 def printable(text: str) -> str:
-    """One line, without the control characters that a terminal would obey."""
+    """Return the text on one line, without the control characters that a terminal would obey."""
     return re.sub(r"[\x00-\x1f\x7f-\x9f]+", " ", text)
 
 
 def print_grid(grid: Grid) -> None:
-    """A narrow terminal wraps lines rather than losing digits."""
+    """Print a grid. A narrow terminal wraps lines rather than losing digits."""
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
-    for place, heading in enumerate(grid.header):
+    for index, heading in enumerate(grid.header):
         lines = Text("\n".join(map(printable, heading.split("\n"))))
-        table.add_column(lines, justify="left" if place < grid.text_columns else "right")
+        table.add_column(lines, justify="left" if index < grid.text_columns else "right")
     for row in grid.rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
     console = Console(width=10_000, highlight=False)
@@ -56,6 +58,8 @@ def print_grid(grid: Grid) -> None:
 
 
 def as_markdown(grid: Grid) -> str:
+    """Format a grid as a Markdown table."""
+
     def text(cell: str) -> str:
         return re.sub(r"([\\`*_|<>&$~]|\](?=[(\[]))", r"\\\1", printable(cell))
 
@@ -68,7 +72,7 @@ def as_markdown(grid: Grid) -> str:
 
 
 def as_latex(grid: Grid) -> str:
-    """Needs the booktabs package."""
+    """Format a grid as a LaTeX table, which needs the booktabs package."""
 
     def text(cell: str) -> str:
         return "".join(_LATEX.get(char, char) for char in printable(cell))

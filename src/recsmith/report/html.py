@@ -12,6 +12,8 @@ from recsmith.report.plots import Chart
 
 @dataclass(frozen=True)
 class Code:
+    """Text in a fixed-width font. If it is `folded`, the reader opens it with a click."""
+
     caption: str
     text: str
     folded: bool = False
@@ -19,12 +21,16 @@ class Code:
 
 @dataclass(frozen=True)
 class Section:
+    """A heading and what stands under it. A section with no parts is left out."""
+
     heading: str
     parts: Sequence[Grid | Chart | Code | str]
 
 
 @dataclass(frozen=True)
 class Page:
+    """A whole report. Its findings and their caveats come first."""
+
     title: str
     subject: str
     findings: Sequence[str]
@@ -33,6 +39,7 @@ class Page:
 
 
 def as_html(page: Page) -> str:
+    """Render a page. Every text in it is escaped."""
     import jinja2
 
     text = files("recsmith.report").joinpath("report.html").read_text(encoding="utf-8")

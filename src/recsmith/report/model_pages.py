@@ -1,17 +1,25 @@
 """The reports of `run` and `compare`."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
+from recsmith.evaluation.comparison import Comparison
+from recsmith.evaluation.run_results import ResultRow, RunResults, Sample
 from recsmith.report import plots
-from recsmith.report.comparison import difference_grids, mean_grid, slice_grids
-from recsmith.report.findings import caveats, findings
+from recsmith.report.comparison import (
+    cost_grid,
+    difference_grids,
+    mean_grid,
+    slice_grids,
+    state_caveats,
+    state_findings,
+)
+from recsmith.report.data import audit_grids, describe_source
 from recsmith.report.grid import Grid
 from recsmith.report.html import Code, Page, Section
 from recsmith.report.plots import Chart
-from recsmith.report.results import by_protocol, headline_grid, new_item_grids, protocol_grid, warm_start_grids
+from recsmith.report.results import group_by_protocol, headline_grid, new_item_grids, protocol_grid, warm_start_grids
 from recsmith.report.sid_pages import usage_parts
-from recsmith.report.wording import Row, audit_grids, cost_grid, source
 
 _LONGEST_TITLE = 90
 _SPLITS = {
@@ -26,113 +34,123 @@ _RULES = (
 )
 
 
-def run_page(document: Row, comparison: Row, waiting: Sequence[str] = ()) -> Page:
-    """`comparison` is of the run's own models, against the best. Those `waiting` have no results yet."""
-    groups = by_protocol(document)
-    data = document["data"]
-    rows = groups[comparison["protocol"]]
-    tables = [protocol_grid(each) for each in groups.values()] + new_item_grids(document)
-    best = next(row for row in rows if row["model"] == comparison["baseline"])
+def run_page(run: RunResults, comparison: Comparison, waiting: Sequence[str] = ()) -> Page:
+    """Build a run's report. `comparison` sets its models against the best, and those `waiting` have no results yet."""
+    groups = group_by_protocol(run)
+    data = run["data"]
+    rows = {row["model"]: row for row in groups[comparison["protocol"]]}
+    best = next(row for name, row in rows.items() if name == comparison["baseline"])
     sections = [
-        Section("Results", [headline_grid(document), *_charts(comparison), *difference_grids(comparison)]),
-        Section("Every metric", tables),
+        Section("Results", [headline_grid(run), *_draw_results(comparison), *difference_grids(comparison)]),
+        Section("Every metric", [*map(protocol_grid, groups.values()), *new_item_grids(run)]),
         Section("Cost", [cost_grid(rows, comparison["protocol"])]),
-        Section("Learning", [*_curves(rows), *warm_start_grids(document)]),
+        Section("Learning", [*_draw_learning_curves(list(rows.values())), *warm_start_grids(run)]),
         Section("Slices", slice_grids(comparison)),
-        Section("Semantic IDs", [part for row in rows for part in _sids(row)]),
-        Section("Samples", list(_samples(best))),
+        Section("Semantic IDs", [part for row in rows.values() for part in _describe_sids(row)]),
+        Section("Samples", _tabulate_samples(best)),
         Section("Data", audit_grids(data)),
-        Section(
-            "Protocol", [*_protocol(document, groups), Code("To repeat it", document["command"]), *_settings(document)]
-        ),
+        Section("Protocol", [*_describe_method(run), *_list_settings(run)]),
     ]
-    subject = f"{source(data)}: {data['users']:,} users, {data['items']:,} items, {data['interactions']:,} events"
-    notes = caveats(comparison) + data.get("audit", {}).get("warnings", [])
-    unfinished = [f"This run is not finished. Still to come: {', '.join(waiting)}."] if waiting else []
-    return Page("Which recommender is best", subject, findings(comparison) + unfinished, notes, sections)
+    sizes = f"{data['users']:,} users, {data['items']:,} items, {data['interactions']:,} events"
+    findings = state_findings(comparison)
+    if waiting:
+        findings.append(f"This run is not finished. Still to come: {', '.join(waiting)}.")
+    caveats = state_caveats(comparison)
+    if "audit" in data:
+        caveats += data["audit"]["warnings"]
+    return Page("Which recommender is best", f"{describe_source(data)}: {sizes}", findings, caveats, sections)
 
 
-def comparison_page(asked: Row, against_best: Row, command: str) -> Page:
-    protocol = f"{asked['protocol']}: {asked['candidates']}. {_RULES}"
+def comparison_page(asked: Comparison, with_best: Comparison, command: str) -> Page:
+    """Build the report of `compare`. The tables show the pairs that were `asked` for, and the findings the best."""
+    method = f"{asked['protocol']}: {asked['candidates']}. {_RULES}"
     sections = [
-        Section("Results", [mean_grid(asked), *_charts(asked), *difference_grids(asked)]),
-        Section("Cost", [cost_grid(asked["models"], asked["protocol"])]),
+        Section("Results", [mean_grid(asked), *_draw_results(asked), *difference_grids(asked)]),
+        Section("Cost", [cost_grid({model["model"]: model for model in asked["models"]}, asked["protocol"])]),
         Section("Slices", slice_grids(asked)),
-        Section("Protocol", [protocol, Code("To repeat it", command)]),
+        Section("Protocol", [method, Code("To repeat it", command)]),
     ]
-    return Page(
-        "Which differences are real", source(asked["data"]), findings(against_best), caveats(against_best), sections
-    )
+    subject = describe_source(asked["data"])
+    return Page("Which differences are real", subject, state_findings(with_best), state_caveats(with_best), sections)
 
 
-def _charts(comparison: Row) -> list[Chart]:
-    models = sorted(comparison["models"], key=lambda model: -model["mean"])
-    metric = f"test {comparison['metric']} under {comparison['protocol']}"
-    spans = {model["model"]: (model["mean"], model["interval"][0], model["interval"][1]) for model in models}
+def draw_latency(comparison: Comparison) -> str:
+    """Draw each model's metric against the time of one request, as SVG."""
     # Those with no learning curve go last, so that the others have the same colours here as there.
-    ordered = sorted(comparison["models"], key=lambda model: not model["trained_parameters"])
-    points = {model["model"]: (model["latency_seconds"], model["mean"]) for model in ordered}
+    models = sorted(comparison["models"], key=lambda model: not model["trained_parameters"])
+    points = {model["model"]: [(1000 * model["latency_seconds"], model["mean"])] for model in models}
+    return plots.lines(points, "one request (ms)", _label_metric(comparison), log_x=True)
+
+
+def _label_metric(comparison: Comparison) -> str:
+    return f"test {comparison['metric']} under {comparison['protocol']}"
+
+
+def _draw_results(comparison: Comparison) -> list[Chart]:
+    models = sorted(comparison["models"], key=lambda model: -model["mean"])
+    intervals = {model["model"]: (model["mean"], *model["interval"]) for model in models}
     return [
-        Chart("Each model, with its 95% interval.", plots.intervals(spans, metric)),
-        Chart("Accuracy against cost. Up and to the left is better.", plots.accuracy_against_latency(points, metric)),
+        Chart("Each model, with its 95% interval.", plots.intervals(intervals, _label_metric(comparison))),
+        Chart("Accuracy against cost. Up and to the left is better.", draw_latency(comparison)),
     ]
 
 
-def _curves(rows: Sequence[Row]) -> list[Chart]:
-    if not (trained := [row for row in rows if row["training"]]):
+def _draw_learning_curves(rows: Sequence[ResultRow]) -> list[Chart]:
+    curves = {row["model"]: row["training"]["curve"] for row in rows if row["training"]}
+    if not curves:
         return []
+    measure = next(str(row["selected_by"]) for row in rows if row["training"])
+    by_epoch = {name: [(point["epoch"], point["validation"]) for point in curve] for name, curve in curves.items()}
+    by_time = {name: [(point["seconds"], point["validation"]) for point in curve] for name, curve in curves.items()}
     return [
         Chart(
             f"Validation by {unit}. Each model keeps its best point; some validate on a sample of the users.",
-            plots.lines(
-                {
-                    row["model"]: [(point[key], point["validation"]) for point in row["training"]["curve"]]
-                    for row in trained
-                },
-                unit,
-                trained[0]["selected_by"],
-            ),
+            plots.lines(points, unit, measure),
         )
-        for key, unit in (("epoch", "epoch"), ("seconds", "seconds of training"))
+        for unit, points in (("epoch", by_epoch), ("seconds of training", by_time))
     ]
 
 
-def _sids(row: Row) -> list[Grid | Chart]:
+def _describe_sids(row: ResultRow) -> list[Grid | Chart]:
     usage = row["details"].get("usage")
     return usage_parts(usage, f"The SIDs of {row['model']}") if usage else []
 
 
-def _samples(row: Row) -> Iterator[Grid]:
-    def listed(titles: Sequence[str]) -> str:
-        return "\n".join(
-            f"\u2022 {title[:_LONGEST_TITLE]}" + "\u2026" * (len(title) > _LONGEST_TITLE) for title in titles
-        )
-
-    cells = [
-        [
-            listed([*each["history"], *([f"Searched for: {each['query']}"] if each["query"] else [])]),
-            listed(["\u2713 " * hit + title for title, hit in zip(each["recommended"], each["hits"], strict=True)]),
-            listed(each["targets"]),
-        ]
-        for each in row.get("samples", [])
-    ]
-    if cells:
-        header = ["last seen", "recommended", "chosen next"]
-        note = "Test users drawn at random. \u2713 marks a hit."
-        yield Grid(f"What {row['model']} recommends", header, cells, [note], text_columns=3)
+def _tabulate_samples(row: ResultRow) -> list[Grid]:
+    lines = [_format_sample(sample) for sample in row.get("samples", [])]
+    header = ["last seen", "recommended", "chosen next"]
+    note = "Test users drawn at random. \u2713 marks a hit."
+    return [Grid(f"What {row['model']} recommends", header, lines, [note], text_columns=3)] if lines else []
 
 
-def _protocol(document: Row, groups: dict[str, list[Row]]) -> list[str]:
-    machine = document["environment"]
-    first = document["results"][0]
+def _format_sample(sample: Sample) -> list[str]:
+    history = list(sample["history"])
+    if sample["query"]:
+        history.append(f"Searched for: {sample['query']}")
+    marked = zip(sample["recommended"], sample["hits"], strict=True)
+    recommended = [f"\u2713 {title}" if hit else title for title, hit in marked]
+    return [_format_bullets(titles) for titles in (history, recommended, sample["targets"])]
+
+
+def _format_bullets(titles: Sequence[str]) -> str:
+    short = [title if len(title) <= _LONGEST_TITLE else f"{title[:_LONGEST_TITLE]}\u2026" for title in titles]
+    return "\n".join(f"\u2022 {title}" for title in short)
+
+
+def _describe_method(run: RunResults) -> list[str | Code]:
+    machine = run["environment"]
     versions = ", ".join(f"{name} {version}" for name, version in machine["versions"].items())
-    return [
-        f"{_SPLITS.get(first['split'], _BY_TIME)} {_RULES}",
+    groups = group_by_protocol(run)
+    parts: list[str | Code] = [
+        f"{_SPLITS.get(run['results'][0]['split'], _BY_TIME)} {_RULES}",
         " ".join(f"Under {name}, the candidates are {rows[0]['candidates']}." for name, rows in groups.items()),
         f"Measured on {machine['cpu']} ({machine['system']}) with {machine['threads']} threads, and {versions}.",
     ]
+    if "command" in run:
+        parts.append(Code("To repeat it", run["command"]))
+    return parts
 
 
-def _settings(document: Row) -> list[Code]:
-    settings = {row["model"]: json.dumps(row["config"], indent=1, ensure_ascii=False) for row in document["results"]}
+def _list_settings(run: RunResults) -> list[Code]:
+    settings = {row["model"]: json.dumps(row["config"], indent=1, ensure_ascii=False) for row in run["results"]}
     return [Code(f"Settings of {name}", text, folded=True) for name, text in settings.items()]

@@ -1,33 +1,53 @@
 """The tables of `online`."""
 
-from collections.abc import Iterator
-
+from recsmith.evaluation.bootstrap import Estimate, Rate
+from recsmith.evaluation.online import Arm, OnlineResults
 from recsmith.report.grid import Grid
-from recsmith.report.wording import Row
+
+_SHARE = ".2%"
 
 
-def _cell(estimate: Row | None, form: str) -> str:
+def online_grids(result: OnlineResults) -> list[Grid]:
+    """Lay out each arm's totals, and then its rates against the control."""
+    return [_tabulate_totals(result["arms"]), _tabulate_rates(result)]
+
+
+def _tabulate_totals(arms: list[Arm]) -> Grid:
+    columns: dict[str, list[int | None]] = {
+        "users": [arm["users"] for arm in arms],
+        "exposures": [arm["exposures"] for arm in arms],
+        "clicks": [arm["clicks"] for arm in arms],
+        "transactions": [arm["transactions"] for arm in arms],
+    }
+    cells = {name: [f"{total:,}" for total in totals if total is not None] for name, totals in columns.items()}
+    known = {name: column for name, column in cells.items() if column}
+    return Grid("Arms", ["arm", *known], list(zip([arm["arm"] for arm in arms], *known.values(), strict=True)))
+
+
+def _tabulate_rates(result: OnlineResults) -> Grid:
+    arms = result["arms"]
+    rows: list[list[str]] = []
+
+    def add_row(label: str, arm: Arm, rate: Rate | None, spec: str) -> None:
+        if rate is not None:
+            changes = [_format_estimate(rate["difference"], f"+{spec}"), _format_estimate(rate["lift"], f"+{_SHARE}")]
+            rows.append([label, arm["arm"], _format_estimate(rate, spec), *changes])
+
+    for channel in arms[0]["pvr"]:
+        for arm in arms:
+            add_row(f"PVR of {channel}", arm, arm["pvr"][channel], _SHARE)
+    for arm in arms:
+        add_row("click-through", arm, arm["click_through"], _SHARE)
+    for arm in arms:
+        add_row("transactions a user", arm, arm["transactions_per_user"], ".4f")
+    notes = ["95% intervals resample users, and are not corrected for the number of comparisons.", *result["warnings"]]
+    return Grid(f"Against {result['control']}", ["", "arm", "value", "difference", "lift"], rows, notes, text_columns=2)
+
+
+def _format_estimate(estimate: Estimate | None, spec: str) -> str:
     if estimate is None or estimate["value"] is None:
         return ""
-    bounds = estimate["interval"]
-    return f"{estimate['value']:{form}}" + (f" [{bounds[0]:{form}}, {bounds[1]:{form}}]" if bounds else "")
-
-
-def online_grids(result: Row) -> Iterator[Grid]:
-    arms = result["arms"]
-    counts = [name for name in ("users", "exposures", "clicks", "transactions") if arms[0][name] is not None]
-    yield Grid("Arms", ["arm", *counts], [[arm["arm"], *(f"{arm[name]:,}" for name in counts)] for arm in arms])
-
-    measures = [(f"PVR of {name}", [arm["pvr"][name] for arm in arms], ".2%") for name in arms[0]["pvr"]]
-    for label, key, form in (
-        ("click-through", "click_through", ".2%"),
-        ("transactions a user", "transactions_per_user", ".4f"),
-    ):
-        measures += [(label, [arm[key] for arm in arms], form)] if arms[0][key] else []
-    rows = [
-        [label, arm["arm"], _cell(each, form), _cell(each["difference"], f"+{form}"), _cell(each["lift"], "+.2%")]
-        for label, figures, form in measures
-        for arm, each in zip(arms, figures, strict=True)
-    ]
-    notes = ["95% intervals resample users, and are not corrected for the number of comparisons.", *result["warnings"]]
-    yield Grid(f"Against {result['control']}", ["", "arm", "value", "difference", "lift"], rows, notes, text_columns=2)
+    if estimate["interval"] is None:
+        return format(estimate["value"], spec)
+    low, high = estimate["interval"]
+    return f"{estimate['value']:{spec}} [{low:{spec}}, {high:{spec}}]"

@@ -3,143 +3,192 @@
 from collections.abc import Sequence
 
 from recsmith.core.progress import duration
+from recsmith.core.training_summary import CurvePoint
+from recsmith.evaluation.metrics import is_built_in
 from recsmith.evaluation.protocols import PROTOCOLS
+from recsmith.evaluation.run_results import ResultRow, RunResults, find_protocol
+from recsmith.report.data import describe_source
+from recsmith.report.formatting import format_count, format_interval, format_value, has_no_cutoff
 from recsmith.report.grid import Grid
-from recsmith.report.wording import Row, count, figure, source, span
+
+_EARLY_STOPS = {
+    "max_epochs": "Stopped by max_epochs, and may gain from more",
+    "time_budget": "Stopped by time_budget, and may gain from more",
+    "clock": "Ran out of time_budget before its planned updates, so a second run may differ",
+}
 
 
-def by_protocol(document: Row) -> dict[str, list[Row]]:
-    groups: dict[str, list[Row]] = {}
-    for row in document["results"]:
+def group_by_protocol(run: RunResults) -> dict[str, list[ResultRow]]:
+    """Group a run's rows by the name of their protocol."""
+    groups: dict[str, list[ResultRow]] = {}
+    for row in run["results"]:
         groups.setdefault(row["protocol"], []).append(row)
     return groups
 
 
-def headline_grid(document: Row) -> Grid:
-    """The one table: each model's main figure under each protocol, and its cost."""
-    groups = by_protocol(document)
-    data = document["data"]
-    columns = [(name, metric) for name in groups for metric in _shown(name, alone=len(groups) == 1)]
-    cells = {(row["model"], row["protocol"]): row for row in document["results"]}
-    models = {row["model"]: row for row in document["results"]}
-    timed = next(iter(groups), "")
-    rows = [
-        [
-            model,
-            *(_cell(cells[model, name], metric) if (model, name) in cells else "" for name, metric in columns),
-            duration(row["train_seconds"]),
-            duration(cells[model, timed]["inference_seconds"]) if (model, timed) in cells else "",
-            count(row["parameters"]),
-        ]
-        for model, row in models.items()
+def headline_grid(run: RunResults) -> Grid:
+    """Lay out the one table: each model's main metrics under each protocol, and its cost."""
+    groups = group_by_protocol(run)
+    columns = [
+        (protocol, metric)
+        for protocol, rows in groups.items()
+        for metric in _choose_headline_metrics(rows, alone=len(groups) == 1)
     ]
-    header = [
-        "model",
-        *(f"{name}\n{metric}" for name, metric in columns),
-        "training",
-        f"{timed}\ninference",
-        "parameters",
+    by_cell = {(row["model"], row["protocol"]): row for row in run["results"]}
+    by_model = {row["model"]: row for row in run["results"]}
+    timed_protocol = next(iter(groups), "")
+
+    lines = []
+    for model, row in by_model.items():
+        values = [_format_metric(by_cell.get((model, protocol)), metric) for protocol, metric in columns]
+        timed = by_cell.get((model, timed_protocol))
+        inference = "" if timed is None else duration(timed["inference_seconds"])
+        lines.append([model, *values, duration(row["train_seconds"]), inference, format_count(row["parameters"])])
+    metric_headings = [f"{protocol}\n{metric}" for protocol, metric in columns]
+    header = ["model", *metric_headings, "training", f"{timed_protocol}\ninference", "parameters"]
+
+    notes = [
+        _describe_protocol(rows, [metric for name, metric in columns if name == protocol])
+        for protocol, rows in groups.items()
     ]
-    tested = document["identity"]["test_users"]
-    users = f"{tested:,}" if tested == data["test_users"] else f"a sample of {tested:,} of {data['test_users']:,}"
-    notes = [note for rows in groups.values() for note in _protocol_notes(rows, cut_off=len(groups) == 1)]
-    notes += _model_notes(list(models.values()), data.get("validation_users", data["test_users"]))
-    if window := data.get("window"):
+    notes += _describe_selection(
+        list(by_model.values()), run["data"].get("validation_users", run["data"]["test_users"])
+    )
+    notes += _describe_task(run)
+    return Grid(_title_run(run), header, lines, notes)
+
+
+def _choose_headline_metrics(rows: Sequence[ResultRow], alone: bool) -> list[str]:
+    """A lone protocol shows its metrics; among several, each shows the one it selects on. Added ones always show."""
+    name = rows[0]["protocol"]
+    selects_on = find_protocol(rows[0])["selects_on"]
+    metrics = _list_metrics(rows)
+    if name in PROTOCOLS:
+        usual = PROTOCOLS[name].metric_names
+        shown = [metric for metric in usual if not metric.startswith("Recall")] if alone else [selects_on]
+        return shown + [metric for metric in metrics if metric not in usual]
+    return [metric for metric in metrics if alone or metric == selects_on or not is_built_in(metric)]
+
+
+def _list_metrics(rows: Sequence[ResultRow]) -> list[str]:
+    return list(dict.fromkeys(metric for row in rows for metric in row["metrics"]))
+
+
+def _title_run(run: RunResults) -> str:
+    tested = run["identity"]["test_users"]
+    total = run["data"]["test_users"]
+    users = f"{tested:,}" if tested == total else f"a sample of {tested:,} of {total:,}"
+    return f"Test results on {describe_source(run['data'])}: {users} users, seed {run['identity']['seed']}"
+
+
+def _is_percent(row: ResultRow, metric: str) -> bool:
+    return find_protocol(row)["percent"] and is_built_in(metric)
+
+
+def _format_metric(row: ResultRow | None, metric: str) -> str:
+    if row is None or metric not in row["metrics"]:
+        return ""
+    value = format_value(row["metrics"][metric], percent=_is_percent(row, metric))
+    return f"{value}*" if row["beam_width"] and has_no_cutoff(metric) else value
+
+
+def _describe_protocol(rows: Sequence[ResultRow], shown_metrics: Sequence[str]) -> str:
+    first = rows[0]
+    sentences = [f"{first['protocol']}: {first['candidates']}."]
+    if short := first["counts"].get("queries_short_of_negatives"):
+        sentences.append(f"{short:,} users have fewer such items, and meet all that they have.")
+    if masked := first["counts"].get("masked_targets"):
+        sentences.append(f"{masked:,} targets repeat the history and count as misses.")
+    cut_off = " and ".join(filter(has_no_cutoff, shown_metrics))
+    ending = f", which cuts off its {cut_off} (*)." if cut_off else "."
+    sentences += [f"{row['model']} uses a beam of {row['beam_width']:,}{ending}" for row in rows if row["beam_width"]]
+    return " ".join(sentences)
+
+
+def _describe_selection(rows: Sequence[ResultRow], validation_users: int) -> list[str]:
+    by_rule: dict[str, list[str]] = {}
+    for row in rows:
+        rule = row["selected_by"]
+        if rule is None:
+            continue
+        if (row["validation_users"] or validation_users) < validation_users:
+            rule += f", on a sample of {row['validation_users']:,} users"
+        by_rule.setdefault(rule, []).append(row["model"])
+    notes = [f"Selected by {rule}: {', '.join(names)}." for rule, names in by_rule.items()]
+    for reason, meaning in _EARLY_STOPS.items():
+        if names := [row["model"] for row in rows if row["training"] and row["training"]["stopped_by"] == reason]:
+            notes.append(f"{meaning}: {', '.join(names)}.")
+    return notes
+
+
+def _describe_task(run: RunResults) -> list[str]:
+    notes = []
+    if window := run["data"].get("window"):
         notes.append(
             f"A user's targets are all their items in the test window: {window['test_targets']:,} in all. "
             f"{window['test_users_without_history']:,} users with no earlier event are left out."
         )
-    if data.get("searches"):
-        readers = [name for name, row in models.items() if row.get("reads_query")]
+    if run["data"].get("searches"):
+        readers = dict.fromkeys(row["model"] for row in run["results"] if row.get("reads_query"))
         notes.append(f"Search task. Reading the query: {', '.join(readers) or 'none'}. Others see the history alone.")
-    notes += [f"Left out {name}: {reason}." for name, reason in document["skipped"].items()]
-    return Grid(
-        f"Test results on {source(data)}: {users} users, seed {document['identity']['seed']}", header, rows, notes
-    )
+    return notes + [f"Left out {name}: {reason}." for name, reason in run["skipped"].items()]
 
 
-def new_item_grids(document: Row) -> list[Grid]:
-    """For a split by time that has any: the figures for the targets that training never saw."""
-    rows = {(row["model"], row["protocol"]): row["new_items"] for row in document["results"] if row.get("new_items")}
-    if not rows or "cut" not in document["data"]:
+def protocol_grid(rows: Sequence[ResultRow]) -> Grid:
+    """Lay out every metric of one protocol, with its interval."""
+    metrics = _list_metrics(rows)
+
+    def format_cell(row: ResultRow, metric: str) -> str:
+        if metric not in row["metrics"]:
+            return ""
+        bounds = format_interval(row["intervals"][metric], percent=_is_percent(row, metric))
+        return f"{_format_metric(row, metric)}\n{bounds}"
+
+    lines = [[row["model"], *(format_cell(row, metric) for metric in metrics)] for row in rows]
+    title = f"Under {rows[0]['protocol']}, with 95% intervals"
+    return Grid(title, ["model", *metrics], lines, [_describe_protocol(rows, metrics)])
+
+
+def new_item_grids(run: RunResults) -> list[Grid]:
+    """Lay out the metrics of the targets that training never saw, for a split by time that has any."""
+    rows = {(row["model"], row["protocol"]): row for row in run["results"] if row.get("new_items")}
+    if not rows or "cut" not in run["data"]:
         return []
-    columns = [(name, "HR@100" if name == "forge" else "HR@10") for name in dict.fromkeys(name for _, name in rows)]
-
-    def cell(part: Row | None, name: str, metric: str) -> str:
-        return f"{figure(part['metrics'][metric], name)} {span(part['intervals'][metric], name)}" if part else ""
-
-    cells = [
-        [model, *(cell(rows.get((model, name)), name, metric) for name, metric in columns)]
+    columns = {
+        row["protocol"]: "HR@10" if "HR@10" in row["metrics"] else find_protocol(row)["selects_on"]
+        for row in rows.values()
+    }
+    lines = [
+        [model, *(_format_new_items(rows.get((model, protocol)), metric) for protocol, metric in columns.items())]
         for model in dict.fromkeys(model for model, _ in rows)
     ]
-    users = next(iter(rows.values()))["queries"]
+    header = ["model", *(f"{protocol}\n{metric}" for protocol, metric in columns.items())]
+    users = next(part["queries"] for row in rows.values() if (part := row["new_items"]))
     note = f"Over the {users:,} users with a target that training never saw, with 95% intervals."
-    return [Grid("New items alone", ["model", *(f"{name}\n{metric}" for name, metric in columns)], cells, [note])]
+    return [Grid("New items alone", header, lines, [note])]
 
 
-def warm_start_grids(document: Row) -> list[Grid]:
-    def cells(row: Row) -> list[str]:
-        warm = row["warm"]
-        cold = row["cold"]
-        reached = [f"{each['epoch']:.1f} ({duration(each['seconds'])})" if each else "never" for each in (warm, cold)]
-        return [row["model"], f"{row['level']:.4f}", *reached, f"{cold['epoch'] / warm['epoch']:.1f}x" if warm else ""]
+def _format_new_items(row: ResultRow | None, metric: str) -> str:
+    part = None if row is None else row["new_items"]
+    if row is None or part is None or metric not in part["metrics"]:
+        return ""
+    percent = _is_percent(row, metric)
+    value = format_value(part["metrics"][metric], percent=percent)
+    return f"{value} {format_interval(part['intervals'][metric], percent=percent)}"
 
+
+def warm_start_grids(run: RunResults) -> list[Grid]:
+    """Lay out how much sooner each warm-started model converged than its cold control."""
+    lines = []
+    for each in run.get("warm_start", []):
+        warm = each["warm"]
+        cold = each["cold"]
+        sooner = f"{cold['epoch'] / warm['epoch']:.1f}x" if warm and cold else ""
+        lines.append([each["model"], format_value(each["level"]), _format_moment(warm), _format_moment(cold), sooner])
     header = ["model", "validation\nlevel", "epochs,\nwarm", "epochs,\ncold", "sooner"]
     note = "The level is 99% of the cold model's best. It is seen at validations only, so the ratio is rough."
-    rows = list(map(cells, document.get("warm_start", [])))
-    return [Grid("Warm start", header, rows, [note])] if rows else []
+    return [Grid("Warm start", header, lines, [note])] if lines else []
 
 
-def protocol_grid(rows: Sequence[Row]) -> Grid:
-    """Every metric of one protocol, with its interval."""
-    name = rows[0]["protocol"]
-    metrics = list(rows[0]["metrics"])
-    cells = [
-        [row["model"], *(f"{_cell(row, each)}\n{span(row['intervals'][each], name)}" for each in metrics)]
-        for row in rows
-    ]
-    return Grid(f"Under {name}, with 95% intervals", ["model", *metrics], cells, _protocol_notes(rows, cut_off=True))
-
-
-def _shown(name: str, alone: bool) -> list[str]:
-    protocol = PROTOCOLS[name]
-    if alone:
-        return [metric for metric in protocol.metric_names if not metric.startswith("Recall")]
-    return [protocol.selects_on]
-
-
-def _cell(row: Row, metric: str) -> str:
-    return figure(row["metrics"][metric], row["protocol"]) + ("*" if metric == "MRR" and row["beam_width"] else "")
-
-
-def _protocol_notes(rows: Sequence[Row], cut_off: bool) -> list[str]:
-    first = rows[0]
-    counts = rows[0]["counts"]
-    note = f"{first['protocol']}: {first['candidates']}."
-    if short := counts.get("queries_short_of_negatives"):
-        note += f" {short:,} users have fewer such items, and meet all that they have."
-    if masked := counts.get("masked_targets"):
-        note += f" {masked:,} targets repeat the history and count as misses."
-    for row in rows:
-        if row["beam_width"]:
-            where = ", where its MRR (*) is cut off" if cut_off and "MRR" in row["metrics"] else ""
-            note += f" {row['model']} uses a beam of {row['beam_width']:,}{where}."
-    return [note]
-
-
-def _model_notes(models: Sequence[Row], users: int) -> list[str]:
-    selected: dict[str, list[str]] = {}
-    for row in models:
-        if row["selected_by"]:
-            sample = f", on a sample of {row['validation_users']:,} users" if row["validation_users"] < users else ""
-            selected.setdefault(row["selected_by"] + sample, []).append(row["model"])
-    notes = [f"Selected by {how}: {', '.join(names)}." for how, names in selected.items()]
-    stops = {
-        "max_epochs": "Stopped by max_epochs, and may gain from more",
-        "time_budget": "Stopped by time_budget, and may gain from more",
-        "clock": "Ran out of time_budget before its planned updates, so a second run may differ",
-    }
-    for rule, meaning in stops.items():
-        if names := [row["model"] for row in models if row["training"] and row["training"]["stopped_by"] == rule]:
-            notes.append(f"{meaning}: {', '.join(names)}.")
-    return notes
+def _format_moment(point: CurvePoint | None) -> str:
+    return "never" if point is None else f"{point['epoch']:.1f} ({duration(point['seconds'])})"

@@ -1,4 +1,4 @@
-"""Recommendations for a whole file of histories."""
+"""Opening a saved model to recommend with, and recommending for every user of a log."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,38 +8,37 @@ import polars as pl
 
 from recsmith.core.arrays import NO_ITEM, Ragged, chunks
 from recsmith.core.catalogue import indices_in
+from recsmith.core.dataset import Dataset
 from recsmith.core.errors import InputError
 from recsmith.core.progress import logger, progress
 from recsmith.core.recommender import Recommender
 from recsmith.core.split import Queries
-from recsmith.data.loading import load
-from recsmith.models.generative.base import SidModel
-from recsmith.models.registry import load_model
+from recsmith.models.loading import load_model
 
 _ROWS_AT_ONCE = 1 << 18
 
 
-def model_to_serve(folder: Path, sids: Path | None, device: str) -> Recommender:
-    model = load_model(folder, device)
+def open_model(folder: Path, sids: Path | None, device: str, model_class: str | None) -> Recommender:
+    """Load a model. With `sids`, a generator takes that later state of its table."""
+    model = load_model(folder, device, model_class=model_class)
     if sids is None:
         return model
-    if not isinstance(model, SidModel):
-        raise InputError(f"{folder} holds a {model.kind} model, which uses no SIDs. Drop --sids.")
+    if not hasattr(model, "with_sids"):
+        raise InputError(f"{folder} holds a {model.kind} model, which uses no SIDs. Drop `sids=`.")
     return model.with_sids(sids)
 
 
 def recommend_for_log(
-    model: Recommender, histories: str | Path, k: int, keep_seen: bool, query: str | None = None
+    model: Recommender, log: Dataset, k: int, keep_seen: bool, query: str | None = None
 ) -> Iterator[pl.DataFrame]:
-    """`query_id, item_id, score`, best first, for a batch of a log's users at a time: the layout that `score` reads."""
-    dataset = load(histories)
-    texts = model.typed(query, len(dataset.users))
-    items = indices_in(model.catalogue.ids, dataset.catalogue.ids)[dataset.histories.values]
+    """Yield `query_id, item_id, score`, best first, for a batch of users at a time. `score` reads this layout."""
+    texts = model.repeat_query(query, len(log.users))
+    items = indices_in(model.catalogue.ids, log.catalogue.ids)[log.histories.values]
     known = items != NO_ITEM
     if not known.all():
         logger.warning("Passing over %s events whose items the model does not know.", f"{int((~known).sum()):,}")
-    queries = Queries(Ragged.from_rows(dataset.histories.rows[known], items[known], len(dataset.users)), texts)
-    order = dataset.users.arg_sort().to_numpy().astype(np.int64)
+    queries = Queries(Ragged.from_rows(log.histories.rows[known], items[known], len(log.users)), texts)
+    order = log.users.arg_sort().to_numpy().astype(np.int64)
     k = min(k, len(model.catalogue))
     with progress("Recommending", len(order)) as advance:
         for rows in chunks(len(order), _ROWS_AT_ONCE // k):
@@ -47,7 +46,7 @@ def recommend_for_log(
             found = ranking.items != NO_ITEM
             yield pl.DataFrame(
                 {
-                    "query_id": dataset.users.gather(order[rows][np.nonzero(found)[0]]),
+                    "query_id": log.users.gather(order[rows][np.nonzero(found)[0]]),
                     "item_id": model.catalogue.ids.gather(ranking.items[found]),
                     "score": ranking.scores[found],
                 }

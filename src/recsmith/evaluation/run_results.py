@@ -1,0 +1,166 @@
+"""What a run reports and stores in `results.json`. A key that is `NotRequired` may be missing from a stored run."""
+
+from typing import Any, NotRequired
+
+from pydantic import JsonValue
+from typing_extensions import TypedDict
+
+from recsmith.core.training_summary import CurvePoint, TrainingSummary
+from recsmith.data.audit import AuditedSummary
+from recsmith.evaluation.protocols import PROTOCOLS, ProtocolDefinition
+
+
+class SubsetMetrics(TypedDict):
+    """The metrics of some of the test targets, over the queries that have such a target."""
+
+    queries: int
+    metrics: dict[str, float]
+    intervals: dict[str, list[float]]
+
+
+class Sample(TypedDict):
+    """What a model recommended to one test user, as titles or else ids. `hits` runs beside `recommended`."""
+
+    history: list[str]
+    query: str | None
+    targets: list[str]
+    recommended: list[str]
+    hits: list[bool]
+
+
+class Fingerprints(TypedDict):
+    """Hashes that tell whether two rows are of the same data, split and model.
+
+    `model` covers all that the weights depend on. `recipe` leaves out the seeds and the data, so repeats share it.
+    `code` is there for a class of your own, and is None if its source or its attributes could not be hashed.
+    """
+
+    data: str
+    split: str
+    model: str
+    recipe: str
+    code: NotRequired[str | None]
+
+
+class Costs(TypedDict):
+    """What a model costs to train and to ask."""
+
+    train_seconds: float
+    base: str | None
+    """The name of the model that this one is built on."""
+    base_train_seconds: float
+    """The training time of its base, of that model's base, and so on."""
+    inference_seconds: float
+    """The model's own time on all test queries."""
+    latency_seconds: float
+    """The median time to recommend ten items to one user."""
+    parameters: int
+    trained_parameters: int
+    peak_memory_bytes: float | None
+
+
+class ResultRow(Costs):
+    """One model under one protocol."""
+
+    model: str
+    """The model's name in the run."""
+    kind: str
+    """A built-in model's name, or the import path of your own class."""
+    protocol: str
+    protocol_definition: NotRequired[ProtocolDefinition]
+    split: str
+    candidates: str
+    """The competing items, in words."""
+    reads_query: NotRequired[bool]
+    metrics: dict[str, float]
+    intervals: dict[str, list[float]]
+    """The two ends of each metric's 95% interval."""
+    new_items: NotRequired[SubsetMetrics | None]
+    """The metrics of the targets that training never saw, if there are any."""
+    queries: int
+    sampled: bool
+    """Whether the queries are a sample of the test users."""
+    counts: dict[str, int]
+    beam_width: int | None
+    selected_by: str | None
+    validation_score: float | None
+    validation_users: int | None
+    warm: NotRequired[bool]
+    """Whether it started from an earlier run's weights."""
+    seed: int
+    config: dict[str, JsonValue]
+    """The model's settings."""
+    training: TrainingSummary | None
+    details: dict[str, Any]
+    """What is particular to this kind of model, such as the values that validation chose."""
+    fingerprints: Fingerprints
+    samples: NotRequired[list[Sample]]
+
+
+class RunIdentity(TypedDict):
+    """What all rows of one run folder have in common. `data` and `split` are fingerprints."""
+
+    data: str
+    split: str
+    seed: int
+    negatives_seed: int
+    keep_seen: bool
+    test_users: int
+
+
+class Environment(TypedDict):
+    """The software and the machine that a run was measured on."""
+
+    versions: dict[str, str]
+    system: str
+    cpu: str | None
+    threads: int
+    processes: NotRequired[int]
+
+
+class Convergence(TypedDict):
+    """When a warm-started model and its cold control first reached `level`: 99% of the control's best score."""
+
+    model: str
+    level: float
+    warm: CurvePoint | None
+    cold: CurvePoint | None
+
+
+class RunResults(TypedDict):
+    """The results of one split and one seed. `recsmith.run` returns them, and `recsmith run --json` prints them."""
+
+    format: str
+    format_version: int
+    written_by: str
+    data: AuditedSummary
+    command: NotRequired[str]
+    """The command, or the Python call, that repeats the run."""
+    identity: RunIdentity
+    config: dict[str, JsonValue]
+    environment: Environment
+    skipped: dict[str, str]
+    """The default models that were left out, each with the reason."""
+    results: list[ResultRow]
+    warm_start: NotRequired[list[Convergence]]
+    folder: NotRequired[str]
+    """Where the run is stored. The stored file itself lacks this key."""
+
+
+class StudyResults(TypedDict):
+    """The results of several seeds, stages or logs: every row, and the run that each belongs to."""
+
+    results: list[ResultRow]
+    runs: list[RunResults]
+
+
+def find_protocol(row: ResultRow) -> ProtocolDefinition:
+    """Return the definition of a row's protocol. A row that stores none is of a built-in one."""
+    return row.get("protocol_definition") or PROTOCOLS[row["protocol"]].definition
+
+
+def describe_rules(protocol: ProtocolDefinition) -> str:
+    """Say what must be the same wherever rows share the name of a protocol, apart from `keep_seen`."""
+    negatives = protocol["negatives"]
+    candidates = "the whole catalogue" if negatives is None else f"{negatives} negatives"
+    return f"{candidates}, selecting on {protocol['selects_on']}"
