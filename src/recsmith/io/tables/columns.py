@@ -1,12 +1,13 @@
-"""Finding columns by their usual names."""
+"""What a reader asks of a table: columns found by their usual names, and the layouts it may have without a header."""
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from recsmith.core.errors import InputError, listed
+from recsmith.io.tables.table import EXTRA
 
 
 class MissingColumn(InputError):
@@ -14,36 +15,60 @@ class MissingColumn(InputError):
 
 
 def plain(name: str) -> str:
-    """A column's name without case, spacing or punctuation, and without the type that RecBole adds to it."""
-    return re.sub(r":(token|float)(_seq)?\s*$|[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
+    """Strip a column's name of case, spacing and punctuation, and of the type that RecBole adds to it."""
+    folded = unicodedata.normalize("NFKC", name).casefold()
+    return re.sub(r":(token|float)(_seq)?\s*$|[\W_]", "", folded)
 
 
 @dataclass(frozen=True)
 class Column:
-    """A column that a reader wants, and that it will find under the name `role`."""
+    """A column that a reader wants, and that it will find in the table under the name `role`."""
 
     role: str
     patterns: tuple[str, ...]
     """Regular expressions for its plain name. An earlier one wins; two columns that match the same one are refused."""
     required: bool = True
-    flag: str | None = None
+    argument: str | None = None
+    """The argument with which a user can name it, such as `time_column`. Errors suggest this."""
     given: str | None = None
+    """The name that the user gave, which is then used instead of the patterns."""
 
-    def named(self, given: str | None, flag: str | None = None) -> "Column":
-        """The column under the name that the user gave with `flag`, if they gave one."""
-        return replace(self, given=given, flag=flag, required=self.required or given is not None)
+    def named(self, given: str | None, argument: str | None = None) -> "Column":
+        """Return the column as the user named it with `argument`. One that they named is required."""
+        if argument and argument.startswith("--"):  # TRANSITIONAL
+            argument = argument[2:].replace("-", "_")
+        return replace(self, given=given, argument=argument, required=self.required or given is not None)
 
     def optional(self) -> "Column":
+        """Return the column as one that a table may lack."""
         return replace(self, required=False)
 
-    def matches(self, names: Sequence[str]) -> list[int]:
+    def find(self, headings: Sequence[str]) -> list[int]:
+        """Return the indices of the headings that match best."""
         if self.given is not None:
-            exact = [place for place, name in enumerate(names) if name.strip() == self.given]
-            return exact or [place for place, name in enumerate(names) if plain(name) == plain(self.given)]
+            exact = [index for index, name in enumerate(headings) if name.strip() == self.given]
+            return exact or [index for index, name in enumerate(headings) if plain(name) == plain(self.given)]
         for pattern in self.patterns:
-            if found := [place for place, name in enumerate(names) if re.fullmatch(pattern, plain(name))]:
+            found = [index for index, name in enumerate(headings) if re.fullmatch(pattern, plain(name))]
+            if found:
                 return found
         return []
+
+    def explain_absence(self, path: Path, headings: Sequence[str], advice: str = "") -> MissingColumn:
+        """Make the error for a table that lacks this column."""
+        wanted = f"{self.role} column named {self.given!r}" if self.given else f"{self.role} column"
+        if self.argument:
+            fix = f"Name it with `{self.argument}=`."
+        else:
+            usual_name = re.sub("id$", "_id", self.patterns[0].partition("|")[0])
+            fix = f"Call it {usual_name!r}."
+        present = listed(name for name in headings if name)
+        return MissingColumn(f"{path}: found no {wanted} among {present}. {fix}{advice}")
+
+    def explain_ambiguity(self, path: Path, headings: Sequence[str]) -> InputError:
+        """Make the error for a table in which each of these headings could be this column."""
+        fix = f"Choose one with `{self.argument}=`." if self.argument else "Rename or remove all but one."
+        return InputError(f"{path}: {listed(headings)} could each be the {self.role} column. {fix}")
 
 
 USER = Column(
@@ -68,26 +93,55 @@ ITEM_KEY = replace(ITEM, patterns=(*ITEM.patterns, "id"))
 """In a table of items, a bare `id` can only be the item's."""
 
 
-def locate(path: Path, names: Sequence[str], columns: Sequence[Column]) -> dict[str, int]:
-    """The place of each wanted column among `names`."""
-    places: dict[str, int] = {}
-    for column in sorted(columns, key=lambda column: column.given is None):
-        taken = set(places.values())
-        found = column.matches(["" if place in taken else name for place, name in enumerate(names)])
-        if len(found) > 1:
-            fix = f"Choose one with {column.flag}." if column.flag else "Rename or remove all but one."
-            raise InputError(
-                f"{path}: {listed(names[place] for place in found)} could each be the {column.role} column. {fix}"
-            )
-        if found:
-            places[column.role] = found[0]
-        elif column.required:
-            raise missing_column(path, names, column)
-    return places
+@dataclass(frozen=True)
+class Layout:
+    """A well-known kind of file that has no header."""
+
+    name: str
+    headings: tuple[str, ...]
+    recognises: Callable[[Path, str, list[list[str]]], bool]
+    """Tells whether a file has this layout, given its path, a separator, and its first rows as cut by that."""
+    last_is_list: bool = False
+    """Whether the last column takes all the remaining fields of a row."""
 
 
-def missing_column(path: Path, names: Sequence[str], column: Column, advice: str = "") -> InputError:
-    wanted = f"{column.role} column" + (f" named {column.given!r}" if column.given else "")
-    usual = re.sub("id$", "_id", column.patterns[0].partition("|")[0])
-    fix = f"Name it with {column.flag}." if column.flag else f"Call it {usual!r}."
-    return MissingColumn(f"{path}: found no {wanted} among {listed(name for name in names if name)}. {fix}{advice}")
+@dataclass(frozen=True)
+class Request:
+    """The columns to read from a table, and the other shapes that its file may have."""
+
+    columns: Sequence[Column]
+    keep_extra: Callable[[str], bool] = lambda _: False
+    """Tells from its heading whether to keep a column that was not asked for."""
+    layouts: Sequence[Layout] = ()
+    mapping: tuple[str, str] | None = None
+    """The headings of key and value, for a file that is one JSON object of lists."""
+    advice: str = ""
+    """What to add to the refusal of a text file whose header is not found."""
+
+    @property
+    def required(self) -> list[Column]:
+        """The columns that a table must have."""
+        return [column for column in self.columns if column.required]
+
+    def is_header(self, row: Sequence[str]) -> bool:
+        """Tell whether a row names every required column."""
+        return all(column.find(row) for column in self.required)
+
+    def choose(self, path: Path, headings: Sequence[str]) -> dict[str, int]:
+        """Return the index among `headings` of each column to keep, by its role in the table."""
+        indices: dict[str, int] = {}
+        # The columns that the user named choose first, so that no pattern takes one of them.
+        for column in sorted(self.columns, key=lambda column: column.given is None):
+            free = ["" if index in indices.values() else name for index, name in enumerate(headings)]
+            found = column.find(free)
+            if len(found) > 1:
+                raise column.explain_ambiguity(path, [headings[index] for index in found])
+            if found:
+                indices[column.role] = found[0]
+            elif column.required:
+                raise column.explain_absence(path, headings)
+        for index, heading in enumerate(headings):
+            name = heading.strip()
+            if name and index not in indices.values() and self.keep_extra(name):
+                indices.setdefault(EXTRA + name, index)
+        return indices

@@ -1,4 +1,4 @@
-"""CSV and its relatives: finding the separator and the header, then the cells."""
+"""CSV and its relatives: finding the separator and the header, and then parsing the rows a block at a time."""
 
 import csv
 import io
@@ -7,34 +7,49 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import IO
+from typing import IO, TypeAlias
 
 import polars as pl
 
 from recsmith.core.errors import InputError
 from recsmith.core.limits import LONGEST_LINE
 from recsmith.core.progress import logger
-from recsmith.io.tables.columns import missing_column
-from recsmith.io.tables.request import Layout, Request
+from recsmith.io.tables.columns import Layout, Request
 from recsmith.io.tables.table import ROW, Table
-from recsmith.io.tables.text_files import next_block, rest_of_line
+from recsmith.io.tables.text_files import read_block, read_rest_of_line
+
+ROWS_TO_INSPECT = 60
+"""How far down a header is looked for."""
 
 _WHITESPACE = " "
 _SEPARATORS = (",", "\t", ";", "|", "::", _WHITESPACE)
-_UNQUOTED = ("::", _WHITESPACE)
-_QUOTED = '"(?:[^"]|"")*"'
-_ROWS_TO_INSPECT = 60
+_SEPARATORS_WITHOUT_QUOTING = ("::", _WHITESPACE)
+_QUOTED_FIELD = '"(?:[^"]|"")*"'
 _CHARACTERS_TO_INSPECT = 1 << 20
-_LINES_IN_A_VALUE = 1_000
+_MOST_LINES_IN_A_VALUE = 1_000
+
+_Samples: TypeAlias = dict[str, list[list[str]]]
+"""A file's first rows, as cut by each separator."""
 
 
 @dataclass(frozen=True)
-class _Shape:
+class _Dialect:
+    """How one file lays out its rows."""
+
     separator: str
     headings: list[str]
     header_row: int = 0
     """The header's row number, or 0 if there is none."""
     layout: Layout | None = None
+
+    @property
+    def last_is_list(self) -> bool:
+        return self.layout is not None and self.layout.last_is_list
+
+    @property
+    def field_edges(self) -> str:
+        """The characters that end a field, escaped for a character class of a regular expression."""
+        return f"\\n\\x{ord(self.separator):02x}"
 
 
 class _OpenQuote(InputError):
@@ -42,155 +57,192 @@ class _OpenQuote(InputError):
 
 
 def read_delimited(path: Path, start: str, rest: IO[str], request: Request) -> Iterator[Table]:
-    """`start` holds the first characters of the file, and `rest` follows it."""
+    """Yield a table for each block of a file. `start` holds its first characters, if any were read, then `rest`."""
+    # The csv module has this limit for the whole process only, so it is raised and never lowered.
     csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
-    text = start + rest_of_line(path, rest) if start else next_block(path, rest)
-    shape = _shape_of(path, text[:_CHARACTERS_TO_INSPECT], request)
-    places = request.choose(path, shape.headings)
-    earlier = 0
-    if shape.separator != "," and shape.layout is None:
-        logger.info("%s: fields are separated by %r.", path, shape.separator)
-    if shape.header_row > 1:
-        logger.info("%s: the header is in row %d.", path, shape.header_row)
-    while text:
-        text = _to_a_closing_quote(path, text, rest)
-        following = next_block(path, rest)
-        cells = _cells_quickly(text, shape)
+    block = start + read_rest_of_line(path, rest) if start else read_block(path, rest)
+    dialect = _find_dialect(path, block[:_CHARACTERS_TO_INSPECT], request)
+    indices = request.choose(path, dialect.headings)
+    if dialect.separator != "," and dialect.layout is None:
+        logger.info("%s: fields are separated by %r.", path, dialect.separator)
+    if dialect.header_row > 1:
+        logger.info("%s: the header is in row %d.", path, dialect.header_row)
+
+    rows_before = 0
+    while block:
+        block = _extend_to_closing_quote(path, block, rest)
+        following = read_block(path, rest)
         try:
-            cells = _cells_carefully(path, text, shape, earlier) if cells is None else cells
+            cells = _parse_with_polars(block, dialect)
+            if cells is None:
+                cells = _parse_with_csv_module(path, block, dialect, rows_before)
         except _OpenQuote:
-            if not following or len(text) > LONGEST_LINE:
+            if not following or len(block) > LONGEST_LINE:
                 raise
-            text += following
+            block += following
             continue
-        yield _table(path, cells, shape, places, earlier, is_last=not following)
-        text = following
-        earlier = earlier + cells.height
+        rows = _select_data_rows(cells, dialect, rows_before)
+        if not following and dialect.header_row and _ends_in_totals(rows.drop(ROW)):
+            logger.info("%s: passing over row %d, which holds totals.", path, rows[ROW][-1])
+            rows = rows.head(-1)
+        yield _build_table(path, rows, dialect, indices)
+        block = following
+        rows_before += cells.height
 
 
-def _to_a_closing_quote(path: Path, text: str, rest: IO[str]) -> str:
-    """So that a block seldom ends inside a value of several lines."""
-    lines = [text]
-    quotes = text.count('"')
-    while quotes % 2 and len(lines) < _LINES_IN_A_VALUE and (line := rest_of_line(path, rest)):
-        lines.append(line)
-        quotes += line.count('"')
-    return "".join(lines)
+def _find_dialect(path: Path, start: str, request: Request) -> _Dialect:
+    """Look for a header, then for a well-known layout, and last for columns that the user gave by number."""
+    samples = {separator: list(islice(_split_rows(start, separator), ROWS_TO_INSPECT)) for separator in _SEPARATORS}
+    by_number = all(column.given is not None and column.given.isdecimal() for column in request.required)
+    if not by_number and (dialect := _find_header(samples, request)):
+        return dialect
 
-
-def _table(
-    path: Path, cells: pl.DataFrame, shape: _Shape, places: dict[str, int], earlier: int, is_last: bool
-) -> Table:
-    """`earlier` rows came before these."""
-    fields = [pl.nth(place).str.strip_chars().fill_null("") for place in range(len(shape.headings))]
-    numbers = pl.int_range(earlier + 1, earlier + pl.len() + 1, dtype=pl.UInt32)
-    rows = cells.with_columns(numbers.alias(ROW)).slice(max(shape.header_row - earlier, 0))
-    unwanted = pl.all_horizontal(field == "" for field in fields)
-    if shape.header_row:  # files that were joined end to end repeat their header
-        bare = (field.str.strip_chars_start("\ufeff") for field in fields)
-        unwanted |= pl.all_horizontal(field == name.strip() for field, name in zip(bare, shape.headings, strict=True))
-    # The first field clears most rows, so the others are looked at in few.
-    suspects = rows.filter(fields[0].str.strip_chars_start("\ufeff").is_in(["", shape.headings[0].strip()]))
-    if len(dropped := suspects.filter(unwanted)[ROW]):
-        rows = rows.filter(~pl.col(ROW).is_in(dropped.implode()))
-    if is_last and shape.header_row and _ends_in_a_total(rows.drop(ROW)):
-        logger.info("%s: passing over row %d, which holds totals.", path, rows[ROW][-1])
-        rows = rows.head(-1)
-    frame = rows.select(ROW, *(pl.nth(place).alias(role) for role, place in places.items()))
-    if shape.layout is not None and shape.layout.last_is_list:
-        frame = frame.with_columns(pl.nth(-1).str.split(" "))
-    return Table(frame, (path,), {role: shape.headings[place].strip() for role, place in places.items()})
-
-
-def _ends_in_a_total(rows: pl.DataFrame) -> bool:
-    """A label that no other row has, with nothing but numbers or gaps after it."""
-    if rows.height < 2:
-        return False
-    label, *others = ((cell or "").strip() for cell in rows.row(-1))
-    if not re.fullmatch(r"(?i)(grand )?totals?:?|sum:?", label) or any(re.search("[a-zA-Z]", cell) for cell in others):
-        return False
-    return bool((rows.to_series().str.strip_chars() == label).sum() == 1)
-
-
-def _rows(text: str, separator: str, strict: bool = False) -> Iterator[list[str]]:
-    if separator in _UNQUOTED:
-        return (line.strip().split(None if separator == _WHITESPACE else separator) for line in io.StringIO(text))
-    return csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True, strict=strict)
-
-
-def _shape_of(path: Path, start: str, request: Request) -> _Shape:
-    samples = {separator: list(islice(_rows(start, separator), _ROWS_TO_INSPECT)) for separator in _SEPARATORS}
-    required = [column for column in request.columns if column.required]
-    headers = [
-        _Shape(separator, row, number)
-        for separator, rows in samples.items()
-        for number, row in enumerate(rows, 1)
-        if len(row) >= len(required) and all(column.matches(row) for column in required)
-    ]
-    by_number = all(column.given is not None and column.given.isdecimal() for column in required)
-    if headers and not by_number:
-        # A title such as "Ratings by user and item" also names the columns, when cut at its spaces.
-        return min(headers, key=lambda shape: (shape.separator == _WHITESPACE, shape.header_row, -len(shape.headings)))
-
-    filled = {separator: [row for row in rows if any(row)] for separator, rows in samples.items()}
+    samples = {separator: [row for row in rows if any(row)] for separator, rows in samples.items()}
     for layout in request.layouts:
-        for separator, rows in filled.items():
+        for separator, rows in samples.items():
             if rows and layout.recognises(path, separator, rows):
                 logger.info("%s has no header; reading it as %s: %s.", path, layout.name, ", ".join(layout.headings))
-                return _Shape(separator, list(layout.headings), layout=layout)
+                return _Dialect(separator, list(layout.headings), layout=layout)
 
-    separator = max(filled, key=lambda separator: _regularity(separator, filled[separator]))
-    widest = max(filled[separator], key=lambda row: sum(map(bool, row)), default=[])
+    separator = _choose_separator(samples)
+    fullest = max(samples[separator], key=lambda row: len(row) - row.count(""), default=[])
     if by_number:
-        return _Shape(separator, [str(place + 1) for place in range(len(widest))])
-    absent = next((column for column in required if not column.matches(widest)), required[-1])
-    raise missing_column(path, widest, absent, request.advice)
+        return _Dialect(separator, [str(number) for number in range(1, len(fullest) + 1)])
+    absent = [column for column in request.required if not column.find(fullest)]
+    column = absent[0] if absent else request.required[-1]
+    raise column.explain_absence(path, fullest, request.advice)
 
 
-def _regularity(separator: str, rows: list[list[str]]) -> tuple[bool, bool, int]:
-    split = sum(len(row) > 1 for row in rows)
-    return 2 * split > len(rows), separator != _WHITESPACE, split
+def _find_header(samples: _Samples, request: Request) -> _Dialect | None:
+    """Choose the first row that names the required columns, cut into as many fields as any separator gives."""
+    candidates = [
+        _Dialect(separator, row, number)
+        for separator, rows in samples.items()
+        for number, row in enumerate(rows, 1)
+        if len(row) >= len(request.required) and request.is_header(row)
+    ]
+    # Spaces come last: a title such as "Ratings by user and item" also names the columns, when cut at its spaces.
+    return min(
+        candidates,
+        key=lambda dialect: (dialect.separator == _WHITESPACE, dialect.header_row, -len(dialect.headings)),
+        default=None,
+    )
 
 
-def _cells_quickly(text: str, shape: _Shape) -> pl.DataFrame | None:
-    """Every row's cells by polars, or None for a file irregular enough that it might misread it."""
-    if shape.separator in _UNQUOTED:
-        return None
-    if '"' in text and _has_stray_quote(text, shape.separator):
+def _choose_separator(samples: _Samples) -> str:
+    """Prefer a separator that cuts most rows, then one that is not a space, then the one that cuts the most."""
+
+    def rate(separator: str) -> tuple[bool, bool, int]:
+        rows = samples[separator]
+        cut = len([row for row in rows if len(row) > 1])
+        return cut > len(rows) / 2, separator != _WHITESPACE, cut
+
+    return max(samples, key=rate)
+
+
+def _split_rows(text: str, separator: str, strict: bool = False) -> Iterator[list[str]]:
+    lines = io.StringIO(text)
+    if separator == _WHITESPACE:
+        return (line.split() for line in lines)
+    if separator in _SEPARATORS_WITHOUT_QUOTING:
+        return (line.strip().split(separator) for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=strict)
+
+
+def _extend_to_closing_quote(path: Path, block: str, rest: IO[str]) -> str:
+    """Add lines until the quotes pair up, so that a block seldom ends inside a value of several lines."""
+    pieces = [block]
+    quotes = block.count('"')
+    while quotes % 2 == 1 and len(pieces) < _MOST_LINES_IN_A_VALUE:
+        line = read_rest_of_line(path, rest)
+        if not line:
+            break
+        pieces.append(line)
+        quotes += line.count('"')
+    return "".join(pieces)
+
+
+def _parse_with_polars(block: str, dialect: _Dialect) -> pl.DataFrame | None:
+    """Parse a block quickly, or return None for one so irregular that polars might misread it."""
+    if dialect.separator in _SEPARATORS_WITHOUT_QUOTING or block.startswith("\n") or _has_stray_quote(block, dialect):
         return None
     try:
-        cells = pl.read_csv(text.encode(), has_header=False, separator=shape.separator, infer_schema=False)
+        cells = pl.read_csv(block.encode(), has_header=False, separator=dialect.separator, infer_schema=False)
     except pl.exceptions.PolarsError:
         return None
-    return cells if cells.width == len(shape.headings) and not text.startswith("\n") else None
+    return cells if cells.width == len(dialect.headings) else None
 
 
-def _has_stray_quote(text: str, separator: str) -> bool:
-    """Whether a quote stands anywhere but around a field or doubled inside one."""
-    edge = f"[\\n\\x{ord(separator):02x}]"
-    rest = pl.Series(["\n" + text]).str.replace_all(f"({edge}){_QUOTED}", "${1}\0")
-    return bool(rest.str.contains(f'"|\0[^\\n\\x{ord(separator):02x}]').item())
+def _has_stray_quote(block: str, dialect: _Dialect) -> bool:
+    """Tell whether a quote stands anywhere but around a field or doubled inside one."""
+    if '"' not in block:
+        return False
+    # Each quoted field becomes a NUL. Then no quote may be left, and each NUL must end its field.
+    masked = pl.Series(["\n" + block]).str.replace_all(f"([{dialect.field_edges}]){_QUOTED_FIELD}", "${1}\0")
+    return bool(masked.str.contains(f'"|\0[^{dialect.field_edges}]').item())
 
 
-def _cells_carefully(path: Path, text: str, shape: _Shape, earlier: int = 0) -> pl.DataFrame:
-    width = len(shape.headings)
+def _parse_with_csv_module(path: Path, block: str, dialect: _Dialect, rows_before: int = 0) -> pl.DataFrame:
+    """Parse a block row by row. Short rows are filled up, and a faulty one is named."""
+    width = len(dialect.headings)
+    if dialect.separator not in _SEPARATORS_WITHOUT_QUOTING:  # spaces after a closing quote are padding, not damage
+        padded_field = f"([{dialect.field_edges}] *{_QUOTED_FIELD}) *"
+        block = pl.Series(["\n" + block]).str.replace_all(padded_field, "${1}").item()[1:]
+    last_is_list = dialect.last_is_list
     rows: list[list[str]] = []
-    if shape.separator not in _UNQUOTED:  # spaces after a closing quote are padding, not damage
-        padded = f"([\\n\\x{ord(shape.separator):02x}] *{_QUOTED}) *"
-        text = pl.Series(["\n" + text]).str.replace_all(padded, "${1}").item()[1:]
     try:
-        for row in _rows(text, shape.separator, strict=True):
-            if shape.layout is not None and shape.layout.last_is_list:
+        for number, row in enumerate(_split_rows(block, dialect.separator, strict=True), rows_before + 1):
+            if last_is_list:
                 row = [*row[: width - 1], " ".join(row[width - 1 :])]
-            if earlier + len(rows) >= shape.header_row and any(field.strip() for field in row[width:]):
+            if number > dialect.header_row and any(field.strip() for field in row[width:]):
                 raise InputError(
-                    f"{path}, row {earlier + len(rows) + 1}: it has {len(row)} fields, but there are {width} columns. "
-                    f"Put double quotes around any value that holds a {shape.separator!r}."
+                    f"{path}, row {number}: it has {len(row)} fields, but there are {width} columns. "
+                    f"Put double quotes around any value that holds a {dialect.separator!r}."
                 )
             rows.append(row[:width] + [""] * (width - len(row)))
     except csv.Error as error:
-        raise (_OpenQuote if "end of data" in str(error) else InputError)(
-            f"{path}, row {earlier + len(rows) + 1}: a double quote is not closed, or text follows it ({error}). "
+        error_type = _OpenQuote if "end of data" in str(error) else InputError
+        raise error_type(
+            f"{path}, row {rows_before + len(rows) + 1}: a double quote is not closed, or text follows it ({error}). "
             "Quote the whole value, and double any quote inside it."
         ) from None
-    return pl.DataFrame(rows, schema={str(place): pl.String for place in range(width)}, orient="row")
+    return pl.DataFrame(rows, schema={str(index): pl.String for index in range(width)}, orient="row")
+
+
+def _select_data_rows(cells: pl.DataFrame, dialect: _Dialect, rows_before: int) -> pl.DataFrame:
+    """Number a block's rows, and drop the header, what stands above it, its repeats and empty rows."""
+    numbers = pl.int_range(rows_before + 1, rows_before + pl.len() + 1, dtype=pl.UInt32)
+    rows = cells.with_columns(numbers.alias(ROW)).slice(max(dialect.header_row - rows_before, 0))
+
+    headings = [name.strip() for name in dialect.headings]
+    fields = [pl.nth(index).str.strip_chars().fill_null("") for index in range(len(headings))]
+    without_mark = [field.str.strip_chars_start("\ufeff") for field in fields]
+    is_unwanted = pl.all_horizontal(field == "" for field in fields)
+    if dialect.header_row:  # files that were joined end to end repeat their header, with its byte-order mark
+        is_unwanted |= pl.all_horizontal(field == name for field, name in zip(without_mark, headings, strict=True))
+    # The first field clears most rows, so the other fields are compared in only a few.
+    suspects = rows.filter(without_mark[0].is_in(["", headings[0]]))
+    unwanted = suspects.filter(is_unwanted)[ROW]
+    if unwanted.is_empty():
+        return rows
+    return rows.filter(~pl.col(ROW).is_in(unwanted.implode()))
+
+
+def _ends_in_totals(rows: pl.DataFrame) -> bool:
+    """Tell whether the last row has a label such as "Total" that no other row has, and then only numbers or gaps."""
+    if rows.height < 2:
+        return False
+    label, *others = [(cell or "").strip() for cell in rows.row(-1)]
+    if not re.fullmatch(r"(?i)(grand )?totals?:?|sum:?", label):
+        return False
+    if any(re.search("[a-zA-Z]", cell) for cell in others):
+        return False
+    labels = rows.to_series().str.strip_chars()
+    return bool((labels == label).sum() == 1)
+
+
+def _build_table(path: Path, rows: pl.DataFrame, dialect: _Dialect, indices: dict[str, int]) -> Table:
+    frame = rows.select(ROW, *(pl.nth(index).alias(role) for role, index in indices.items()))
+    if dialect.last_is_list:
+        frame = frame.with_columns(pl.nth(-1).str.split(" "))
+    return Table(frame, (path,), {role: dialect.headings[index].strip() for role, index in indices.items()})

@@ -1,26 +1,70 @@
-"""Where a table comes from: a file, a folder of shards, or a data frame."""
+"""Where a table comes from: a file, a folder of shards or a data frame, and the options to read it by."""
 
 import re
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias
 
-import numpy as np
 import polars as pl
 
 from recsmith.core.errors import InputError
-from recsmith.io.tables.options import ReadOptions, current_read_options
 
 _SHARD_NAME = re.compile(r"[^._].*\.(csv|tsv|jsonl?|ndjson|parquet|pq|xlsx)(\.(gz|bz2|xz|zst))?", re.IGNORECASE)
+_HIDDEN_PREFIXES = (".", "_", "~$")
 
 
-@dataclass(frozen=True, eq=False)
-class Frame:
-    name: str
-    rows: pl.DataFrame
+@dataclass(frozen=True)
+class ReadOptions:
+    """What the user has said about every file that a call reads."""
 
-    def __str__(self) -> str:
-        return self.name
+    encoding: str | None = None
+    """The encoding of text files that are not Unicode."""
+    sheet: str | None = None
+    """The sheet to read, in workbooks that have one by this name."""
+
+
+_CURRENT_OPTIONS: ContextVar[ReadOptions | None] = ContextVar("read_options", default=None)
+
+
+@contextmanager
+def reading(*, encoding: str | None = None, sheet: str | None = None) -> Iterator[None]:
+    """Set how files are read by every call inside a `with` block.
+
+    Args:
+        encoding: The encoding of text files that are not Unicode, such as `cp1250`. Without it, the encoding is
+            guessed and the guess is logged. UTF-8, UTF-16 and UTF-32 files are read as what they are.
+        sheet: The sheet to read, in workbooks that have one by this name. Without it, the one sheet that has the
+            needed columns is read.
+
+    Returns:
+        A context manager. An argument that is left out keeps the value of the block around it.
+
+    Example:
+        >>> from pathlib import Path
+        >>> _ = Path("polish.csv").write_text("user_id,item_id\\nanna,łódź\\n", encoding="cp1250")
+        >>> with recsmith.reading(encoding="cp1250"):
+        ...     polish = recsmith.load("polish.csv")
+        >>> polish.catalogue.ids.to_list()
+        ['łódź']
+    """
+    try:
+        "a".encode(encoding or "utf-8")  # unlike `codecs.lookup`, this also refuses codecs that are not for text
+    except LookupError:
+        raise InputError(f"There is no encoding {encoding!r}. Name one such as cp1252, cp1251 or gbk.") from None
+    outer = current_read_options()
+    token = _CURRENT_OPTIONS.set(ReadOptions(encoding or outer.encoding, sheet or outer.sheet))
+    try:
+        yield
+    finally:
+        _CURRENT_OPTIONS.reset(token)
+
+
+def current_read_options() -> ReadOptions:
+    """Return what `reading` set. Only entry points ask: from there on, each `File` carries its options."""
+    return _CURRENT_OPTIONS.get() or ReadOptions()
 
 
 @dataclass(frozen=True)
@@ -36,17 +80,25 @@ class File:
 
     @property
     def path(self) -> Path:
+        """The path, with `~` expanded."""
         return Path(self.name).expanduser()
 
 
-Source: TypeAlias = str | Path | File | Frame
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """A table in memory, with the name that messages call it by."""
+
+    name: str
+    rows: pl.DataFrame
+
+    def __str__(self) -> str:
+        return self.name
+
+
+Source: TypeAlias = str | Path | File | Frame  # TRANSITIONAL: becomes File | Frame
+"""What the readers take."""
 TableLike: TypeAlias = Any
-"""What the Python API takes: a path, or a polars or pandas frame."""
-
-
-def is_frame(given: object) -> bool:
-    is_pandas = any(kind.__module__.startswith("pandas") and kind.__name__ == "DataFrame" for kind in type(given).mro())
-    return is_pandas or isinstance(given, pl.DataFrame | pl.LazyFrame | Frame)
+"""What the Python API takes: a path, or a polars or pandas frame. pandas is optional, so its type cannot be named."""
 
 
 def file_of(given: str | Path | File) -> File:
@@ -60,51 +112,70 @@ def source_of(given: TableLike, what: str) -> File | Frame:
         return given
     if isinstance(given, str | Path | File):
         return file_of(given)
-    if not is_frame(given):
-        raise InputError(f"Give the {what} as a path, or as a polars or pandas frame, not as a {type(given).__name__}.")
-    rows = given.lazy().collect() if isinstance(given, pl.DataFrame | pl.LazyFrame) else _from_pandas(given)
-    return Frame(f"the {what} frame", rows)
+    if isinstance(given, pl.DataFrame | pl.LazyFrame):
+        return Frame(f"the {what} frame", given.lazy().collect())
+    if _is_pandas(given):
+        return Frame(f"the {what} frame", _convert_pandas(given))
+    raise InputError(f"Give the {what} as a path, or as a polars or pandas frame, not as a {type(given).__name__}.")
 
 
-def _from_pandas(frame: Any) -> pl.DataFrame:
-    """Column by column, which needs no pyarrow. A named index counts as columns."""
-    if named := [name for name in frame.index.names if name is not None and name not in frame.columns]:
-        frame = frame.reset_index(named)
+def sources_of(given: TableLike | Sequence[TableLike], what: str) -> list[File | Frame]:
+    """Turn an entry point's table, or its list of tables, into sources."""
+    if isinstance(given, str | Path | File) or is_frame(given):
+        return [source_of(given, what)]
+    return [source_of(each, f"{what} {number}") for number, each in enumerate(given, 1)]
+
+
+def is_frame(given: object) -> bool:
+    """Tell whether something is a table in memory."""
+    return isinstance(given, pl.DataFrame | pl.LazyFrame | Frame) or _is_pandas(given)
+
+
+def _is_pandas(given: object) -> bool:
+    return any(base.__module__.startswith("pandas") and base.__name__ == "DataFrame" for base in type(given).mro())
+
+
+def _convert_pandas(frame: Any) -> pl.DataFrame:
+    """Convert a pandas frame. The named levels of its index count as columns."""
+    levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
+    if levels:
+        frame = frame.reset_index(levels)
     if frame.columns.has_duplicates:
         raise InputError("Two columns of the frame have the same name. Rename or drop one.")
-    columns = []
+    columns = {}
     for name, cells in frame.items():
-        if getattr(cells.dtype, "tz", None) is not None:
-            cells = cells.dt.tz_convert(None)
-        if isinstance(cells.dtype, np.dtype) and cells.dtype.kind in "biufM":
-            values = cells.to_numpy("datetime64[ns]" if cells.dtype.kind == "M" else None)
-        else:
-            listed = (each.tolist() if isinstance(each, np.ndarray) else each for each in cells.tolist())
-            values = [None if gap else each for each, gap in zip(listed, cells.isna(), strict=True)]
-        columns.append(pl.Series(str(name), values, strict=False))
-    return pl.DataFrame(columns)
+        try:
+            columns[str(name)] = pl.from_pandas(cells)
+        except (ValueError, TypeError, OverflowError):  # mixed types, as in ids such as 71053 and "85123A"
+            columns[str(name)] = pl.from_pandas(cells.astype("string"))
+    return pl.DataFrame(columns).with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String))
 
 
 def path_of(source: Source) -> Path | None:
+    """Return the path of a file or a folder, and None for a frame."""
     return None if isinstance(source, Frame) else file_of(source).path
 
 
 def files_of(path: Path) -> list[Path]:
-    """The file, or a folder's shards in the order of their names."""
-
-    def by_number(file: Path) -> list[str]:  # part-2 comes before part-10
-        return [piece.zfill(20) if piece.isdecimal() else piece for piece in re.split(r"(\d+)", str(file))]
-
-    def is_shard(file: Path) -> bool:
-        hidden = any(part.startswith((".", "_", "~$")) for part in file.relative_to(path).parts)
-        return file.is_file() and not hidden and _SHARD_NAME.fullmatch(file.name) is not None
-
+    """List the files of a table: the file itself, or a folder's shards in the order of their names."""
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")
     if path.is_file():
         return [path]
     if not path.is_dir():
         raise InputError(f"{path} is a pipe or a device, which can be read only once. Save it to a file first.")
-    if not (files := sorted(filter(is_shard, path.rglob("*")), key=by_number)):
+    shards = [file for file in path.rglob("*") if _is_shard(file, path)]
+    if not shards:
         raise InputError(f"{path} holds no CSV, TSV, JSON Lines, Parquet or xlsx file.")
-    return files
+    return sorted(shards, key=_pad_numbers)
+
+
+def _is_shard(file: Path, folder: Path) -> bool:
+    if any(part.startswith(_HIDDEN_PREFIXES) for part in file.relative_to(folder).parts):
+        return False
+    return file.is_file() and _SHARD_NAME.fullmatch(file.name) is not None
+
+
+def _pad_numbers(file: Path) -> list[str]:
+    """Make a sort key under which part-2 comes before part-10."""
+    return [piece.zfill(20) if piece.isdecimal() else piece for piece in re.split(r"(\d+)", str(file))]

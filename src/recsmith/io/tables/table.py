@@ -1,29 +1,36 @@
-"""A table that has been read, and its columns as checked values."""
+"""A table that has been read, and its columns as checked ids, texts, numbers and lists."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Literal, TypeAlias
 
 import numpy as np
 import polars as pl
 
 from recsmith.core.arrays import chunks
 from recsmith.core.errors import InputError
-from recsmith.io.tables.nesting import TOO_DEEP, first_too_deep
+from recsmith.core.limits import DEEPEST_NESTING
 
 ROW = "#row"
-"""The row's number in its file, as an editor or a spreadsheet shows it."""
+"""The column with each row's number in its file, as an editor or a spreadsheet shows it."""
 SHARD = "#shard"
+"""The column with the index of each row's file, in a table of several files."""
 EXTRA = "+"
 """Begins the name of each column that was kept without having been asked for."""
+TOO_DEEP = f"is nested more than {DEEPEST_NESTING} deep. Flatten it."
 
-_EXACT_FLOAT_LIMIT = 2**53
-_MISSING = ["na", "n/a", "#n/a", "nat", "null", "none", "\\n"]
+DecimalMark: TypeAlias = Literal[".", ","]
+
+_EXACT_FLOAT64_LIMIT = 2**53
+_EXACT_FLOAT32_LIMIT = 2**24
+_WORDS_FOR_MISSING = ["na", "n/a", "#n/a", "nat", "null", "none", "\\n"]
+_QUOTED_STRING = r""""(?:[^"\\]|\\.)*"|'(?:[^'\\]|\\.)*'"""
 
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """Columns go by their roles. Cells of text files are strings until a method here converts them."""
+    """Rows whose columns are named by their roles. Cells of text files are strings until a method converts them."""
 
     frame: pl.DataFrame
     files: tuple[Path, ...]
@@ -38,38 +45,41 @@ class Table:
 
     @property
     def extras(self) -> list[str]:
+        """The roles of the columns that were kept without having been asked for."""
         return [name for name in self.frame.columns if name.startswith(EXTRA)]
 
     def named(self) -> pl.DataFrame:
-        """The columns under their names in the file, those that were asked for first."""
+        """Return the columns under their names in the file, those that were asked for first."""
         return self.frame.select(pl.col(role).alias(name) for role, name in self.headings.items())
 
     def where(self, keep: pl.Series) -> "Table":
+        """Return the rows for which `keep` is true."""
         return replace(self, frame=self.frame.filter(keep))
 
     def having(self, role: str, values: pl.Series) -> "Table":
+        """Return the table with other values in one column."""
         return replace(self, frame=self.frame.with_columns(values.alias(role)))
 
     def exploded(self, role: str) -> "Table":
-        """One row for each element of a column of lists."""
-        lists = self.having(role, self.lists(role, pl.String()))
-        return replace(self, frame=lists.frame.explode(role, empty_as_null=False, keep_nulls=False))
+        """Return one row for each element of a column of lists."""
+        frame = self.having(role, self.lists(role, pl.String())).frame
+        return replace(self, frame=frame.explode(role, empty_as_null=False, keep_nulls=False))
 
     def fault(self, index: int, role: str, problem: str) -> InputError:
-        """An error that points at one cell."""
+        """Make an error that names one cell's file, row, column and value, followed by `problem`."""
         cell = self.frame[role][index]
         shown = "an empty cell" if cell is None else repr(str(cell)[:60])
-        file = self.files[self.frame[SHARD][index] if SHARD in self else 0]
+        shard = self.frame[SHARD][index] if SHARD in self else 0
         heading = self.headings.get(role, role.removeprefix(EXTRA))
-        return InputError(f"{file}, row {self.frame[ROW][index]}, column {heading!r}: {shown} {problem}")
+        return InputError(f"{self.files[shard]}, row {self.frame[ROW][index]}, column {heading!r}: {shown} {problem}")
 
     def refuse(self, faulty: pl.Series, role: str, problem: str) -> None:
-        """Raise for the first faulty row, if there is one."""
+        """Raise the error for the first faulty row, if there is one."""
         if faulty.any():
             raise self.fault(faulty.arg_true()[0], role, problem)
 
     def texts(self, role: str) -> pl.Series:
-        """Cells as trimmed text, null where they are empty."""
+        """Read a column as trimmed text, with null for an empty cell."""
         cells = self.frame[role]
         if cells.dtype.is_nested() or cells.dtype == pl.Object:
             raise self.fault(0, role, "is a list or a record, where a single value belongs.")
@@ -78,95 +88,136 @@ class Table:
         return cells.cast(pl.String).str.strip_chars().replace("", None)
 
     def values(self, role: str) -> pl.Series:
-        """As `texts`, and null too where other programs write that a value is missing. Ids have no such words."""
+        """Read a column as `texts` does, with null for NA, NULL and the like too. An id may be such a word."""
         cells = self.texts(role)
-        return cells.set(cells.str.to_lowercase().is_in(_MISSING).fill_null(False), None)
+        is_missing = cells.str.to_lowercase().is_in(_WORDS_FOR_MISSING).fill_null(False)
+        return cells.set(is_missing, None)
 
     def ids(self, role: str, *, complete: bool = False) -> pl.Series:
-        """Cells as opaque ids. With `complete`, an empty one is an error."""
+        """Read a column as opaque ids. With `complete`, an empty one is an error."""
         cells = self.frame[role]
         if cells.dtype.is_float():  # a data frame with one missing id stores the whole column as floats
-            cells = cells.fill_nan(None)
-            limit = _EXACT_FLOAT_LIMIT if cells.dtype == pl.Float64 else 2**24
-            inexact = (cells != cells.floor()) | (cells.abs() >= limit)
-            self.refuse(
-                inexact, role, "is a floating-point number, which cannot hold an id exactly. Store ids as text."
-            )
-            ids = cells.cast(pl.Int64).cast(pl.String)
-        elif cells.dtype == pl.String and not _may_need_care(cells):
+            ids = self._convert_float_ids(role)
+        elif cells.dtype != pl.String:
+            ids = self.texts(role)
+        elif _are_clean_ids(cells):
             ids = cells
         else:
             ids = self.texts(role)
-            if cells.dtype == pl.String:
-                rounded = ids.str.contains(r"^\d([.,]\d+)?E\+\d\d$")
-                self.refuse(rounded, role, "was rounded by a spreadsheet, which merges ids. Export it as text.")
+            is_rounded = ids.str.contains(r"^\d([.,]\d+)?E\+\d\d$")
+            self.refuse(is_rounded, role, "was rounded by a spreadsheet, which merges ids. Export it as text.")
         if complete:
             self.refuse(ids.is_null(), role, "stands where an id belongs. Fill it in or remove the row.")
         return ids
 
-    def numbers(self, role: str) -> pl.Series:
-        """Cells as float64, with a decimal point or, throughout, a decimal comma. Thousands may be separated."""
+    def _convert_float_ids(self, role: str) -> pl.Series:
+        cells = self.frame[role].fill_nan(None)
+        limit = _EXACT_FLOAT64_LIMIT if cells.dtype == pl.Float64 else _EXACT_FLOAT32_LIMIT
+        is_inexact = (cells != cells.floor()) | (cells.abs() >= limit)
+        self.refuse(is_inexact, role, "is a floating-point number, which cannot hold an id exactly. Store ids as text.")
+        return cells.cast(pl.Int64).cast(pl.String)
+
+    def numbers(self, role: str, decimal_mark: DecimalMark | None = None) -> pl.Series:
+        """Read a column as float64. Thousands may be separated, and the cells show their decimal mark unless given."""
         if self.frame[role].dtype.is_numeric():
             return self.frame[role].cast(pl.Float64)
-        cells = self.texts(role)
-        numbers = cells.cast(pl.Float64, strict=False)
-        if numbers.null_count() == cells.null_count():
-            return numbers
-        cells = self.values(role).str.replace("\u2212", "-").str.replace_all(r"(\d)[\s'\u2019](\d{3})", "${1}${2}")
-        readings = [_as_numbers(cells, decimal, thousands) for decimal, thousands in ((".", ","), (",", "."))]
-        numbers, other = sorted(readings, key=pl.Series.null_count)
+        if decimal_mark != ",":
+            texts = self.texts(role)
+            numbers = texts.cast(pl.Float64, strict=False)
+            if numbers.null_count() == texts.null_count():
+                return numbers
+        cells = self._normalise_numbers(role)
+        decimal_mark = decimal_mark or self.find_decimal_mark(role)
+        numbers = _parse_numbers(cells, decimal_mark or ".")
         self.refuse(numbers.is_null() & cells.is_not_null(), role, "is not a plain number. Write it like 1234.5.")
-        if other.null_count() == numbers.null_count():
-            self.refuse(
-                cells.str.contains(","),
-                role,
-                "may have a decimal comma or a thousands separator. Write it with neither.",
-            )
+        if decimal_mark is None:
+            problem = "may have a decimal comma or a thousands separator. Write it with neither."
+            self.refuse(cells.str.contains(","), role, problem)
         return numbers
 
+    def find_decimal_mark(self, role: str) -> DecimalMark | None:
+        """Return the decimal mark under which more of a column's cells are numbers, or None if neither is."""
+        dtype = self.frame[role].dtype
+        if dtype.is_numeric() or dtype.is_nested() or dtype == pl.Object:
+            return None
+        cells = self._normalise_numbers(role)
+        failures_with_point = _parse_numbers(cells, ".").null_count()
+        failures_with_comma = _parse_numbers(cells, ",").null_count()
+        if failures_with_point == failures_with_comma:
+            return None
+        return "." if failures_with_point < failures_with_comma else ","
+
+    def _normalise_numbers(self, role: str) -> pl.Series:
+        """Replace the typographic minus, and remove spaces and apostrophes between thousands."""
+        cells = self.values(role).str.replace("\u2212", "-")
+        return cells.str.replace_all(r"(\d)[\s'\u2019](\d{3})", "${1}${2}")
+
     def lists(self, role: str, element: pl.DataType) -> pl.Series:
-        """Cells as lists: Parquet's own, or JSON arrays in text."""
+        """Read a column as lists: Parquet's own, or JSON arrays in text."""
         cells = self.frame[role]
         wanted = pl.List(element)
         if cells.dtype.is_nested():
-            return self._converted(role, cells, lambda part: part.cast(wanted))
+            return self._convert_lists(role, cells, lambda part: part.cast(wanted))
         cells = self.texts(role)
-        problem = "is not a list. Write it as a JSON array, like [1, 2, 3]."
-        self.refuse(~cells.str.starts_with("["), role, problem)
-        if (index := first_too_deep(cells)) is not None:
-            raise self.fault(index, role, TOO_DEEP)
-        return self._converted(role, cells, lambda part: part.str.json_decode(wanted))
+        self.refuse(~cells.str.starts_with("["), role, "is not a list. Write it as a JSON array, like [1, 2, 3].")
+        too_deep = find_too_deep(cells)
+        if too_deep is not None:
+            raise self.fault(too_deep, role, TOO_DEEP)
+        return self._convert_lists(role, cells, lambda part: part.str.json_decode(wanted))
 
-    def _converted(self, role: str, cells: pl.Series, convert: Callable[[pl.Series], pl.Series]) -> pl.Series:
+    def _convert_lists(self, role: str, cells: pl.Series, convert: Callable[[pl.Series], pl.Series]) -> pl.Series:
         try:
             return convert(cells)
         except pl.exceptions.PolarsError:
-            start = 0
-            size = len(cells)
-        while size > 1:  # polars does not say which cell failed, so halve the column until one is left
-            half = size // 2
-            try:
-                convert(cells.slice(start, half))
-                start = start + half
-                size = size - half
-            except pl.exceptions.PolarsError:
-                size = half
-        raise self.fault(start, role, "is not a JSON list of the kind that this column holds.")
+            index = _find_first_failure(cells, convert)
+            raise self.fault(index, role, "is not a JSON list of the kind that this column holds.") from None
 
 
-def _may_need_care(cells: pl.Series) -> bool:
-    """Whether any is empty, or has a byte that could belong to a space or to a number's exponent."""
+def find_too_deep(texts: pl.Series) -> int | None:
+    """Return the index of the first JSON text that is nested deeply enough to overflow a parser's stack."""
+    has_many_brackets = texts.str.count_matches(r"[\[{(]") > DEEPEST_NESTING
+    suspects = has_many_brackets.fill_null(False).arg_true()
+    brackets = texts.gather(suspects).str.replace_all(_QUOTED_STRING, "").str.replace_all(r"[^\[\]{}()]+", "")
+    for index, text in zip(suspects, brackets, strict=True):
+        opens = np.isin(np.frombuffer(text.encode(), np.uint8), list(b"[{("))
+        depths = np.cumsum(np.where(opens, 1, -1))
+        if depths.max(initial=0) > DEEPEST_NESTING:
+            return int(index)
+    return None
+
+
+def _find_first_failure(cells: pl.Series, convert: Callable[[pl.Series], pl.Series]) -> int:
+    """Halve the column until one cell is left, since polars does not say which cell it could not convert."""
+    start = 0
+    size = len(cells)
+    while size > 1:
+        half = size // 2
+        try:
+            convert(cells.slice(start, half))
+        except pl.exceptions.PolarsError:
+            size = half
+        else:
+            start += half
+            size -= half
+    return start
+
+
+def _are_clean_ids(cells: pl.Series) -> bool:
+    """Tell quickly that no cell is empty, padded or written with an exponent. False only means "look closer"."""
     if (cells.str.len_bytes() == 0).any():
-        return True
-    parts = (
-        np.frombuffer(cells[rows].str.join("").cast(pl.Binary).item(), np.int8) for rows in chunks(len(cells), 1 << 18)
-    )
-    return any(((part <= ord(" ")) | (part == ord("+"))).any() for part in parts)
+        return False
+    for rows in chunks(len(cells), 1 << 18):
+        joined = cells[rows].str.join("").cast(pl.Binary).item()
+        data = np.frombuffer(joined, np.int8)  # signed, so the bytes of Unicode's other spaces are below " " too
+        if ((data <= ord(" ")) | (data == ord("+"))).any():
+            return False
+    return True
 
 
-def _as_numbers(cells: pl.Series, decimal: str, thousands: str) -> pl.Series:
-    """Null where a cell does not follow the convention."""
-    grouped = cells.str.contains(rf"^[+-]?[1-9]\d{{0,2}}([{thousands}]\d{{3}})+([{decimal}]\d*)?$")
-    fits = grouped | ~cells.str.contains(thousands, literal=True)
-    plain = cells.str.replace_all(thousands, "", literal=True).str.replace(decimal, ".", literal=True)
-    return pl.select(pl.when(fits).then(plain.cast(pl.Float64, strict=False))).to_series()
+def _parse_numbers(cells: pl.Series, decimal_mark: DecimalMark) -> pl.Series:
+    """Parse numbers under one convention, with null where a cell does not follow it."""
+    thousands = "," if decimal_mark == "." else "."
+    is_grouped = cells.str.contains(rf"^[+-]?[1-9]\d{{0,2}}([{thousands}]\d{{3}})+([{decimal_mark}]\d*)?$")
+    fits = is_grouped | ~cells.str.contains(thousands, literal=True)
+    bare = cells.str.replace_all(thousands, "", literal=True).str.replace(decimal_mark, ".", literal=True)
+    return pl.select(pl.when(fits).then(bare.cast(pl.Float64, strict=False))).to_series()
