@@ -1,4 +1,4 @@
-"""Array aliases, and `Ragged`: rows of unequal length as one flat array."""
+"""Array aliases and helpers, and `Ragged`: rows of unequal length as one flat array."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -16,23 +16,23 @@ Floats: TypeAlias = NDArray[np.floating[Any]]
 Bools: TypeAlias = NDArray[np.bool_]
 
 NO_ITEM = -1
-"""Fills the places of a rectangular array that hold no item. It is never an item's index."""
+"""Stands for an unknown item, and pads the rows of a rectangular array. It is never an item's index."""
 
 
 def read_only(array: NDArray[Any], dtype: type[np.generic]) -> NDArray[Any]:
-    """A view that cannot be written through."""
+    """Return a contiguous view of an array that cannot be written through."""
     view = np.ascontiguousarray(array, dtype=dtype).view()
     view.flags.writeable = False
     return view
 
 
 def offsets_of(lengths: Ints) -> Ints:
-    """Where each row starts, followed by where the last one ends."""
+    """Return where each row starts, followed by where the last one ends."""
     return np.concatenate([np.zeros(1, np.int64), np.cumsum(lengths, dtype=np.int64)])
 
 
 def spans(starts: Ints, lengths: Ints) -> Ints:
-    """The ranges `start .. start + length`, end to end."""
+    """Concatenate `range(start, start + length)` for each start and length."""
     offsets = offsets_of(lengths)
     return np.repeat(starts - offsets[:-1], lengths) + np.arange(offsets[-1])
 
@@ -45,45 +45,70 @@ def chunks(total: int, size: int) -> Iterator[slice]:
 
 
 def sorted_set(values: Ints) -> Ints:
-    """`np.unique`, whose own hash table is many times slower than a sort."""
+    """Do what `np.unique` does by sorting, which is many times faster than its hash table."""
     ordered = np.sort(values)
-    return ordered[np.append(True, ordered[1:] != ordered[:-1])[: len(ordered)]]
+    is_first = np.ones(len(ordered), dtype=np.bool_)
+    is_first[1:] = ordered[1:] != ordered[:-1]
+    return ordered[is_first]
 
 
 def stable_order(keys: Ints) -> Ints:
-    """A stable `argsort`. Where a key and its place fit one number, a plain sort gives it many times faster."""
-    bits = len(keys).bit_length()
-    if not len(keys) or (int(keys.max()) - int(keys.min())).bit_length() + bits > 63:
+    """Do a stable `argsort`. Where a key and its index fit one number, a plain sort gives it many times faster."""
+    index_bits = len(keys).bit_length()
+    key_bits = (int(keys.max()) - int(keys.min())).bit_length() if len(keys) else 64
+    if key_bits + index_bits > 63:
         return np.argsort(keys, kind="stable")
-    return np.sort((keys - keys.min()).astype(np.int64) << bits | np.arange(len(keys))) & ((1 << bits) - 1)
+    packed = (keys - keys.min()).astype(np.int64) << index_bits
+    packed |= np.arange(len(keys))
+    packed.sort()
+    return packed & ((1 << index_bits) - 1)
 
 
 def row_groups(rows: Ints) -> Ints:
-    """A number for each row of whole numbers from 0: equal rows share one, and they count up in sorted order."""
+    """Number the distinct rows of a matrix of non-negative integers from 0, in sorted order. Return each row's."""
     keys = np.zeros(len(rows), dtype=np.int64)
-    span = 1
+    key_count = 1
     for column in rows.T:
-        size = int(column.max(initial=0)) + 1
-        if span * size >= 2**63:  # close the gaps, to make room for this column
-            keys, column = (np.unique(each, return_inverse=True)[1] for each in (keys, column))
-            span = int(keys.max()) + 1
-            size = int(column.max()) + 1
-        keys = keys * size + column.astype(np.int64)
-        span = span * size
-    return np.unique(keys, return_inverse=True)[1]
+        value_count = int(column.max(initial=0)) + 1
+        if key_count * value_count >= 2**63:  # close the gaps, to make room for this column
+            keys = _rank_densely(keys)
+            column = _rank_densely(column)
+            key_count = int(keys.max()) + 1
+            value_count = int(column.max()) + 1
+        keys = keys * value_count + column.astype(np.int64)
+        key_count *= value_count
+    return _rank_densely(keys)
+
+
+def _rank_densely(values: Ints) -> NDArray[np.int64]:
+    return np.unique(values, return_inverse=True)[1]
 
 
 def ranks_in_groups(groups: Ints, *keys: np.ndarray) -> Ints:
-    """Each element's place in its group, from 0, by the first key and then by the next."""
+    """Rank each element within its group, from 0, by the first key and then by the next."""
     order = np.lexsort((*keys[::-1], groups))
-    places = np.empty(len(order), dtype=np.int64)
-    places[order] = np.arange(len(order)) - np.searchsorted(groups[order], groups[order])
-    return places
+    sorted_groups = groups[order]
+    ranks = np.empty(len(order), dtype=np.int64)
+    ranks[order] = np.arange(len(order)) - np.searchsorted(sorted_groups, sorted_groups)
+    return ranks
 
 
 @dataclass(frozen=True, eq=False)
 class Ragged:
-    """Immutable rows of integers: row i is `values[offsets[i] : offsets[i + 1]]`."""
+    """Immutable rows of integers with unequal lengths, such as users' histories, stored as one flat array.
+
+    Args:
+        values: The rows, end to end.
+        offsets: Where each row starts, and then where the last ends: row i is `values[offsets[i] : offsets[i + 1]]`.
+
+    Example:
+        >>> from recsmith.core.arrays import Ragged
+        >>> rows = Ragged.from_lists([[7, 8, 9], [], [5]])
+        >>> len(rows), rows[0].tolist(), rows.lengths.tolist()
+        (3, [7, 8, 9], [3, 0, 1])
+        >>> rows.tail(2).padded().tolist()
+        [[8, 9], [-1, -1], [5, -1]]
+    """
 
     values: Ints
     offsets: Ints
@@ -91,20 +116,53 @@ class Ragged:
     def __post_init__(self) -> None:
         object.__setattr__(self, "values", read_only(self.values, np.int64))
         object.__setattr__(self, "offsets", read_only(self.offsets, np.int64))
-        ends = self.offsets
-        if not len(ends) or ends[0] != 0 or ends[-1] != len(self.values) or (self.lengths < 0).any():
+        covers_values = len(self.offsets) > 0 and self.offsets[0] == 0 and self.offsets[-1] == len(self.values)
+        if not covers_values or (self.lengths < 0).any():
             raise InputError("Offsets must rise from 0 to the number of values.")
 
     @classmethod
     def from_lists(cls, rows: Iterable[Sequence[int] | Ints]) -> "Ragged":
-        every = list(rows)
-        lengths = np.array([len(row) for row in every], dtype=np.int64)
-        return cls(np.fromiter(chain.from_iterable(every), np.int64), offsets_of(lengths))
+        """Pack lists of integers.
+
+        Args:
+            rows: A list or an array for each row.
+
+        Returns:
+            The same rows.
+        """
+        lists = list(rows)
+        lengths = np.array([len(row) for row in lists], dtype=np.int64)
+        return cls(np.fromiter(chain.from_iterable(lists), np.int64), offsets_of(lengths))
 
     @classmethod
     def from_rows(cls, rows: Ints, values: Ints, count: int) -> "Ragged":
-        """Group `values` by their ascending row numbers into `count` rows."""
+        """Group values that are already in row order.
+
+        Args:
+            rows: The row of each value, in ascending order.
+            values: The values.
+            count: How many rows there are, empty ones included.
+
+        Returns:
+            The rows, each with its values in the given order.
+        """
         return cls(values, offsets_of(np.bincount(rows, minlength=count)))
+
+    @classmethod
+    def from_pairs(cls, rows: Ints, values: Ints, count: int) -> "Ragged":
+        """Group values that come in any order, and drop the repeats within a row.
+
+        Args:
+            rows: The row of each value.
+            values: The values, none of them negative.
+            count: How many rows there are, empty ones included.
+
+        Returns:
+            The rows, each with its distinct values in ascending order.
+        """
+        width = int(values.max(initial=0)) + 1
+        keys = sorted_set(rows * width + values)
+        return cls.from_rows(keys // width, keys % width, count)
 
     def __len__(self) -> int:
         return len(self.offsets) - 1
@@ -114,6 +172,7 @@ class Ragged:
 
     @cached_property
     def lengths(self) -> Ints:
+        """The length of each row."""
         return read_only(np.diff(self.offsets), np.int64)
 
     @property
@@ -123,31 +182,74 @@ class Ragged:
 
     @property
     def positions(self) -> Ints:
-        """The place of each value in its row."""
+        """The position of each value in its row, from 0."""
         return np.arange(len(self.values)) - np.repeat(self.offsets[:-1], self.lengths)
 
     def cut(self, starts: Ints, lengths: Ints) -> "Ragged":
-        """New rows from spans of the flat values."""
+        """Make new rows from stretches of the flat values.
+
+        Args:
+            starts: Where in `values` each new row starts.
+            lengths: The length of each new row.
+
+        Returns:
+            One row for each start.
+        """
         return Ragged(self.values[spans(starts, lengths)], offsets_of(lengths))
 
     def take(self, rows: Ints | slice) -> "Ragged":
+        """Select rows.
+
+        Args:
+            rows: Their indices, or a slice.
+
+        Returns:
+            Those rows, in that order.
+        """
         return self.cut(self.offsets[:-1][rows], self.lengths[rows])
 
     def head(self, lengths: Ints) -> "Ragged":
-        """The first `lengths[i]` values of each row."""
+        """Keep the start of each row.
+
+        Args:
+            lengths: How many values to keep of each row, at most its length.
+
+        Returns:
+            The shortened rows.
+        """
         return self.cut(self.offsets[:-1], lengths)
 
     def tail(self, most: int) -> "Ragged":
-        """The last `most` values of each row, or all of a shorter one."""
+        """Keep the end of each row, which in a history is its latest events.
+
+        Args:
+            most: How many values to keep. A shorter row stays whole.
+
+        Returns:
+            The shortened rows.
+        """
         lengths = np.minimum(self.lengths, most)
         return self.cut(self.offsets[1:] - lengths, lengths)
 
     def padded(self, width: int | None = None) -> Ints:
-        """The rows as a rectangle, filled up with `NO_ITEM`."""
-        width = int(self.lengths.max(initial=0)) if width is None else width
-        rectangle = np.full((len(self), width), NO_ITEM, dtype=np.int64)
-        rectangle[np.arange(width) < self.lengths[:, None]] = self.values
-        return rectangle
+        """Lay the rows out as a matrix, padded on the right with -1.
+
+        Args:
+            width: The number of columns, at least the length of the longest row. By default it is that length.
+
+        Returns:
+            An array of shape (rows, width).
+        """
+        if width is None:
+            width = int(self.lengths.max(initial=0))
+        matrix = np.full((len(self), width), NO_ITEM, dtype=np.int64)
+        matrix[np.arange(width) < self.lengths[:, None]] = self.values
+        return matrix
 
     def tolist(self) -> list[list[int]]:
+        """Unpack the rows.
+
+        Returns:
+            A Python list for each row.
+        """
         return [self[row].tolist() for row in range(len(self))]

@@ -14,22 +14,37 @@ from recsmith.core.semantic_ids import SemanticIds, check_learnable
 
 
 def indices_in(known: pl.Series, ids: pl.Series) -> Ints:
-    """The place of each id among the distinct `known` ones, or `NO_ITEM`."""
-    places = known.to_frame("id").with_row_index("place")
-    found = ids.to_frame("id").join(places, on="id", how="left", maintain_order="left")
-    return found["place"].cast(pl.Int64).fill_null(NO_ITEM).to_numpy()
+    """Return the index of each id among the distinct `known` ones, or `NO_ITEM`."""
+    indexed = known.to_frame("id").with_row_index("index")
+    found = ids.to_frame("id").join(indexed, on="id", how="left", maintain_order="left")
+    return found["index"].cast(pl.Int64).fill_null(NO_ITEM).to_numpy()
 
 
 @dataclass(frozen=True, eq=False)
 class Catalogue:
-    """Item i has the raw id `ids[i]`. Loaded catalogues are in hash order, so a lower index means nothing."""
+    """The items that can be recommended. Models know an item by its index here.
+
+    A loaded catalogue is ordered by a hash of the ids, so an index says nothing about an item's id or its age.
+
+    Args:
+        ids: The raw id of each item, as text.
+        titles: A short name for each item, or null, to show to people.
+        texts: The text of each item, which content models encode.
+        vectors: A row of floats for each item. Content models use these instead of the texts.
+        sids: The Semantic ID of each item. Without them, a generator builds its own.
+
+    Example:
+        >>> catalogue = data.catalogue
+        >>> known, unknown = catalogue.indices(["item-7", "no such item"]).tolist()
+        >>> catalogue.ids[known], unknown
+        ('item-7', -1)
+    """
 
     ids: pl.Series
     titles: pl.Series | None = None
     texts: pl.Series | None = None
     vectors: Floats | None = None
     sids: SemanticIds | None = None
-    """Given Semantic IDs, row for row. Without them, a generator builds its own."""
 
     def __post_init__(self) -> None:
         if self.vectors is not None:
@@ -44,15 +59,17 @@ class Catalogue:
 
     @property
     def has_content(self) -> bool:
+        """Whether the items have texts or vectors, which content models need."""
         return self.texts is not None or self.vectors is not None
 
     @cached_property
     def fingerprint(self) -> str:
-        """Identifies the items and their order, whatever is known about them."""
+        """A hash of the ids and their order, whatever else is known about the items."""
         return fingerprint(self.ids)
 
     @cached_property
     def content_fingerprint(self) -> str:
+        """A hash of the texts and the vectors."""
         return fingerprint(self.texts, self.vectors)
 
     @cached_property
@@ -60,20 +77,47 @@ class Catalogue:
         return {raw: index for index, raw in enumerate(self.ids)}
 
     def indices(self, ids: Iterable[str | int]) -> Ints:
-        """The index of each raw id, or `NO_ITEM` for an unknown one."""
+        """Translate raw ids into item indices.
+
+        Args:
+            ids: Ids as the log spells them. A number stands for its digits.
+
+        Returns:
+            The index of each id, or -1 for one that the catalogue lacks.
+        """
         return np.array([self._index_by_id.get(str(raw).strip(), NO_ITEM) for raw in ids], dtype=np.int64)
 
     def with_vectors(self, vectors: Floats) -> "Catalogue":
+        """Give the items vectors.
+
+        Args:
+            vectors: One row for each item, in the order of `ids`.
+
+        Returns:
+            A copy of the catalogue with those vectors.
+        """
         return replace(self, vectors=vectors)
 
     def with_sids(self, table: SemanticIds) -> "Catalogue":
-        """Every item needs a SID; the table's other items are left out."""
+        """Give the items Semantic IDs.
+
+        Args:
+            table: A SID for every item of the catalogue, in any order. Its other items are left out.
+
+        Returns:
+            A copy of the catalogue with those SIDs.
+
+        Example:
+            >>> table = recsmith.SidBundle.load("sids").table
+            >>> data.catalogue.with_sids(table).sids.levels
+            (8, 8, 8)
+        """
         check_learnable(table.levels)
         rows = indices_in(table.ids, self.ids)
-        if (rows == NO_ITEM).any():
+        lacking = self.ids.filter(rows == NO_ITEM)
+        if len(lacking):
             raise InputError(
-                f"The SID table (with ids such as {table.ids[0]!r}) lacks items of the log: "
-                f"{listed(self.ids.filter(rows == NO_ITEM), 5)}. Give them SIDs with `recsmith sid append`, or pass "
-                "--drop-uncoded to leave their events out."
+                f"The SID table (with ids such as {table.ids[0]!r}) lacks items of the log: {listed(lacking, 5)}. "
+                "Give them SIDs with `append_sids()`, or pass `drop_uncoded=True` to leave their events out."
             )
         return replace(self, sids=table.take(rows))

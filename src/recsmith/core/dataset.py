@@ -1,22 +1,22 @@
-"""An interaction log after filtering: a catalogue and each user's history."""
+"""An interaction log after filtering, and the splits that are made from it."""
 
 from collections.abc import Mapping
-from dataclasses import astuple, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
 import polars as pl
 
-from recsmith.core.arrays import Ints, Ragged, read_only, sorted_set, spans
+from recsmith.core.arrays import Ints, Ragged, read_only, spans
 from recsmith.core.catalogue import Catalogue
 from recsmith.core.errors import InputError, listed
-from recsmith.core.hashing import fingerprint
-from recsmith.core.leaks import check_lineage
+from recsmith.core.hashing import fingerprint, present
 from recsmith.core.lineage import Lineage
-from recsmith.core.split import Holdout, Queries, Split, present
-from recsmith.core.splitting import Cut, Splitting
-from recsmith.core.summary import DatasetSummary, HeldOutSummary, WindowSummary
+from recsmith.core.split import Holdout, Queries, Split, check_lineage
+from recsmith.core.splitting import Boundaries, Splitting
+from recsmith.core.summary import DatasetSummary, summarise_holdouts, summarise_last_events
 
+_LEAVE_ONE_OUT = "leave-one-out"
 _FEWEST_EVENTS_TO_HOLD_OUT = 3
 
 
@@ -27,7 +27,7 @@ class Provenance:
     source: str = "memory"
     generated: bool = False
     dropped: Mapping[str, int] = field(default_factory=dict)
-    """Rows of the log, by the reason they were dropped."""
+    """How many rows of the log were dropped, by reason."""
     content: Mapping[str, int] = field(default_factory=dict)
     """Counts about the item table and the vectors."""
     lineage: Lineage = field(default_factory=Lineage)
@@ -36,7 +36,7 @@ class Provenance:
 
 @dataclass(frozen=True, eq=False)
 class GivenSplit:
-    """For each user, as places in their history: where training ends, and where each part's targets begin."""
+    """For each user, the positions in their history where training ends, validation begins and the test begins."""
 
     training: Ints
     validation: Ints
@@ -45,7 +45,27 @@ class GivenSplit:
 
 @dataclass(frozen=True, eq=False)
 class Dataset:
-    """Row i of `histories` holds the item indices of `users[i]`, oldest first; `times` runs beside its values."""
+    """An interaction log after filtering: a catalogue, and each user's history. `load` makes one.
+
+    Args:
+        catalogue: The items, with whatever is known about them.
+        users: The raw id of each user.
+        histories: Row i holds the item indices of `users[i]`, oldest first.
+        times: The time of each event of `histories.values`, if the log has times.
+        provenance: Where the log came from, and how many rows were dropped for which reason.
+        splitting: How `splits` divides the log.
+        texts: In the search task, the query that led to each event, or null.
+        given: The split that came with the log, if one did.
+        negatives: Each user's negatives for sampled protocols, if they came with the log.
+
+    Example:
+        >>> data = recsmith.load("log.csv")
+        >>> len(data.users)
+        400
+        >>> first_history = data.catalogue.ids.gather(data.histories[0])
+        >>> first_history[0].startswith("item-")
+        True
+    """
 
     catalogue: Catalogue
     users: pl.Series
@@ -54,10 +74,8 @@ class Dataset:
     provenance: Provenance = field(default_factory=Provenance)
     splitting: Splitting = field(default_factory=Splitting)
     texts: pl.Series | None = None
-    """In the search task, the query that led to each event, or null."""
     given: GivenSplit | None = None
     negatives: Ragged | None = None
-    """For each user, if they were given with the log."""
 
     def __post_init__(self) -> None:
         if self.times is not None:
@@ -69,139 +87,84 @@ class Dataset:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Identifies who did what in which order, however the file spelled it."""
-        parts = self.histories.values, self.histories.offsets
-        return fingerprint(self.catalogue.fingerprint, self.users, *parts, *present(self.texts))
-
-    @cached_property
-    def _held_out_users(self) -> Ints:
-        return np.flatnonzero(self.histories.lengths >= _FEWEST_EVENTS_TO_HOLD_OUT)
-
-    @cached_property
-    def _training_lengths(self) -> Ints:
-        lengths = self.histories.lengths.copy()
-        lengths[self._held_out_users] -= 2
-        return lengths
+        """A hash of who did what in which order, however the file spelled it."""
+        histories = self.histories
+        return fingerprint(
+            self.catalogue.fingerprint, self.users, histories.values, histories.offsets, *present(self.texts)
+        )
 
     def leave_one_out(self) -> Split:
-        """Each user's last event is the test target and the one before it the validation target."""
-        if not len(self._held_out_users):
-            raise InputError(
-                f"{self.provenance.source}: no user has {_FEWEST_EVENTS_TO_HOLD_OUT} events, so nothing can be held "
-                "out. Check that the user and item columns are the right ones, or loosen the filters."
-            )
-        ends = self.histories.lengths
-        tested = self.histories.lengths >= _FEWEST_EVENTS_TO_HOLD_OUT
-        validation, test = (self._holdout(ends - from_end, (ends - from_end + 1) * tested) for from_end in (2, 1))
-        return self._split("leave-one-out", self._training_lengths, validation, test)
+        """Hold out each user's last event for the test, and the one before it for validation.
+
+        Users with fewer than three events are only trained on.
+
+        Returns:
+            The split, whichever `split=` the dataset was loaded with.
+
+        Example:
+            >>> split = data.leave_one_out()
+            >>> len(data.histories[0]) - len(split.train[0])
+            2
+        """
+        return self._build_split(self._bound_last_events())
 
     def splits(self) -> list[Split]:
-        """As the dataset was loaded to be split: one, or one for each stage."""
-        if self.splitting.split == "leave-one-out":
-            return [self.leave_one_out()]
-        if self.splitting.split == "given":
-            return [self._split("given", self._given.training, *self._given_holdouts)]
+        """Split the log as `load` was told to with `split=`.
+
+        Returns:
+            One split or, with `split="stages"`, one for each stage in order.
+
+        Example:
+            >>> [split.name for split in recsmith.load("log.csv", split="time").splits()]
+            ['time']
+        """
         splits: list[Split] = []
-        for cut in self._cuts:
-            validation = self._window(cut, cut.validation, cut.test)
-            test = self._window(cut, cut.test, cut.end)
+        for boundaries in self._boundaries:
             follows = splits[-1].training if splits else None
-            splits.append(self._split(cut.name, self._before(cut.validation), validation, test, follows))
+            splits.append(self._build_split(boundaries, follows))
         return splits
 
-    def _split(self, name: str, lengths: Ints, validation: Holdout, test: Holdout, follows: str | None = None) -> Split:
-        texts = None if self.texts is None else self.texts[spans(self.histories.offsets[:-1], lengths)]
-        split = Split(name, self.catalogue, self.histories.head(lengths), validation, test, follows, texts, self.users)
-        check_lineage(self.provenance.lineage, split, self.users)
-        return split
-
-    def _holdout(self, earlier: Ints, until: Ints) -> Holdout:
-        """Each user with events before `earlier` and from there to `until` is a query, whose targets are the latter.
-
-        In the search task, the query is the first of those events', and the targets are those that share it.
-        """
-        rows = np.flatnonzero((until > earlier) & (earlier > 0))
-        whole = self.histories.take(rows)
-        items = len(self.catalogue)
-        lengths = (until - earlier)[rows]
-        first = self.histories.offsets[rows] + earlier[rows]
-        events = spans(first, lengths)
-        query = np.repeat(np.arange(len(rows)), lengths)
-        texts = None
-        if self.texts is not None:
-            texts = self.texts[first]
-            same = self.texts[events].eq_missing(texts[query]).to_numpy()
-            events = events[same]
-            query = query[same]
-        query, targets = np.divmod(sorted_set(query * items + self.histories.values[events]), items)
-        queries = Queries(whole.head(earlier[rows]), texts)
-        answers = Ragged.from_rows(query, targets, len(rows))
-        negatives = None if self.negatives is None else self.negatives.take(rows)
-        if negatives is not None and not negatives.lengths.all():
-            lacking = listed(self.users[rows[negatives.lengths == 0]], 5)
-            raise InputError(f"{self.provenance.source}: --given-negatives has none for the users {lacking}.")
-        return Holdout(self.users[rows], queries, answers, whole, negatives)
-
-    @property
-    def _given(self) -> GivenSplit:
-        if self.given is None:
-            raise InputError(f"{self.provenance.source}: --split given needs --test FILE, or a column called split.")
-        return self.given
-
-    @cached_property
-    def _given_holdouts(self) -> tuple[Holdout, Holdout]:
-        given = self._given
-        parts = self._holdout(given.validation, given.test), self._holdout(given.test, self.histories.lengths)
-        for name, part in zip(("validation", "test"), parts, strict=True):
-            if not len(part):
-                raise InputError(
-                    f"{self.provenance.source}: no {name} event of the given split has a history before it."
-                )
-        return parts
-
-    @cached_property
-    def _cuts(self) -> list[Cut]:
-        if self.times is None:
-            raise InputError(
-                f"{self.provenance.source}: --split {self.splitting.split} needs to know when each event happened. "
-                "Name the column with --time-column."
-            )
-        return self.splitting.cuts(self.times)
-
-    def _before(self, moment: int) -> Ints:
-        """How many events each user has before then."""
-        return np.bincount(self.histories.rows[np.asarray(self.times) < moment], minlength=len(self.users))
-
-    def _window(self, cut: Cut, start: int, end: int) -> Holdout:
-        window = self._holdout(self._before(start), self._before(end))
-        if not len(window):
-            raise InputError(
-                f"{self.provenance.source}: in the {'test' if start == cut.test else 'validation'} window of the "
-                f"{cut.name} split, no user has an earlier event. Choose other --cutoffs, or a longer --window."
-            )
-        return window
-
     def to_frame(self) -> pl.DataFrame:
-        """`user_id, item_id, split` in history order. Of stages, the last is given; what follows it is `later`."""
+        """List every event with the part of the split that it is in. `load` reads this back as a given split.
+
+        Returns:
+            The columns `user_id`, `item_id` and `split`, in history order. `split` is `train`, `validation` or `test`;
+            `history` for an event that models read but never train on; or `later` for one after the test window.
+            Of several stages, the last is given.
+
+        Example:
+            >>> data.to_frame()["split"].tail(3).to_list()
+            ['train', 'validation', 'test']
+        """
         rows = self.histories.rows
-        if self.splitting.split == "leave-one-out":
-            part = np.maximum(self.histories.positions - self._training_lengths[rows] + 1, 0)
-        elif self.splitting.split == "given":
-            reached = [self.histories.positions >= bound[rows] for bound in astuple(self._given)]
-            part = np.select(reached[::-1], [2, 1, 4], 0)
-        else:
-            cut = self._cuts[-1]
-            part = np.searchsorted([cut.validation, cut.test, cut.end], np.asarray(self.times), side="right")
         return pl.DataFrame(
             {
                 "user_id": self.users.gather(rows),
                 "item_id": self.catalogue.ids.gather(self.histories.values),
-                "split": pl.Series(["train", "validation", "test", "later", "history"]).gather(part),
+                "split": self._boundaries[-1].label_events(self.histories.lengths),
             }
         )
 
     def summary(self, split: str | None = None) -> DatasetSummary:
-        """Sizes, dropped rows, and what bears on the test figures, as JSON values. `split` names a stage."""
+        """Count what the dataset holds, what was dropped from it, and what its split holds out.
+
+        Args:
+            split: The name of the stage to describe, such as `S1`. By default it is the last.
+
+        Returns:
+            A dict of JSON values, as `recsmith data --json` prints it.
+
+        Example:
+            >>> summary = data.summary()
+            >>> summary["users"], summary["test_users"], summary["dropped"]
+            (400, 400, {})
+        """
+        boundaries = next((each for each in self._boundaries if each.name == split), self._boundaries[-1])
+        if boundaries.name == _LEAVE_ONE_OUT:
+            held_out = summarise_last_events(self.histories, self.times, boundaries)
+        else:
+            validation, test = self._build_holdouts(boundaries)
+            held_out = summarise_holdouts(self.histories, boundaries, validation, test)
         return {
             "source": self.provenance.source,
             "generated": self.provenance.generated,
@@ -210,59 +173,94 @@ class Dataset:
             "interactions": len(self.histories.values),
             "dropped": dict(self.provenance.dropped),
             "content": dict(self.provenance.content),
-            **self._held_out(split),
+            **held_out,
             "searches": 0 if self.texts is None else self.texts.count(),
             "fingerprint": self.fingerprint,
         }
 
-    def _held_out(self, stage: str | None) -> HeldOutSummary:
-        if self.splitting.split != "given":
-            return self._last_events() if self.splitting.split == "leave-one-out" else self._test_window(stage)
-        validation, test = self._given_holdouts
-        unasked = (self._given.test == 0) & (self.histories.lengths > 0)
-        summary = _counted(validation, test)
-        summary["given"] = {
-            "training_events": int(self._given.training.sum()),
-            "test_targets": len(test.targets.values),
-            "test_users_without_history": int(unasked.sum()),
-        }
-        return summary
+    @cached_property
+    def _boundaries(self) -> list[Boundaries]:
+        """Where each history is divided, for each split that `splitting` asks for."""
+        source = self.provenance.source
+        if self.splitting.split == _LEAVE_ONE_OUT:
+            return [self._bound_last_events()]
+        if self.splitting.split == "given":
+            if self.given is None:
+                raise InputError(f"{source}: `split='given'` needs a file as `test=`, or a column called split.")
+            given = self.given
+            return [Boundaries("given", given.training, given.validation, given.test, self.histories.lengths)]
+        if self.times is None:
+            raise InputError(
+                f"{source}: `split='{self.splitting.split}'` needs to know when each event happened. "
+                "Name the column with `time_column=`."
+            )
+        return [Boundaries.from_cut(cut, self.histories, self.times) for cut in self.splitting.cuts(self.times)]
 
-    def _last_events(self) -> HeldOutSummary:
-        tested = self.histories.take(self._held_out_users)
-        last = self.histories.offsets[1:][self._held_out_users] - 1
-        occurrences = tested.values == np.repeat(self.histories.values[last], tested.lengths)
-        tied = None
-        if self.times is not None and len(last):
-            tied = float(np.mean(self.times[last] == self.times[last - 1]))
-        return {
-            "test_users": len(tested),
-            "repeated_test_targets": int((np.bincount(tested.rows[occurrences]) > 1).sum()),
-            "tied_test_target_share": tied,
-        }
+    def _bound_last_events(self) -> Boundaries:
+        lengths = self.histories.lengths
+        is_tested = lengths >= _FEWEST_EVENTS_TO_HOLD_OUT
+        validation = np.where(is_tested, lengths - 2, lengths)
+        test = np.where(is_tested, lengths - 1, lengths)
+        return Boundaries(_LEAVE_ONE_OUT, training=validation, validation=validation, test=test, end=lengths)
 
-    def _test_window(self, name: str | None) -> HeldOutSummary:
-        cut = next((cut for cut in self._cuts if cut.name == name), self._cuts[-1])
-        test = self._window(cut, cut.test, cut.end)
-        training = self._before(cut.validation)
-        window: WindowSummary = {
-            "training_events": int(training.sum()),
-            "test_targets": len(test.targets.values),
-            "test_targets_new_to_training": int(
-                (~np.isin(test.targets.values, self.histories.head(training).values)).sum()
-            ),
-            "test_users_without_history": int(((self._before(cut.test) == 0) & (self._before(cut.end) > 0)).sum()),
-        }
-        summary = _counted(self._window(cut, cut.validation, cut.test), test)
-        summary["cut"] = {"name": cut.name, "validation": cut.validation, "test": cut.test, "end": cut.end}
-        summary["window"] = window
-        return summary
+    def _build_split(self, boundaries: Boundaries, follows: str | None = None) -> Split:
+        validation, test = self._build_holdouts(boundaries)
+        texts = None
+        if self.texts is not None:
+            texts = self.texts[spans(self.histories.offsets[:-1], boundaries.training)]
+        train = self.histories.head(boundaries.training)
+        split = Split(boundaries.name, self.catalogue, train, validation, test, follows, texts, self.users)
+        check_lineage(self.provenance.lineage, split, self.users)
+        return split
 
+    def _build_holdouts(self, boundaries: Boundaries) -> tuple[Holdout, Holdout]:
+        validation = self._build_holdout(boundaries.validation, boundaries.test)
+        if not len(validation):
+            raise self._explain_empty("validation", boundaries)
+        test = self._build_holdout(boundaries.test, boundaries.end)
+        if not len(test):
+            raise self._explain_empty("test", boundaries)
+        return validation, test
 
-def _counted(validation: Holdout, test: Holdout) -> HeldOutSummary:
-    return {
-        "test_users": len(test),
-        "validation_users": len(validation),
-        "repeated_test_targets": test.repeated_targets,
-        "tied_test_target_share": None,
-    }
+    def _build_holdout(self, starts: Ints, ends: Ints) -> Holdout:
+        """Make a query of each user who has events before their start. The targets run from there to their end."""
+        users = np.flatnonzero((starts > 0) & (ends > starts))
+        first_targets = self.histories.offsets[users] + starts[users]
+        target_counts = (ends - starts)[users]
+        events = spans(first_targets, target_counts)
+        query_rows = np.repeat(np.arange(len(users)), target_counts)
+        texts = None
+        if self.texts is not None:  # the user searched for what led to the first target, so other searches do not count
+            texts = self.texts[first_targets]
+            is_same_search = self.texts[events].eq_missing(texts[query_rows]).to_numpy()
+            events = events[is_same_search]
+            query_rows = query_rows[is_same_search]
+        targets = Ragged.from_pairs(query_rows, self.histories.values[events], len(users))
+        touched = self.histories.take(users)
+        queries = Queries(touched.head(starts[users]), texts)
+        return Holdout(self.users[users], queries, targets, touched, self._take_negatives(users))
+
+    def _take_negatives(self, users: Ints) -> Ragged | None:
+        if self.negatives is None:
+            return None
+        negatives = self.negatives.take(users)
+        lacking = users[negatives.lengths == 0]
+        if len(lacking):
+            names = listed(self.users[lacking], 5)
+            raise InputError(f"{self.provenance.source}: `given_negatives=` has none for the users {names}.")
+        return negatives
+
+    def _explain_empty(self, part: str, boundaries: Boundaries) -> InputError:
+        if boundaries.name == _LEAVE_ONE_OUT:
+            problem = (
+                f"no user has {_FEWEST_EVENTS_TO_HOLD_OUT} events, so nothing can be held out. "
+                "Check that the user and item columns are the right ones, or loosen the filters."
+            )
+        elif boundaries.cut is None:
+            problem = f"no {part} event of the given split has a history before it."
+        else:
+            problem = (
+                f"in the {part} window of the {boundaries.name} split, no user has an earlier event. "
+                "Choose other `cutoffs=`, or a longer `window=`."
+            )
+        return InputError(f"{self.provenance.source}: {problem}")

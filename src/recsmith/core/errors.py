@@ -10,22 +10,42 @@ from collections.abc import Iterable
 
 
 class RecsmithError(Exception):
-    """A problem that the message explains; the command line prints it and exits with status 2."""
+    """A problem that the message explains, such as a failed download or a full disk.
+
+    It is the base of every error that recsmith raises on purpose. The command line prints its message and exits with
+    status 2.
+
+    Example:
+        >>> issubclass(recsmith.InputError, recsmith.RecsmithError)
+        True
+    """
 
 
 class InputError(RecsmithError, ValueError):
-    """A file, setting or argument that cannot be used as given."""
+    """A file, setting or argument that cannot be used as given. The message names the cause and a fix.
+
+    It is also a `ValueError`.
+
+    Example:
+        >>> try:
+        ...     recsmith.load("absent.csv")
+        ... except recsmith.InputError as error:
+        ...     print(error)
+        absent.csv does not exist. Check the path.
+    """
 
 
 def listed(values: Iterable[object], most: int = 12) -> str:
     """Quote the first few values for a message."""
-    every = list(values)
-    shown = ", ".join(repr(str(value)[:60]) for value in every[:most])
-    return shown + (f" and {len(every) - most:,} more" if len(every) > most else "")
+    everything = list(values)
+    shown = ", ".join(repr(str(value)[:60]) for value in everything[:most])
+    if len(everything) > most:
+        return f"{shown} and {len(everything) - most:,} more"
+    return shown
 
 
 def unknown_name(kind: str, name: str, known: Iterable[str]) -> InputError:
-    """The error for a name that is not among the known ones."""
+    """Make the error for a name that is not among the known ones."""
     names = list(known)
     close = difflib.get_close_matches(name, names, n=1)
     hint = f" Did you mean {close[0]!r}?" if close else ""

@@ -28,31 +28,32 @@ def mix(numbers: Hashes) -> Hashes:
     return mixed
 
 
-def _bytes_of(texts: pl.Series) -> tuple[NDArray[np.uint8], Ints]:
+def _encode_texts(texts: pl.Series) -> tuple[NDArray[np.uint8], Ints]:
+    """Return the UTF-8 bytes of all the texts, end to end, and the length of each."""
     texts = texts.fill_null("")
     joined = texts.str.join("").item().encode()
     return np.frombuffer(joined, np.uint8), texts.str.len_bytes().to_numpy().astype(np.int64)
 
 
 def derive_seed(*parts: int | str) -> int:
-    """An independent 63-bit seed for each combination of a seed and a purpose."""
+    """Make an independent 63-bit seed for each combination of a seed and a purpose."""
     return int(fingerprint(*parts), 16) >> 1
 
 
 def hash_ids(ids: pl.Series, seed: int = 0) -> Hashes:
-    """A seeded hash of each raw id's UTF-8 bytes."""
-    data, lengths = _bytes_of(ids)
+    """Hash each raw id's UTF-8 bytes with a seed."""
+    data, lengths = _encode_texts(ids)
     starts = offsets_of(lengths)[:-1]
     hashes = np.full(len(ids), derive_seed("ids", seed), dtype=np.uint64)
     unfinished = np.arange(len(ids))
-    for place in range(int(lengths.max(initial=0))):
-        unfinished = unfinished[lengths[unfinished] > place]
-        hashes[unfinished] = mix(hashes[unfinished] ^ data[starts[unfinished] + place])
+    for position in range(int(lengths.max(initial=0))):
+        unfinished = unfinished[lengths[unfinished] > position]
+        hashes[unfinished] = mix(hashes[unfinished] ^ data[starts[unfinished] + position])
     return hashes
 
 
 def hash_vectors(vectors: Floats, seed: int = 0) -> Hashes:
-    """A seeded hash of each vector's 32-bit values."""
+    """Hash each vector's 32-bit values with a seed."""
     factors = mix(np.arange(vectors.shape[1], dtype=np.uint64) + np.uint64(derive_seed("vectors", seed)))
     hashes = np.empty(len(vectors), dtype=np.uint64)
     for rows in chunks(len(vectors), 1024):
@@ -62,25 +63,25 @@ def hash_vectors(vectors: Floats, seed: int = 0) -> Hashes:
 
 
 def in_hash_order(ids: pl.Series) -> pl.Series:
-    """The distinct ids, in an order that owes nothing to their spelling or to the order of rows."""
+    """Return the distinct ids, in an order that owes nothing to their spelling or to the order of rows."""
     distinct = ids.unique()
     return distinct.gather(hash_order(distinct, hash_ids(distinct)))
 
 
 def hash_order(ids: pl.Series, hashes: Hashes) -> Ints:
-    """By hash and, should two be equal, by id."""
+    """Return the indices that sort ids by their hashes and, should two hashes be equal, by id."""
     order = np.argsort(hashes)
     if (np.diff(hashes[order]) != 0).all():
         return order
     return pl.DataFrame({"hash": hashes, "id": ids}).select(pl.arg_sort_by("hash", "id")).to_series().to_numpy()
 
 
-def numbered(ids: pl.Series) -> tuple[pl.Series, Ints]:
-    """The distinct ids in hash order, and each row's place among them."""
+def factorize(ids: pl.Series) -> tuple[pl.Series, Ints]:
+    """Return the distinct ids in hash order, and each row's index among them."""
     _, groups = np.unique(ids.hash().to_numpy(), return_inverse=True)  # faster than grouping the texts themselves
-    members = np.empty(int(groups.max(initial=-1)) + 1, np.int64)
-    members[groups] = np.arange(len(ids))
-    distinct = ids.gather(members)
+    row_of_group = np.empty(int(groups.max(initial=-1)) + 1, np.int64)
+    row_of_group[groups] = np.arange(len(ids))
+    distinct = ids.gather(row_of_group)
     if not distinct.gather(groups).equals(ids):  # two ids share a hash
         distinct = ids.unique().sort()
         groups = ids.rank("dense").to_numpy() - 1
@@ -98,24 +99,30 @@ class InParts:
 
 
 def fingerprint_of_texts(parts: Callable[[], Iterable[pl.Series]], count: int, size: int) -> str:
-    """What stands in a fingerprint for a column of `count` texts and `size` bytes."""
-    data = (_bytes_of(part)[0] for part in parts())
-    lengths = (_bytes_of(part)[1] for part in parts())
+    """Return what stands in a fingerprint for a column of `count` texts and `size` bytes, read a part at a time."""
+    data = (_encode_texts(part)[0] for part in parts())
+    lengths = (_encode_texts(part)[1] for part in parts())
     return fingerprint(InParts(np.uint8, (size,), data), InParts(np.int64, (count,), lengths))
 
 
+def present(*parts: object) -> list[object]:
+    """Drop the parts that are None, so that an optional part leaves the fingerprints of data without it unchanged."""
+    return [part for part in parts if part is not None]
+
+
 def fingerprint(*parts: Any) -> str:
-    """Sixteen hex digits that identify arrays, text columns and JSON values by their content."""
+    """Compute sixteen hex digits that identify arrays, text columns and JSON values by their content."""
     digest = hashlib.blake2b(digest_size=8)
     for part in parts:
         if isinstance(part, pl.Series):
-            part = fingerprint(*_bytes_of(part))
+            part = fingerprint(*_encode_texts(part))
         if isinstance(part, np.ndarray):
             part = InParts(part.dtype, part.shape, [part])
         if isinstance(part, InParts):
             digest.update(f"{np.dtype(part.dtype).str}{part.shape}".encode())
             for each in part.parts:
-                digest.update(np.ascontiguousarray(each, part.dtype).reshape(-1).view(np.uint8).data)
+                flat = np.ascontiguousarray(each, part.dtype).reshape(-1)
+                digest.update(flat.view(np.uint8).data)
         else:
             digest.update(json.dumps([part], sort_keys=True).encode())
     return digest.hexdigest()

@@ -1,10 +1,14 @@
 """Limits far above real use. Past them, input is refused at once, before it can exhaust the memory or the stack."""
 
 LONGEST_LINE = 1 << 26
-"""Characters in a row of a table."""
+"""The most characters in a row of a table."""
 LONGEST_DOCUMENT = 1 << 30
-"""Characters in a file that is one JSON value."""
+"""The most characters in a file that is one JSON value."""
 DEEPEST_NESTING = 32
+"""The most levels of brackets in a JSON value."""
 WIDEST_VECTOR = 1 << 16
+"""The most values in an item vector."""
 LARGEST_K = 1_000_000
+"""The longest list of recommendations."""
 MOST_LEVELS = 64
+"""The most codes in a Semantic ID."""

@@ -1,8 +1,25 @@
 """Which behaviour a set of vectors or SIDs learned from, so that nothing is judged on what it has seen."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Literal, NotRequired
+
+from typing_extensions import TypedDict
+
+
+class StoredBehaviour(TypedDict):
+    """A `Behaviour` as it is stored in JSON."""
+
+    kind: Literal["log", "pairs"]
+    source: str
+    fingerprint: str
+    events: NotRequired[str]
+
+
+class StoredLineage(TypedDict):
+    """A `Lineage` as it is stored in JSON."""
+
+    behaviour: list[StoredBehaviour]
+    space: str | None
 
 
 @dataclass(frozen=True)
@@ -11,7 +28,9 @@ class Behaviour:
 
     kind: Literal["log", "pairs"]
     source: str
+    """The name of the log or the file."""
     fingerprint: str
+    """The fingerprint of the split or of the pairs."""
     events: str = ""
     """The smallest hashes of (user, item), in base64. Any other split can be searched for this same sample."""
 
@@ -34,6 +53,6 @@ class Lineage:
         return any(each.fingerprint == behaviour.fingerprint for each in self.behaviour)
 
     @classmethod
-    def from_json(cls, values: Mapping[str, Any]) -> "Lineage":
+    def from_json(cls, values: StoredLineage) -> "Lineage":
         """Rebuild a lineage from its stored form."""
         return cls(tuple(Behaviour(**each) for each in values["behaviour"]), values["space"])

@@ -1,4 +1,4 @@
-"""Items that go together."""
+"""Pairs of items that go together, which vectors and SIDs learn from and are judged on."""
 
 from dataclasses import dataclass
 
@@ -20,30 +20,35 @@ class Pairs:
 
     @classmethod
     def of(cls, first: Ints, second: Ints, counts: Ints | None = None) -> "Pairs":
-        """Pairs of an item with itself, or with `NO_ITEM`, are left out."""
-        kept = (first != second) & (first != NO_ITEM) & (second != NO_ITEM)
-        size = int(second.max(initial=0)) + 1
-        keys, place = np.unique(first[kept].astype(np.int64) * size + second[kept], return_inverse=True)
-        totals = np.bincount(place, None if counts is None else counts[kept], len(keys))
-        return cls(keys // size, keys % size, totals.astype(np.int64))
+        """Merge equal pairs and add up their counts. Pairs of an item with itself or with `NO_ITEM` are left out."""
+        is_valid = (first != second) & (first != NO_ITEM) & (second != NO_ITEM)
+        width = int(second.max(initial=0)) + 1
+        keys, groups = np.unique(first[is_valid].astype(np.int64) * width + second[is_valid], return_inverse=True)
+        weights = None if counts is None else counts[is_valid]
+        totals = np.bincount(groups, weights, minlength=len(keys))
+        return cls(keys // width, keys % width, totals.astype(np.int64))
 
     def __len__(self) -> int:
         return len(self.first)
 
-    def where(self, kept: np.ndarray) -> "Pairs":
-        return Pairs(self.first[kept], self.second[kept], self.counts[kept])
+    def where(self, selected: np.ndarray) -> "Pairs":
+        """Select pairs by a mask, or by ascending indices."""
+        return Pairs(self.first[selected], self.second[selected], self.counts[selected])
 
-    def renumbered(self, places: Ints) -> "Pairs":
-        return Pairs.of(places[self.first], places[self.second], self.counts)
+    def renumbered(self, new_indices: Ints) -> "Pairs":
+        """Replace each item i by `new_indices[i]`, which may be `NO_ITEM`."""
+        return Pairs.of(new_indices[self.first], new_indices[self.second], self.counts)
 
     def both_ways(self) -> "Pairs":
-        ends = self.first, self.second
-        return Pairs.of(np.concatenate(ends), np.concatenate(ends[::-1]), np.tile(self.counts, 2))
+        """Add the reverse of every pair."""
+        first = np.concatenate([self.first, self.second])
+        second = np.concatenate([self.second, self.first])
+        return Pairs.of(first, second, np.tile(self.counts, 2))
 
 
 @dataclass(frozen=True, eq=False)
 class Relations:
-    """Pairs of places in `ids`: those to learn from, in both directions, and those to judge on."""
+    """Pairs of indices into `ids`: those to learn from, in both directions, and those to judge on."""
 
     ids: pl.Series
     training: Pairs
@@ -51,6 +56,6 @@ class Relations:
     behaviour: Behaviour
 
     def among(self, ids: pl.Series) -> "Relations":
-        """As places in other ids, less the pairs of which those lack an item."""
-        places = indices_in(ids, self.ids)
-        return Relations(ids, self.training.renumbered(places), self.judged.renumbered(places), self.behaviour)
+        """Renumber the pairs as indices into other ids. A pair with an item that those lack is dropped."""
+        indices = indices_in(ids, self.ids)
+        return Relations(ids, self.training.renumbered(indices), self.judged.renumbered(indices), self.behaviour)

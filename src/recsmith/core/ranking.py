@@ -12,26 +12,38 @@ CHUNK_CELLS = 1 << 22
 
 @dataclass(frozen=True, eq=False)
 class Ranking:
-    """`items[q]` holds item indices, best first. A short list ends in `NO_ITEM`; equal scores are ties."""
+    """The best k items for each query, as a model's `recommend` returns them.
+
+    Args:
+        items: Item indices of shape (queries, k), best first. A list with fewer than k items is padded with -1.
+        scores: The score of each of those items, and minus infinity for padding. Equal scores are ties.
+
+    Example:
+        >>> model = recsmith.Popularity().fit(split)
+        >>> ranking = model.recommend(split.test.queries, k=5)
+        >>> ranking.items.shape
+        (400, 5)
+    """
 
     items: Ints
     scores: Floats
 
 
 def top_k(scores: Floats, k: int, hidden: Ragged | None = None) -> Ranking:
-    """The k best columns of each row, less the `hidden` ones. Ties go by index, which is hash order."""
+    """Rank the k best columns of each row, less the `hidden` ones. Ties go by index, which is hash order."""
     allowed = np.ones(scores.shape, dtype=np.bool_)
     if hidden is not None:
         allowed[hidden.rows, hidden.values] = False
     width = min(k, scores.shape[1])
-    threshold = np.partition(np.where(allowed, scores, -np.inf), -width, axis=1)[:, -width, None]
-    rows, items = np.nonzero(allowed & (scores >= threshold))
+    kth_best = np.partition(np.where(allowed, scores, -np.inf), -width, axis=1)[:, -width, None]
+    rows, items = np.nonzero(allowed & (scores >= kth_best))
     return first_k(rows, items, scores[rows, items], len(scores), k)
 
 
 def first_k(rows: Ints, items: Ints, scores: Floats, queries: int, k: int) -> Ranking:
-    """The k best of each query's scored items, which come as flat triples."""
+    """Rank the k best items of each query, given the query's row, the item and the score of each candidate."""
     order = np.lexsort((items, -scores, rows))
     by_query = Ragged.from_rows(rows[order], order, queries)
     best = by_query.head(np.minimum(by_query.lengths, k)).padded(k)
+    # Padding is -1, so it picks the value that is appended here.
     return Ranking(np.append(items, NO_ITEM)[best], np.append(scores, -np.inf)[best])

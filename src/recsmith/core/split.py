@@ -1,85 +1,172 @@
-"""Training histories, and the held-out queries that models are judged on."""
+"""Training histories, the held-out queries that models are judged on, and checks that nothing learned from those."""
 
+import base64
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import polars as pl
 
-from recsmith.core.arrays import Ints, Ragged
+from recsmith.core.arrays import Ints, Ragged, sorted_set
 from recsmith.core.catalogue import Catalogue
-from recsmith.core.hashing import derive_seed, fingerprint, hash_ids
+from recsmith.core.errors import InputError
+from recsmith.core.hashing import Hashes, derive_seed, fingerprint, hash_ids, mix
+from recsmith.core.hashing import present as present  # TRANSITIONAL
+from recsmith.core.lineage import Lineage
+from recsmith.core.progress import logger
+
+_EVENTS_TO_SAMPLE = 16_384
 
 
 @dataclass(frozen=True, eq=False)
 class Queries:
-    """All that a model is told when it is asked to recommend: item indices, oldest first, one row a query."""
+    """All that a model is told when it is asked to recommend. It never holds the targets.
+
+    Args:
+        histories: One row for each query, with the user's item indices, oldest first.
+        texts: In the search task, what each user typed, or null.
+
+    Example:
+        >>> from recsmith.core.arrays import Ragged
+        >>> history = data.catalogue.indices(["item-1", "item-2"])
+        >>> len(recsmith.Queries(Ragged.from_lists([history])))
+        1
+    """
 
     histories: Ragged
     texts: pl.Series | None = None
-    """In the search task, what each user typed, or null."""
 
     def __len__(self) -> int:
         return len(self.histories)
 
     def take(self, rows: Ints | slice) -> "Queries":
+        """Select some of the queries.
+
+        Args:
+            rows: Their indices, or a slice.
+
+        Returns:
+            Those queries, in that order.
+        """
         return Queries(self.histories.take(rows), None if self.texts is None else self.texts[rows])
 
     def text_list(self) -> list[str | None]:
+        """List what each user typed.
+
+        Returns:
+            One entry for each query, which is None where nothing was typed.
+        """
         return [None] * len(self) if self.texts is None else self.texts.to_list()
-
-
-def present(*parts: Any) -> list[Any]:
-    """For a fingerprint, which an absent part must leave as it is."""
-    return [part for part in parts if part is not None]
 
 
 @dataclass(frozen=True, eq=False)
 class Holdout:
-    """Queries with their answers. Only the evaluator holds one."""
+    """Queries with their targets: the validation or the test part of a split. A model is given only the queries.
+
+    Args:
+        users: The raw id of each query's user.
+        queries: What a model may know about each query.
+        targets: For each query, the distinct item indices that count as hits.
+        touched: For each query, the user's items in every part of the split. These are never drawn as negatives.
+        negatives: For each query, the negatives that came with the data. They are used instead of drawn ones.
+
+    Example:
+        >>> test = split.test
+        >>> len(test), len(test.targets[0])
+        (400, 1)
+    """
 
     users: pl.Series
     queries: Queries
     targets: Ragged
     touched: Ragged
-    """Every item of the user, in any part of the split: these are never drawn as negatives."""
     negatives: Ragged | None = None
-    """Given with the data, and used instead of drawn ones."""
 
     def __len__(self) -> int:
         return len(self.users)
 
     def take(self, rows: Ints | slice) -> "Holdout":
-        parts = self.queries.take(rows), self.targets.take(rows), self.touched.take(rows)
-        return Holdout(self.users[rows], *parts, None if self.negatives is None else self.negatives.take(rows))
+        """Select some of the queries, with their targets.
+
+        Args:
+            rows: Their indices, or a slice.
+
+        Returns:
+            A holdout of those queries, in that order.
+        """
+        return Holdout(
+            users=self.users[rows],
+            queries=self.queries.take(rows),
+            targets=self.targets.take(rows),
+            touched=self.touched.take(rows),
+            negatives=None if self.negatives is None else self.negatives.take(rows),
+        )
 
     def sample(self, size: int | None, seed: int) -> "Holdout":
-        """At most `size` users, chosen by the seed and their ids alone."""
+        """Draw some of the users. The draw depends only on the seed and on their ids.
+
+        Args:
+            size: The most users to keep, or None for all.
+            seed: The seed of the draw.
+
+        Returns:
+            A holdout of those users, in their present order.
+
+        Example:
+            >>> len(split.test.sample(50, seed=0))
+            50
+        """
         if size is None or size >= len(self):
             return self
-        draw = hash_ids(self.users, derive_seed("sample", seed))
-        return self.take(np.sort(np.argsort(draw, kind="stable")[:size]))
+        draws = hash_ids(self.users, derive_seed("sample", seed))
+        return self.take(np.sort(np.argsort(draws, kind="stable")[:size]))
 
     @property
     def repeated_targets(self) -> int:
-        """How many targets are in their query's history."""
+        """The number of targets that are in their query's history too."""
         targets = self.targets
         seen = self.queries.histories
-        items = int(max(targets.values.max(initial=0), seen.values.max(initial=0))) + 1
-        return int(np.isin(targets.rows * items + targets.values, seen.rows * items + seen.values).sum())
+        item_count = int(max(targets.values.max(initial=0), seen.values.max(initial=0))) + 1
+        target_keys = targets.rows * item_count + targets.values
+        seen_keys = seen.rows * item_count + seen.values
+        return int(np.count_nonzero(np.isin(target_keys, seen_keys)))
 
     @cached_property
     def fingerprint(self) -> str:
+        """A hash of the users, their queries, their targets and any given negatives."""
         histories = self.queries.histories
-        targets = self.targets
-        parts = self.users, histories.values, histories.offsets, targets.values, targets.offsets
-        return fingerprint(*parts, *present(self.queries.texts, self.negatives and self.negatives.values))
+        negatives = None if self.negatives is None else self.negatives.values
+        return fingerprint(
+            self.users,
+            histories.values,
+            histories.offsets,
+            self.targets.values,
+            self.targets.offsets,
+            *present(self.queries.texts, negatives),
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """What models learn from, what selects among their checkpoints, and what they are finally judged on."""
+    """What models learn from, what selects among their checkpoints, and what they are finally judged on.
+
+    `Dataset.splits` and `Dataset.leave_one_out` make these.
+
+    Args:
+        name: `leave-one-out`, `time`, `given`, or a stage's name such as `S1`.
+        catalogue: The items. Every item index of the split refers to it.
+        train: One row for each user, with the item indices to train on, oldest first.
+        validation: The queries and targets that choose among checkpoints.
+        test: The queries and targets that results are reported on.
+        follows: For a stage after the first, the `training` hash of the stage before it.
+        train_texts: In the search task, the query that led to each event of `train.values`, or null.
+        users: The raw id of the user of each row of `train`.
+
+    Example:
+        >>> split = data.leave_one_out()
+        >>> split.name, len(split.train), len(split.validation), len(split.test)
+        ('leave-one-out', 400, 400, 400)
+    """
 
     name: str
     catalogue: Catalogue
@@ -87,21 +174,71 @@ class Split:
     validation: Holdout
     test: Holdout
     follows: str | None = None
-    """For a stage, the `training` of the one before."""
     train_texts: pl.Series | None = None
-    """In the search task, the query that led to each training event, or null."""
     users: pl.Series | None = None
-    """Whose each training history is."""
 
     @cached_property
     def training(self) -> str:
-        """Identifies the catalogue and the training histories."""
+        """A hash of the catalogue and the training histories alone."""
         return fingerprint(self.catalogue.fingerprint, self.train.values, self.train.offsets)
 
     @cached_property
     def fingerprint(self) -> str:
-        parts = self.train.values, self.train.offsets, self.validation.fingerprint, self.test.fingerprint
-        return fingerprint(self.catalogue.fingerprint, *parts, *present(self.train_texts))
+        """A hash of the catalogue and of all three parts."""
+        return fingerprint(
+            self.catalogue.fingerprint,
+            self.train.values,
+            self.train.offsets,
+            self.validation.fingerprint,
+            self.test.fingerprint,
+            *present(self.train_texts),
+        )
 
     def with_catalogue(self, catalogue: Catalogue) -> "Split":
+        """Swap in a catalogue that knows more about the items.
+
+        Args:
+            catalogue: The same items in the same order, as `Catalogue.with_vectors` and `with_sids` return them.
+
+        Returns:
+            A copy of the split with that catalogue.
+        """
         return replace(self, catalogue=catalogue)
+
+
+def sample_training_events(split: Split, users: pl.Series) -> str:
+    """Return the smallest hashes of the split's training events, in base64. `users` own the training histories."""
+    smallest = sorted_set(_hash_events(users, split.train, split.catalogue.ids))[:_EVENTS_TO_SAMPLE]
+    return base64.b64encode(smallest.astype("<u8").tobytes()).decode()
+
+
+def count_held_out(events: str, split: Split, users: pl.Series) -> int:
+    """Count the sampled events that are among the split's targets, and not among its training events too."""
+    items = split.catalogue.ids
+    sample = np.frombuffer(base64.b64decode(events), "<u8")
+    targets = [_hash_events(part.users, part.targets, items) for part in (split.validation, split.test)]
+    found = np.intersect1d(sample, np.concatenate(targets))
+    is_trained_on = np.isin(found, _hash_events(users, split.train, items))
+    return int(np.count_nonzero(~is_trained_on))
+
+
+def check_lineage(lineage: Lineage, split: Split, users: pl.Series) -> None:
+    """Refuse vectors or SIDs that learned from the split's held-out events."""
+    for behaviour in lineage.behaviour:
+        learned = f"The vectors or SIDs learned from {behaviour.source}"
+        if behaviour.kind == "pairs":
+            logger.warning("%s. If those pairs came from held-out events, the figures will be too high.", learned)
+        elif behaviour.fingerprint != split.fingerprint:
+            if count_held_out(behaviour.events, split, users):
+                raise InputError(
+                    f"{learned} under another split, whose training events include some that are held out here. "
+                    "Build them again with `log=` and the same log and filters."
+                )
+            logger.warning("%s under another split. No event of a sample of those is held out here.", learned)
+
+
+def _hash_events(users: pl.Series, histories: Ragged, items: pl.Series) -> Hashes:
+    """Hash each event from the raw ids of its user and its item, so that any split gives it the same hash."""
+    user_hashes = mix(hash_ids(users))
+    item_hashes = hash_ids(items)
+    return mix(user_hashes[histories.rows] ^ item_hashes[histories.values])

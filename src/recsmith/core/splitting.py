@@ -1,23 +1,24 @@
-"""How a log is to be split, and the moments at which a split by time cuts it."""
+"""How a log is to be split: the settings, the times at which they cut it, and where that divides each history."""
 
 import math
 import re
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from itertools import pairwise
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
-from pydantic import field_validator, model_validator
+import polars as pl
+from pydantic import Field, field_validator, model_validator
 
-from recsmith.core.arrays import Ints
+from recsmith.core.arrays import Ints, Ragged
 from recsmith.core.errors import InputError
 from recsmith.core.settings import Settings
 
 _TIME_CUTOFFS = ("0.8", "0.9")
+# FORGE's stages are periods of 4, 3 and 3 days, with one more day to test the last on.
 _STAGE_CUTOFFS = tuple(str(end / 11) for end in (4, 7, 10))
 _STAGE_WINDOW = str(1 / 11)
-"""FORGE's periods of 4, 3 and 3 days, and one more to test the last on."""
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _EARLIEST_SECOND = 10**8
@@ -26,7 +27,7 @@ _EARLIEST_SECOND = 10**8
 
 @dataclass(frozen=True)
 class Cut:
-    """Training ends where validation begins. Each window holds its first moment, and not its last."""
+    """The times at which validation begins, the test begins and the test ends. A window excludes its end."""
 
     name: str
     validation: int
@@ -34,99 +35,164 @@ class Cut:
     end: int
 
 
+@dataclass(frozen=True, eq=False)
+class Boundaries:
+    """One split, as positions in each user's history. Every kind of split comes down to this.
+
+    Events before `training` are trained on. Those from there to `validation` are only read as history. Validation's
+    targets run from `validation` to `test`, and the test's from `test` to `end`.
+    """
+
+    name: str
+    training: Ints
+    validation: Ints
+    test: Ints
+    end: Ints
+    cut: Cut | None = None
+    """For a split by time, the times that gave these positions."""
+
+    @classmethod
+    def from_cut(cls, cut: Cut, histories: Ragged, times: Ints) -> "Boundaries":
+        """Find where the times of a cut fall in each history."""
+        rows = histories.rows
+
+        def count_before(time: int) -> Ints:
+            return np.bincount(rows[times < time], minlength=len(histories))
+
+        training = count_before(cut.validation)
+        return cls(cut.name, training, training, count_before(cut.test), count_before(cut.end), cut)
+
+    def label_events(self, lengths: Ints) -> pl.Series:
+        """Name the part that each event is in, given the length of each history."""
+        names = pl.Series(["train", "history", "validation", "test", "later"])
+        part_ends = np.column_stack([self.training, self.validation, self.test, self.end, lengths])
+        part_sizes = np.diff(part_ends, axis=1, prepend=0)
+        parts = np.tile(np.arange(len(names)), len(lengths))
+        return names.gather(np.repeat(parts, part_sizes.ravel()))
+
+
 class Splitting(Settings):
-    split: Literal["leave-one-out", "time", "stages", "given"] = "leave-one-out"
-    cutoffs: tuple[str, ...] = ()
-    """Where validation and test begin, or where each stage ends."""
-    window: str | None = None
-    """Of a stage's validation and of its test."""
+    """How to divide a log into training, validation and test events."""
+
+    split: Literal["leave-one-out", "time", "stages", "given"] = Field(
+        default="leave-one-out",
+        description="`leave-one-out` holds out each user's last two events. `time` cuts the whole log at two times. "
+        "`stages` makes several such splits, one after another. `given` keeps the split that came with the log.",
+    )
+    cutoffs: tuple[str, ...] = Field(
+        default=(),
+        description="For `time`, where validation and the test begin (by default 0.8 and 0.9). For `stages`, where "
+        "each stage ends. Each is a share of the events, a date, or a time as the log writes it.",
+    )
+    window: str | None = Field(
+        default=None,
+        description="For `stages`, the length of each validation and test window: a share of the events, or a "
+        "time such as `12h` or `1d`.",
+    )
 
     @field_validator("cutoffs", mode="before")
     @classmethod
-    def _spelled(cls, values: Any) -> Any:
-        values = values.split(",") if isinstance(values, str) else values
-        return (
-            [each.isoformat() if isinstance(each, date) else each for each in values]
-            if isinstance(values, list | tuple)
-            else values
-        )
+    def _convert_cutoffs(cls, values: object) -> object:
+        if isinstance(values, str):
+            return values.split(",")
+        if isinstance(values, list | tuple):
+            return [each.isoformat() if isinstance(each, date) else each for each in values]
+        return values
 
     @model_validator(mode="after")
-    def _fit_the_split(self) -> Self:
+    def _check_combination(self) -> Self:
         if self.cutoffs and self.split in ("leave-one-out", "given"):
-            raise ValueError("cutoffs go with --split time or --split stages")
+            raise ValueError("cutoffs go with `split='time'` or `split='stages'`")
         if self.window and self.split != "stages":
-            raise ValueError("window goes with --split stages")
+            raise ValueError("window goes with `split='stages'`")
         if self.split == "time" and len(self.cutoffs) not in (0, 2):
             raise ValueError("a time split takes two cutoffs: where validation begins, and where test does")
         return self
 
     def cuts(self, times: Ints) -> list[Cut]:
-        clock = _Clock(np.sort(times))
-        spelled = self.cutoffs or (_TIME_CUTOFFS if self.split == "time" else _STAGE_CUTOFFS)
-        moments = [clock.moment(each.strip()) for each in spelled]
+        """Work out the cut of a split by time, or of each stage, from the time of every event."""
+        timeline = _Timeline(np.sort(times))
+        cutoffs = self.cutoffs or (_TIME_CUTOFFS if self.split == "time" else _STAGE_CUTOFFS)
+        moments = [timeline.parse_cutoff(cutoff.strip()) for cutoff in cutoffs]
         if any(first >= second for first, second in pairwise(moments)):
             raise InputError(
-                f"The cutoffs {', '.join(spelled)} must each fall after the one before, and events with equal times "
-                "are never parted. Give others with --cutoffs."
+                f"The cutoffs {', '.join(cutoffs)} must each fall after the one before, and events with equal times "
+                "are never parted. Give others with `cutoffs=`."
             )
         if self.split == "time":
-            return [Cut("time", moments[0], moments[1], clock.end)]
+            return [Cut("time", moments[0], moments[1], timeline.end)]
         window = (self.window or _STAGE_WINDOW).strip()
         return [
-            Cut(f"S{number}", clock.shifted(moment, window, -1), moment, clock.shifted(moment, window, 1))
+            Cut(f"S{number}", timeline.shift(moment, window, -1), moment, timeline.shift(moment, window, 1))
             for number, moment in enumerate(moments, 1)
         ]
 
 
-def _share(text: str) -> float | None:
-    if not re.fullmatch(r"0?\.[0-9]+(e-[0-9]+)?|[0-9]{1,2}(\.[0-9]+)?\s*%", text):
-        return None
-    return float(text[:-1]) / 100 if text.endswith("%") else float(text)
-
-
 @dataclass(frozen=True, eq=False)
-class _Clock:
+class _Timeline:
+    """The times of a log's events in ascending order, in whatever unit the log has."""
+
     times: Ints
-    """Ascending."""
 
     @property
     def end(self) -> int:
         return int(self.times[-1]) + 1
 
-    @property
-    def _ticks_a_second(self) -> int:
-        middle = int(self.times[len(self.times) // 2])
-        if middle < _EARLIEST_SECOND:
-            raise InputError("This log's times are not counted from 1970. Cut it by shares of events, such as 0.8.")
-        return 1000 ** int(math.log(middle / _EARLIEST_SECOND, 1000))
-
-    def _at(self, place: float) -> int:
-        return self.end if round(place) >= len(self.times) else int(self.times[max(0, round(place))])
-
-    def moment(self, text: str) -> int:
-        if (share := _share(text)) is not None:
-            return self._at(share * len(self.times))
-        if re.fullmatch(r"-?[0-9]{1,19}", text):
-            moment = int(text)
-        else:
-            try:
-                when = datetime.fromisoformat(text)
-            except ValueError:
-                raise InputError(
-                    f"The cutoff {text!r} is not a share of the events (0.8), a date (2024-03-31, 2024-03-31T14:00Z) "
-                    "or a time as the log writes it."
-                ) from None
-            since = (when if when.tzinfo else when.replace(tzinfo=UTC)) - _EPOCH
-            moment = -(-(since // timedelta(microseconds=1)) * self._ticks_a_second // 10**6)
-        if not self.times[0] < moment < self.end:
-            raise InputError(f"The cutoff {text} has no events {'before' if moment < self.end else 'after'} it.")
+    def parse_cutoff(self, text: str) -> int:
+        """Turn a share of the events, a date or a number into a time."""
+        share = _parse_share(text)
+        if share is not None:
+            return self._find_time(share * len(self.times))
+        moment = int(text) if re.fullmatch(r"-?[0-9]{1,19}", text) else self._parse_date(text)
+        if moment >= self.end:
+            raise InputError(f"The cutoff {text} has no events after it.")
+        if moment <= self.times[0]:
+            raise InputError(f"The cutoff {text} has no events before it.")
         return moment
 
-    def shifted(self, moment: int, window: str, direction: int) -> int:
-        if (share := _share(window)) is not None:
-            return self._at(int(np.searchsorted(self.times, moment)) + direction * share * len(self.times))
-        if not (match := re.fullmatch(r"([0-9]{1,9})\s*([smhdw])", window)):
+    def shift(self, moment: int, window: str, direction: Literal[-1, 1]) -> int:
+        """Move one window back or forward from a time, but not beyond the log."""
+        share = _parse_share(window)
+        if share is not None:
+            events_before = int(np.searchsorted(self.times, moment))
+            return self._find_time(events_before + direction * share * len(self.times))
+        match = re.fullmatch(r"([0-9]{1,9})\s*([smhdw])", window)
+        if match is None:
             raise InputError(f"The window {window!r} is not a share of the events (0.1) or a time (12h, 1d, 2w).")
-        later = moment + direction * int(match[1]) * _SECONDS_IN[match[2]] * self._ticks_a_second
-        return min(max(later, int(self.times[0])), self.end)
+        seconds = int(match[1]) * _SECONDS_IN[match[2]]
+        shifted = moment + direction * seconds * self._infer_ticks_per_second()
+        return min(max(shifted, int(self.times[0])), self.end)
+
+    def _find_time(self, position: float) -> int:
+        """Return the time of the event nearest to a position in the log."""
+        index = max(0, round(position))
+        return int(self.times[index]) if index < len(self.times) else self.end
+
+    def _parse_date(self, text: str) -> int:
+        try:
+            moment = datetime.fromisoformat(text)
+        except ValueError:
+            raise InputError(
+                f"The cutoff {text!r} is not a share of the events (0.8), a date (2024-03-31, 2024-03-31T14:00Z) "
+                "or a time as the log writes it."
+            ) from None
+        if moment.tzinfo is None:
+            moment = moment.replace(tzinfo=UTC)
+        microseconds = (moment - _EPOCH) // timedelta(microseconds=1)
+        # Rounded up, in integers: a float cannot hold nanoseconds since 1970.
+        return (microseconds * self._infer_ticks_per_second() + 10**6 - 1) // 10**6
+
+    def _infer_ticks_per_second(self) -> int:
+        median = int(self.times[len(self.times) // 2])
+        if median < _EARLIEST_SECOND:
+            raise InputError("This log's times are not counted from 1970. Cut it by shares of events, such as 0.8.")
+        return 1000 ** int(math.log(median / _EARLIEST_SECOND, 1000))
+
+
+def _parse_share(text: str) -> float | None:
+    """Parse `0.8` or `80%`. Any other text gives None."""
+    if re.fullmatch(r"0?\.[0-9]+(e-[0-9]+)?", text):
+        return float(text)
+    if re.fullmatch(r"[0-9]{1,2}(\.[0-9]+)?\s*%", text):
+        return float(text[:-1]) / 100
+    return None

@@ -2,7 +2,12 @@
 
 from typing import NotRequired
 
+import numpy as np
 from typing_extensions import TypedDict
+
+from recsmith.core.arrays import Ints, Ragged
+from recsmith.core.split import Holdout
+from recsmith.core.splitting import Boundaries
 
 
 class CutSummary(TypedDict):
@@ -59,3 +64,49 @@ class DatasetSummary(HeldOutSummary):
     content: dict[str, int]
     searches: NotRequired[int]
     fingerprint: str
+
+
+def summarise_last_events(histories: Ragged, times: Ints | None, boundaries: Boundaries) -> HeldOutSummary:
+    """Describe a leave-one-out split without building it, so that a log with nothing to hold out has a summary too."""
+    users = np.flatnonzero(boundaries.end > boundaries.test)
+    tested = histories.take(users)
+    last_events = histories.offsets[1:][users] - 1
+    is_target = tested.values == np.repeat(histories.values[last_events], tested.lengths)
+    occurrences = np.bincount(tested.rows[is_target])
+    tied_share = None
+    if times is not None and len(users):
+        tied_share = float(np.mean(times[last_events] == times[last_events - 1]))
+    return {
+        "test_users": len(users),
+        "repeated_test_targets": int(np.count_nonzero(occurrences > 1)),
+        "tied_test_target_share": tied_share,
+    }
+
+
+def summarise_holdouts(histories: Ragged, boundaries: Boundaries, validation: Holdout, test: Holdout) -> HeldOutSummary:
+    """Describe a given split, a split by time or one stage."""
+    summary: HeldOutSummary = {
+        "test_users": len(test),
+        "validation_users": len(validation),
+        "repeated_test_targets": test.repeated_targets,
+        "tied_test_target_share": None,
+    }
+    training_events = int(boundaries.training.sum())
+    users_without_history = int(np.count_nonzero((boundaries.test == 0) & (boundaries.end > 0)))
+    cut = boundaries.cut
+    if cut is None:
+        summary["given"] = {
+            "training_events": training_events,
+            "test_targets": len(test.targets.values),
+            "test_users_without_history": users_without_history,
+        }
+        return summary
+    is_new = ~np.isin(test.targets.values, histories.head(boundaries.training).values)
+    summary["cut"] = {"name": cut.name, "validation": cut.validation, "test": cut.test, "end": cut.end}
+    summary["window"] = {
+        "training_events": training_events,
+        "test_targets": len(test.targets.values),
+        "test_targets_new_to_training": int(np.count_nonzero(is_new)),
+        "test_users_without_history": users_without_history,
+    }
+    return summary

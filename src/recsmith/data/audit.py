@@ -1,5 +1,6 @@
-"""What a log is like, and whatever in it could make the figures mislead."""
+"""What a log is like, and whatever in it could make the metrics mislead."""
 
+from collections.abc import Iterator
 from typing import Any, NotRequired
 
 import numpy as np
@@ -12,8 +13,9 @@ from recsmith.core.summary import DatasetSummary
 
 _QUANTILES = {"least": 0, "quarter": 0.25, "median": 0.5, "three_quarters": 0.75, "99%": 0.99, "most": 1}
 _NOTABLE_SHARE = 0.05
-_FEWEST_GUESSES = 5
-_TIMES_CHANCE = 10
+_FEWEST_HITS_TO_LEAK = 5
+_LEAK_OVER_CHANCE = 10
+_FEWEST_TEST_USERS = 200
 
 
 class NextIdCheck(TypedDict):
@@ -50,71 +52,78 @@ def audited(dataset: Dataset, stage: str | None = None) -> dict[str, Any]:  # TR
 
 
 def audit_dataset(dataset: Dataset, stage: str | None = None) -> AuditedSummary:
-    """The dataset's summary, with an `audit`."""
+    """Return the summary of a dataset, or of one of its stages, with an audit."""
     summary = dataset.summary(stage)
     histories = dataset.histories
-    items = len(dataset.catalogue)
-    counts = np.sort(np.bincount(histories.values, minlength=items))
-    pairs = np.sort(histories.rows * items + histories.values)
+    item_count = len(dataset.catalogue)
+    item_events = np.sort(np.bincount(histories.values, minlength=item_count))
+    top_percent = item_events[-max(item_count // 100, 1) :]
+    user_item_pairs = np.sort(histories.rows * item_count + histories.values)
+    repeats = np.count_nonzero(user_item_pairs[1:] == user_item_pairs[:-1])
     audit: Audit = {
-        "history_length": _quantiles(histories.lengths),
-        "item_events": _quantiles(counts),
-        "share_of_top_percent": float(counts[-max(items // 100, 1) :].sum() / counts.sum()),
-        "repeat_share": float((pairs[1:] == pairs[:-1]).sum() / len(pairs)),
-        "next_id": _next_id(dataset),
-        "look_alike_ids": {"user": _look_alikes(dataset.users), "item": _look_alikes(dataset.catalogue.ids)},
+        "history_length": _describe_distribution(histories.lengths),
+        "item_events": _describe_distribution(item_events),
+        "share_of_top_percent": float(top_percent.sum() / item_events.sum()),
+        "repeat_share": float(repeats / len(user_item_pairs)),
+        "next_id": _check_next_id(dataset),
+        "look_alike_ids": {"user": _find_look_alikes(dataset.users), "item": _find_look_alikes(dataset.catalogue.ids)},
         "warnings": [],
     }
-    audit["warnings"] = _warnings(summary, audit)
+    audit["warnings"] = list(_list_warnings(summary, audit))
     return {**summary, "audit": audit}
 
 
-def _quantiles(values: Ints) -> dict[str, float]:
-    found = np.quantile(values, list(_QUANTILES.values()), method="lower").tolist()
-    return dict(zip(_QUANTILES, found, strict=True)) | {"mean": float(values.mean())}
+def _describe_distribution(values: Ints) -> dict[str, float]:
+    quantiles = np.quantile(values, list(_QUANTILES.values()), method="lower").tolist()
+    return dict(zip(_QUANTILES, quantiles, strict=True)) | {"mean": float(values.mean())}
 
 
-def _next_id(dataset: Dataset) -> NextIdCheck:
-    """How often a user's last item has the id that follows the one before, as ids numbered by first appearance do."""
+def _check_next_id(dataset: Dataset) -> NextIdCheck:
+    """Measure how often a user's last id follows the one before it, as when ids are numbered by first appearance."""
     ids = dataset.catalogue.ids.to_frame("id")
-    order = ids.select(pl.arg_sort_by(pl.col("id").str.len_bytes(), "id")).to_series().to_numpy()
-    ends = dataset.histories.offsets[1:][dataset.histories.lengths > 1]
-    places = np.argsort(order)
-    before, last = (places[dataset.histories.values[ends - back]] for back in (2, 1))
+    numeric_order = ids.select(pl.arg_sort_by(pl.col("id").str.len_bytes(), "id")).to_series().to_numpy()
+    id_ranks = np.argsort(numeric_order)
+    histories = dataset.histories
+    ends = histories.offsets[1:][histories.lengths > 1]
+    last = id_ranks[histories.values[ends - 1]]
+    before_last = id_ranks[histories.values[ends - 2]]
+    hits = int(np.count_nonzero(last == before_last + 1))
     # Ids that merely keep like items together are as often just below as just above.
-    hits = int((last == before + 1).sum())
-    mirrored = int((last == before - 1).sum())
-    chance = max(len(ends) / len(places), mirrored / 3)
-    return {"hit_rate": hits / max(len(ends), 1), "leaks": hits >= max(_FEWEST_GUESSES, _TIMES_CHANCE * chance)}
+    mirrored_hits = int(np.count_nonzero(last == before_last - 1))
+    by_chance = max(len(ends) / len(id_ranks), mirrored_hits / 3)
+    leaks = hits >= max(_FEWEST_HITS_TO_LEAK, _LEAK_OVER_CHANCE * by_chance)
+    return {"hit_rate": hits / max(len(ends), 1), "leaks": leaks}
 
 
-def _look_alikes(ids: pl.Series) -> list[str]:
-    """Two ids that differ only in case, spacing, a final full stop or Unicode spelling, if there are any."""
+def _find_look_alikes(ids: pl.Series) -> list[str]:
+    """Return two ids that differ only in case, spacing, a final full stop or Unicode spelling, if there are any."""
     folded = ids.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s|\.$", "")
-    alike = folded.filter(folded.is_duplicated())
-    return ids.filter(folded == alike[0]).sort()[:2].to_list() if len(alike) else []
+    shared = folded.filter(folded.is_duplicated())
+    if shared.is_empty():
+        return []
+    return ids.filter(folded == shared[0]).sort().head(2).to_list()
 
 
-def _warnings(summary: DatasetSummary, audit: Audit) -> list[str]:
-    found = []
-    tested = summary["test_users"]
-    content = summary["content"]
+def _list_warnings(summary: DatasetSummary, audit: Audit) -> Iterator[str]:
     if audit["next_id"]["leaks"]:
-        found.append(
+        yield (
             f'The order of the item ids leaks the answer: "the last id plus one" is the last item of '
             f"{audit['next_id']['hit_rate']:.1%} of the users. recsmith never uses that order, but another tool's "
             "tie-breaks or SID suffixes may."
         )
-    if (tied := summary["tied_test_target_share"] or 0) > _NOTABLE_SHARE:
-        found.append(f"For {tied:.0%} of the users the last two events have one time, so row order decided the target.")
-    if (repeated := summary["repeated_test_targets"]) > _NOTABLE_SHARE * max(tested, 1):
-        found.append(f"{repeated:,} test targets repeat the history, which `full` counts as misses. See --keep-seen.")
+    tied = summary["tied_test_target_share"]
+    if tied is not None and tied > _NOTABLE_SHARE:
+        yield f"For {tied:.0%} of the users the last two events have one time, so row order decided the target."
+    test_users = summary["test_users"]
+    repeated = summary["repeated_test_targets"]
+    if repeated > _NOTABLE_SHARE * max(test_users, 1):
+        yield f"{repeated:,} test targets repeat the history, which `full` counts as misses. See --keep-seen."
     for key, fault in (("items_without_text", "have no text"), ("items_with_repeated_text", "share their text")):
-        if content.get(key, 0) > _NOTABLE_SHARE * summary["items"]:
-            found.append(f"{content[key]:,} of {summary['items']:,} items {fault}, so content cannot tell them apart.")
+        count = summary["content"].get(key, 0)
+        if count > _NOTABLE_SHARE * summary["items"]:
+            yield f"{count:,} of {summary['items']:,} items {fault}, so content cannot tell them apart."
     for role, pair in audit["look_alike_ids"].items():
         if pair:
-            found.append(f"Some {role} ids look alike, such as {pair[0]!a} and {pair[1]!a}. They are kept apart.")
-    if tested < 200:
-        found.append(f"Only {tested:,} users can be tested, so intervals will be wide.")
-    return found
+            yield f"Some {role} ids look alike, such as {pair[0]!a} and {pair[1]!a}. They are kept apart."
+    if test_users < _FEWEST_TEST_USERS:
+        yield f"Only {test_users:,} users can be tested, so intervals will be wide."

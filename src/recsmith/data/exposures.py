@@ -5,9 +5,8 @@ from collections.abc import Mapping
 import polars as pl
 
 from recsmith.core.progress import logger
-from recsmith.io.tables.columns import USER, Column
+from recsmith.io.tables.columns import USER, Column, Request
 from recsmith.io.tables.reader import read_table
-from recsmith.io.tables.request import Request
 from recsmith.io.tables.sources import Source
 from recsmith.io.tables.table import Table
 
@@ -17,37 +16,43 @@ _COLUMNS = (
     Column("channel", ("channel", "(retrieval|recall)(channel|source)s?|channels|source"), required=False),
     Column("click", ("clicked", "(is|has|was)?click(s|ed)?"), required=False),
     Column(
-        "order", ("orders", "(is|has|was)?(order(ed)?|purchase[ds]?|transactions?|bought|conver(ted|sions?))"), False
+        "order",
+        ("orders", "(is|has|was)?(order(ed)?|purchase[ds]?|transactions?|bought|conver(ted|sions?))"),
+        required=False,
     ),
 )
-_WORDS = dict.fromkeys(("true", "t", "yes", "y"), "1") | dict.fromkeys(("false", "f", "no", "n"), "0")
+_COUNT_BY_WORD = {"true": "1", "t": "1", "yes": "1", "y": "1", "false": "0", "f": "0", "no": "0", "n": "0"}
 
 
 def read_exposures(source: Source, names: Mapping[str, str | None]) -> pl.DataFrame:
-    """`user, arm` and, where the file has them, `channel` (a list), `click` and `order`. `names` go by those roles."""
-    columns = [column.named(names.get(column.role), f"--{column.role}-column") for column in _COLUMNS]
+    """Read the columns `user`, `arm` and, where the file has them, `channel` (a list), `click` and `order`.
+
+    `names` holds the heading that the user gave for any of those.
+    """
+    columns = [column.named(names.get(column.role), f"{column.role}_column") for column in _COLUMNS]
     table = read_table(source, Request(columns))
     rows = {role: table.ids(role, complete=True) for role in ("user", "arm")}
     if "channel" in table:
-        rows["channel"] = _channels(table)
-    rows |= {role: _counts(table, role) for role in ("click", "order") if role in table}
+        rows["channel"] = _read_channels(table)
+    rows |= {role: _read_counts(table, role) for role in ("click", "order") if role in table}
     logger.info("%s: %s.", source, ", ".join(f"{role} = {table.headings[role]!r}" for role in rows))
     return pl.DataFrame(rows)
 
 
-def _channels(table: Table) -> pl.Series:
-    """Several channels may have retrieved one item: as a list, or between `|`."""
+def _read_channels(table: Table) -> pl.Series:
+    """Read the channels that retrieved each item. Several are written as a list, or between `|`."""
     cells = table.frame["channel"]
-    if cells.dtype.is_nested() or (cells.count() and table.texts("channel").str.starts_with("[").all()):
+    if cells.dtype.is_nested() or (cells.count() > 0 and table.texts("channel").str.starts_with("[").all()):
         lists = table.lists("channel", pl.String())
     else:
         lists = table.ids("channel").str.split("|")
     return lists.list.eval(pl.element().str.strip_chars().replace("", None).drop_nulls().unique())
 
 
-def _counts(table: Table, role: str) -> pl.Series:
-    """An empty cell is 0, as a left join leaves it."""
-    counts = table.having(role, table.values(role).str.to_lowercase().replace(_WORDS)).numbers(role).fill_nan(None)
+def _read_counts(table: Table, role: str) -> pl.Series:
+    """Read clicks or orders. An empty cell, as a left join leaves it, is 0."""
+    cells = table.values(role).str.to_lowercase().replace(_COUNT_BY_WORD)
+    counts = table.having(role, cells).numbers(role).fill_nan(None)
     faulty = (counts < 0) | (counts != counts.floor()) | counts.is_infinite()
     table.refuse(faulty, role, "is not a count. Write a whole number from 0, or true or false.")
     return counts.fill_null(0)

@@ -1,4 +1,4 @@
-"""From events to a dataset, counting every row that is dropped."""
+"""From events to a dataset: ordering them into histories, and counting every row that is dropped."""
 
 import numpy as np
 import polars as pl
@@ -7,8 +7,8 @@ from recsmith.core.arrays import Bools, Ints, Ragged, offsets_of, stable_order
 from recsmith.core.catalogue import Catalogue, indices_in
 from recsmith.core.dataset import Dataset, Provenance
 from recsmith.core.errors import InputError
-from recsmith.core.hashing import in_hash_order, numbered
-from recsmith.data.parts import LATER, given_split
+from recsmith.core.hashing import factorize, in_hash_order
+from recsmith.data.parts import LATER, build_given_split
 
 
 def build_dataset(
@@ -20,92 +20,109 @@ def build_dataset(
     allowed: pl.Series | None = None,
     more_items: pl.Series | None = None,
 ) -> Dataset:
-    """`events` has the columns `user` and `item`, and may have `time`, `rating`, `query` and `part`.
+    """Filter events, and group them into each user's history.
 
-    With `allowed`, the items that have a SID, others are dropped. `more_items` join the catalogue.
+    Args:
+        events: The columns `user` and `item`, and perhaps `time`, `rating`, `query` and `part`.
+        source: What messages and results call the log.
+        min_interactions: The fewest events that a user or an item must have.
+        min_rating: The lowest rating to keep.
+        allowed: The items that have a SID. If it is given, the events of other items are dropped.
+        more_items: Items that join the catalogue even if no event names them.
     """
     dropped: dict[str, int] = {}
 
-    def keep(reason: str, rows: pl.Expr | Bools) -> None:
-        nonlocal events
-        before = events.height
-        events = events.filter(rows)
-        if events.height < before:
-            dropped[reason] = before - events.height
+    def keep(rows: pl.Expr | Bools, reason_to_drop: str) -> pl.DataFrame:
+        remaining = events.filter(rows)
+        if remaining.height < events.height:
+            dropped[reason_to_drop] = events.height - remaining.height
+        return remaining
 
     for column in events.columns:
         if column != "query" and events[column].has_nulls():
-            keep(f"no_{column}", pl.col(column).is_not_null())
+            events = keep(pl.col(column).is_not_null(), f"no_{column}")
     if min_rating is not None:
-        keep("below_min_rating", pl.col("rating") >= min_rating)
+        events = keep(pl.col("rating") >= min_rating, "below_min_rating")
     if "part" in events.columns:
-        keep("after_the_test_part", pl.col("part") != LATER)
+        events = keep(pl.col("part") != LATER, "after_the_test_part")
     if allowed is not None:
-        keep("no_sid", pl.col("item").is_in(allowed.implode()))
-    # Numbers from here on: they sort and compare many times faster than text.
-    names = {}
-    for role in ("user", "item"):
-        names[role], places = numbered(events[role])
-        events = events.with_columns(pl.Series(role, places))
-    events = events[_order(events)]
+        events = keep(pl.col("item").is_in(allowed.implode()), "no_sid")
+
+    # Users and items are numbers from here on, which sort and compare many times faster than text.
+    events, user_ids = _number_ids(events, "user")
+    events, item_ids = _number_ids(events, "item")
+    events = events[_order_events(events)]
     if "time" in events.columns:
-        keep("repeated", ~_repeats(events))
+        events = keep(~_find_repeats(events), "repeated")
     if min_interactions > 1:
-        keep("below_min_interactions", _core(events, min_interactions))
+        events = keep(_find_k_core(events, min_interactions), "below_min_interactions")
     if events.is_empty():
         reasons = ", ".join(f"{count:,} {reason.replace('_', ' ')}" for reason, count in dropped.items())
         raise InputError(f"{source}: no row is left (dropped: {reasons}). Check the columns, or loosen the filters.")
 
-    lengths, used = (np.bincount(events[role].to_numpy(), minlength=len(ids)) for role, ids in names.items())
-    users = names["user"].filter(lengths > 0)
-    items = names["item"].filter(used > 0)
+    user_counts = np.bincount(events["user"].to_numpy(), minlength=len(user_ids))
+    item_counts = np.bincount(events["item"].to_numpy(), minlength=len(item_ids))
+    users = user_ids.filter(user_counts > 0)
+    items = item_ids.filter(item_counts > 0)
     if more_items is not None:
         items = in_hash_order(pl.concat([items, more_items]))
-    histories = Ragged(indices_in(items, names["item"])[events["item"].to_numpy()], offsets_of(lengths[lengths > 0]))
+    item_indices = indices_in(items, item_ids)[events["item"].to_numpy()]
+    histories = Ragged(item_indices, offsets_of(user_counts[user_counts > 0]))
     return Dataset(
-        Catalogue(items),
-        users,
-        histories,
-        events["time"].to_numpy() if "time" in events.columns else None,
-        Provenance(source, dropped=dropped),
+        catalogue=Catalogue(items),
+        users=users,
+        histories=histories,
+        times=events["time"].to_numpy() if "time" in events.columns else None,
+        provenance=Provenance(source, dropped=dropped),
         texts=events.get_column("query", default=None),
-        given=given_split(users, histories, events["part"].to_numpy()) if "part" in events.columns else None,
+        given=build_given_split(users, histories, events["part"].to_numpy()) if "part" in events.columns else None,
     )
 
 
-def _order(events: pl.DataFrame) -> Ints:
-    """By user, then part and time. Equal ones keep the order of their rows."""
+def _number_ids(events: pl.DataFrame, column: str) -> tuple[pl.DataFrame, pl.Series]:
+    """Replace a column's ids by their indices among the distinct ids, which are returned too."""
+    distinct, indices = factorize(events[column])
+    return events.with_columns(pl.Series(column, indices)), distinct
+
+
+def _order_events(events: pl.DataFrame) -> Ints:
+    """Return the indices that sort events by user, then part, then time. Ties keep the order of their rows."""
     keys = events["user"].to_numpy()
     if "part" in events.columns:
         keys = keys * (LATER + 1) + events["part"].to_numpy()
-    order = stable_order(events["time"].to_numpy()) if "time" in events.columns else np.arange(len(keys))
-    return order[stable_order(keys[order])]
+    if "time" not in events.columns:
+        return stable_order(keys)
+    by_time = stable_order(events["time"].to_numpy())
+    return by_time[stable_order(keys[by_time])]
 
 
-def _repeats(events: pl.DataFrame) -> Bools:
-    """Of ordered events: those equal to an earlier one. Only rows that share a moment need comparing."""
-    moment = [events[name].to_numpy() for name in ("user", "part", "time") if name in events.columns]
-    starts = np.ones(events.height + 1, dtype=np.bool_)
-    repeats = np.zeros(events.height, dtype=np.bool_)
-    starts[1:-1] = np.any([column[1:] != column[:-1] for column in moment], axis=0)
-    rows = np.flatnonzero(~(starts[:-1] & starts[1:]))
+def _find_repeats(events: pl.DataFrame) -> Bools:
+    """Mark each of the sorted events that equals an earlier one in user, part, time and item."""
+    columns = [events[name].to_numpy() for name in ("user", "part", "time") if name in events.columns]
+    starts_group = np.ones(events.height + 1, dtype=np.bool_)
+    starts_group[1:-1] = np.any([column[1:] != column[:-1] for column in columns], axis=0)
+    # Most events are alone at their time, and only the others' items need comparing.
+    is_alone = starts_group[:-1] & starts_group[1:]
+    rows = np.flatnonzero(~is_alone)
     items = events["item"].to_numpy()
-    keys = np.cumsum(starts)[rows] * (int(items.max(initial=0)) + 1) + items[rows]
-    repeats[rows] = ~pl.Series(keys).is_first_distinct().to_numpy()
-    return repeats
+    keys = np.cumsum(starts_group)[rows] * (int(items.max(initial=0)) + 1) + items[rows]
+    is_repeat = np.zeros(events.height, dtype=np.bool_)
+    is_repeat[rows] = ~pl.Series(keys).is_first_distinct().to_numpy()
+    return is_repeat
 
 
-def _core(events: pl.DataFrame, least: int) -> Bools:
-    """The rows left once rare users and items are dropped, again and again until none is rare."""
-    users, items = (events[name].to_numpy() for name in ("user", "item"))
+def _find_k_core(events: pl.DataFrame, k: int) -> Bools:
+    """Mark the rows that are left once users and items with fewer than k events are dropped, until none has."""
+    users = events["user"].to_numpy()
+    items = events["item"].to_numpy()
     rows = np.arange(events.height)
     while len(rows):
-        common = (np.bincount(users)[users] >= least) & (np.bincount(items)[items] >= least)
-        if common.all():
+        is_common = (np.bincount(users)[users] >= k) & (np.bincount(items)[items] >= k)
+        if is_common.all():
             break
-        rows = rows[common]
-        users = users[common]
-        items = items[common]
-    kept = np.zeros(events.height, dtype=np.bool_)
-    kept[rows] = True
-    return kept
+        rows = rows[is_common]
+        users = users[is_common]
+        items = items[is_common]
+    is_in_core = np.zeros(events.height, dtype=np.bool_)
+    is_in_core[rows] = True
+    return is_in_core

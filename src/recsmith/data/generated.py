@@ -9,27 +9,22 @@ from recsmith.core.catalogue import indices_in
 from recsmith.core.dataset import Dataset, Provenance
 from recsmith.data.filters import build_dataset
 
-_AISLES = (
-    "tent",
-    "lantern",
-    "kettle",
-    "teapot",
-    "easel",
-    "brush",
-    "trowel",
-    "planter",
-    "helmet",
-    "saddle",
-    "lens",
-    "tripod",
+_AISLE_PAIRS = (
+    ("tent", "lantern"),
+    ("kettle", "teapot"),
+    ("easel", "brush"),
+    ("trowel", "planter"),
+    ("helmet", "saddle"),
+    ("lens", "tripod"),
 )
+_AISLES = tuple(aisle for pair in _AISLE_PAIRS for aisle in pair)
 _STYLES = ("Alpine", "Coastal", "Desert", "Forest", "Harbour", "Meadow", "Polar", "Urban")
 _VECTOR_WIDTH = 32
 _SOURCE = "generated shop"
 
 
 def generated_shop(users: int = 2_500, items: int = 1_500, seed: int = 0) -> Dataset:
-    """Shoppers keep to a style, and mostly stay in an aisle or move to the one that goes with it.
+    """Generate a log whose shoppers keep to a style, and mostly stay in an aisle or move to the one paired with it.
 
     An item's vector is a noisy sum of its aisle's and its style's, so content helps most with rare items.
     """
@@ -43,18 +38,20 @@ def generated_shop(users: int = 2_500, items: int = 1_500, seed: int = 0) -> Dat
     rows: list[tuple[str, str]] = []
     for user in range(users):
         liking = appeal * in_style[random.integers(len(_STYLES))]
-        here = int(random.integers(len(_AISLES)))
+        current_aisle = int(random.integers(len(_AISLES)))
         for _ in range(min(items, 3 + random.geometric(0.2))):
-            chances = np.cumsum(liking * in_aisle[here])
+            chances = np.cumsum(liking * in_aisle[current_aisle])
             item = int(np.searchsorted(chances, random.random() * chances[-1], side="right"))
             rows.append((f"shopper-{user}", f"item-{item}"))
             liking[item] = 0
-            here = aisle[item] ^ int(random.random() < 0.7)  # aisles go together in pairs: tent and lantern, ...
+            current_aisle = int(aisle[item])
+            if random.random() < 0.7:
+                current_aisle ^= 1  # the other aisle of its pair
 
     dataset = build_dataset(pl.DataFrame(rows, schema=["user", "item"], orient="row"), _SOURCE)
     vectors = 0.6 * random.normal(size=(items, _VECTOR_WIDTH))
-    for trait, count in ((aisle, len(_AISLES)), (style, len(_STYLES))):
-        vectors += random.normal(size=(count, _VECTOR_WIDTH))[trait]
+    vectors += random.normal(size=(len(_AISLES), _VECTOR_WIDTH))[aisle]
+    vectors += random.normal(size=(len(_STYLES), _VECTOR_WIDTH))[style]
     sold = indices_in(pl.Series([f"item-{item}" for item in range(items)]), dataset.catalogue.ids)
     titles = pl.Series([f"{_STYLES[style[item]]} {_AISLES[aisle[item]]} no. {item}" for item in sold])
     catalogue = replace(dataset.catalogue, titles=titles, vectors=vectors[sold])

@@ -6,7 +6,6 @@ import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
 
 import polars as pl
 
@@ -14,109 +13,159 @@ from recsmith.core.arrays import NO_ITEM
 from recsmith.core.catalogue import Catalogue, indices_in
 from recsmith.core.errors import InputError
 from recsmith.core.progress import logger
-from recsmith.io.tables.columns import ITEM_KEY, Column, plain
-from recsmith.io.tables.reader import pieces_of, read_piece, read_table
-from recsmith.io.tables.request import Request
+from recsmith.io.tables.columns import ITEM_KEY, Column, Request, plain
+from recsmith.io.tables.reader import pieces_of, read_table
 from recsmith.io.tables.sources import Frame, Source
 from recsmith.io.tables.table import EXTRA, Table
 
 # In the order that they are joined: an encoder reads only the start of a long text.
-_TEXT_NAMES = tuple(
+_TEXT_HEADINGS = tuple(
     f"(item|product|movie)?({names})"
     for names in ("title|name", "text", "category|categories|genres?|tags?", "brand|store|artist|author", "description")
 )
+_NOT_TEXT_HEADING = re.compile("image|img|photo|picture|url|path|embed|vector")
 _ROWS_AT_ONCE = 1 << 18
-_MOST_LISTS = 200
-_CODE = re.compile(r"<(script|style)\b[^<>]*>.*?</\1\s*>|<!--.*?-->", re.IGNORECASE | re.DOTALL)
+_MOST_LISTS_IN_A_CELL = 200
+# Stored fingerprints and cached vectors rest on the cleaned text, so these must strip the same markup for ever.
+_SCRIPT_OR_COMMENT = re.compile(r"<(script|style)\b[^<>]*>.*?</\1\s*>|<!--.*?-->", re.IGNORECASE | re.DOTALL)
 _TAG = re.compile(r"</?[a-zA-Z][a-zA-Z0-9]*(\s+[\w-]+\s*=[^<>]*(>|$)|\s*/?>)")
 
 
 def with_item_text(
     catalogue: Catalogue, source: Source, item_column: str | None = None, text_columns: Sequence[str] = ()
 ) -> tuple[Catalogue, dict[str, int]]:
-    """The catalogue with its items' text, and counts of what did not match."""
-    table = _read(source, item_column, text_columns)
+    """Give a catalogue its items' titles and texts. Return it with counts of what did not match."""
+    table = read_table(source, _request_usual_text(item_column, text_columns))
+    if not text_columns and not table.extras:
+        table = read_table(source, _request_every_column(item_column))
     ids = table.ids("item")
-    known = pl.Series(indices_in(catalogue.ids, ids) != NO_ITEM)
-    if not known.any():
+    is_known = pl.Series(indices_in(catalogue.ids, ids) != NO_ITEM)
+    if not is_known.any():
         raise InputError(
             f"{source}: none of its ids (such as {ids[0]!r}) is in the log (such as {catalogue.ids[0]!r}). "
             "Check that both files are of the same shop and spell ids alike."
         )
-    counts = {"item_rows_outside_catalogue": int((~known).sum())}
-    table = table.where(known)
-    ids = ids.filter(known)
-    roles = [f"text {name}" for name in text_columns] or _text_columns(table)
+    counts = {"item_rows_outside_catalogue": int((~is_known).sum())}
+    table = table.where(is_known)
+    roles = choose_text_columns(table, text_columns, source)
     if not roles:
-        logger.warning("%s has no text column; name one with --text-columns.", source)
         return catalogue, counts
-    logger.info("%s: text = %s.", source, ", ".join(repr(table.headings[role]) for role in roles))
 
-    fields = [[_clean(cell) for cell in table.frame[role].to_list()] for role in roles]
-    texts = [". ".join(filter(None, row)) for row in zip(*fields, strict=True)]
-    rows = pl.DataFrame({"item": ids, "title": fields[0], "text": texts})
-    # Of an item's several rows the fullest wins, so that their order does not matter.
-    fullest = rows.sort(pl.col("text").str.len_chars(), "text", "title").unique("item", keep="last")
-    found = catalogue.ids.to_frame("item").join(fullest, on="item", how="left", maintain_order="left")
-    text = found["text"].fill_null("")
-    counts |= {"item_rows_repeated": rows.height - fullest.height, "items_without_text": int((text == "").sum())}
-    written = text.filter(text != "")
+    found = _join_titles_and_texts(table, roles, catalogue.ids)
+    texts = found["text"].fill_null("")
+    written = texts.filter(texts != "")
+    counts["item_rows_repeated"] = len(table) - found["text"].count()
+    counts["items_without_text"] = len(texts) - len(written)
     counts["items_with_repeated_text"] = int(written.is_duplicated().sum())
-    if counts["items_without_text"] == len(catalogue):
+    if written.is_empty():
         return catalogue, counts
-    return replace(catalogue, titles=found["title"].replace("", None), texts=text), counts
+    return replace(catalogue, titles=found["title"].replace("", None), texts=texts), counts
 
 
 def titled(ids: pl.Series, source: Source) -> Catalogue:
-    """A few items with their titles, out of a table of any size."""
+    """Make a catalogue of a few items with their titles, out of an item table of any size."""
     if not isinstance(source, Frame):
-        pieces = pieces_of(source, _ROWS_AT_ONCE)
         wanted = ids.implode()
-        tables = (each for piece in pieces for each in read_piece(piece, Request([ITEM_KEY], lambda _: True)))
-        found = [table.having("item", table.ids("item")).named().filter(pl.first().is_in(wanted)) for table in tables]
-        source = Frame(str(source), pl.concat(found, how="diagonal_relaxed"))
-    return with_item_text(Catalogue(ids), source)[0] if source.rows.height else Catalogue(ids)
-
-
-def item_key(item_column: str | None) -> Column:
-    """The item table may call its ids what the log does, or by a usual name."""
-    own_name = () if item_column is None else (re.escape(plain(item_column)),)
-    return replace(ITEM_KEY, patterns=(ITEM_KEY.patterns[0], *own_name, *ITEM_KEY.patterns[1:]), flag="--item-column")
+        found = []
+        for piece in pieces_of(source, _ROWS_AT_ONCE):
+            for table in piece.read(Request([ITEM_KEY], keep_extra=lambda _: True)):
+                table_ids = table.ids("item")
+                found.append(table.having("item", table_ids).where(table_ids.is_in(wanted)).named())
+        source = Frame(str(source), pl.concat(found, how="diagonal_relaxed") if found else pl.DataFrame())
+    if source.rows.is_empty():
+        return Catalogue(ids)
+    catalogue, _ = with_item_text(Catalogue(ids), source)
+    return catalogue
 
 
 def read_item_ids(source: Source, item_column: str | None = None) -> pl.Series:
-    """The distinct ids of any table of items."""
-    return read_table(source, Request([item_key(item_column)])).ids("item", complete=True).unique(maintain_order=True)
+    """Read the distinct ids of any table of items."""
+    table = read_table(source, Request([item_key(item_column)]))
+    return table.ids("item", complete=True).unique(maintain_order=True)
 
 
-def _read(source: Source, item_column: str | None, text_columns: Sequence[str]) -> Table:
-    key = item_key(item_column)
-    named = [Column(f"text {name}", ("text",)).named(name, "--text-columns") for name in text_columns]
-    usual = re.compile("|".join(_TEXT_NAMES))
-    table = read_table(source, Request([key, *named], lambda name: not named and bool(usual.fullmatch(plain(name)))))
-    return table if named or table.extras else read_table(source, Request([key], lambda _: True))
+def item_key(item_column: str | None) -> Column:
+    """Describe an item table's id column, which may have the name that it has in the log, or a usual one."""
+    patterns = list(ITEM_KEY.patterns)
+    if item_column is not None:
+        patterns.insert(1, re.escape(plain(item_column)))  # after `item_id`, and before every other name
+    return replace(ITEM_KEY, patterns=tuple(patterns), argument="item_column")
 
 
-def _text_columns(table: Table) -> list[str]:
-    """The columns with the usual names for text or, failing those, every column of words."""
-    usual = [name for pattern in _TEXT_NAMES for name in table.extras if re.fullmatch(pattern, plain(name))]
-    return usual or [name for name in sorted(table.extras, key=plain) if _holds_words(table, name)]
+def text_request(item_column: str | None, text_columns: Sequence[str], headings: Sequence[str]) -> Request:
+    """Ask for the columns that may hold an item's text, in a table whose headings are known."""
+    key_indices = item_key(item_column).find(headings)
+    others = [heading for index, heading in enumerate(headings) if index not in key_indices]
+    if text_columns or any(map(_is_text_heading, others)):
+        return _request_usual_text(item_column, text_columns)
+    return _request_every_column(item_column)
 
 
-def _holds_words(table: Table, name: str) -> bool:
-    if table.frame[name].dtype != pl.String or re.search(
-        "image|img|photo|picture|url|path|embed|vector", plain(name.removeprefix(EXTRA))
-    ):
+def _request_usual_text(item_column: str | None, text_columns: Sequence[str]) -> Request:
+    """Ask for the columns that the user named, or else for those with the usual names of text."""
+    if not text_columns:
+        return Request([item_key(item_column)], keep_extra=_is_text_heading)
+    named = [Column(_name_text_role(name), ("text",)).named(name, "text_columns") for name in text_columns]
+    return Request([item_key(item_column), *named])
+
+
+def _request_every_column(item_column: str | None) -> Request:
+    return Request([item_key(item_column)], keep_extra=lambda _: True)
+
+
+def _is_text_heading(heading: str) -> bool:
+    return any(re.fullmatch(pattern, plain(heading)) for pattern in _TEXT_HEADINGS)
+
+
+def _name_text_role(heading: str) -> str:
+    return f"text {heading}"
+
+
+def choose_text_columns(table: Table, text_columns: Sequence[str], source: object) -> list[str]:
+    """Choose and log the roles of the text: the named columns, those with usual names, or else all that hold words."""
+    roles = [_name_text_role(name) for name in text_columns]
+    if not roles:
+        roles = [role for pattern in _TEXT_HEADINGS for role in table.extras if re.fullmatch(pattern, plain(role))]
+    if not roles:
+        roles = [role for role in sorted(table.extras, key=plain) if _holds_words(table, role)]
+    if roles:
+        logger.info("%s: text = %s.", source, ", ".join(repr(table.headings[role]) for role in roles))
+    else:
+        logger.warning("%s has no text column; name one with `text_columns=`.", source)
+    return roles
+
+
+def _holds_words(table: Table, role: str) -> bool:
+    if table.frame[role].dtype != pl.String or _NOT_TEXT_HEADING.search(plain(role.removeprefix(EXTRA))):
         return False
-    cells = table.texts(name)
+    cells = table.texts(role)
     return bool(cells.str.contains(r"\p{L}{2}").sum() > cells.count() / 2)
 
 
-def _clean(cell: Any) -> str:
-    """A cell as plain text: lists joined, markup gone, spaces folded."""
-    if isinstance(cell, str) and cell.startswith("[") and cell.count("[") <= _MOST_LISTS:
+def join_texts(table: Table, roles: Sequence[str], ids: pl.Series) -> pl.Series:
+    """Return the cleaned text of each id, which is empty for one that the table lacks."""
+    return _join_titles_and_texts(table, roles, ids)["text"].fill_null("")
+
+
+def _join_titles_and_texts(table: Table, roles: Sequence[str], ids: pl.Series) -> pl.DataFrame:
+    """Return a `title` and a `text` for each id, both null for one that the table lacks."""
+    fields = [[_clean(cell) for cell in table.frame[role].to_list()] for role in roles]
+    texts = [". ".join(field for field in row if field) for row in zip(*fields, strict=True)]
+    columns = {"item": table.ids("item"), "title": fields[0], "text": texts}
+    rows = pl.DataFrame(columns, schema=dict.fromkeys(columns, pl.String))
+    # Of an item's several rows the fullest wins, so that their order does not matter.
+    fullest = rows.sort(pl.col("text").str.len_chars(), "text", "title").unique("item", keep="last")
+    return ids.to_frame("item").join(fullest, on="item", how="left", maintain_order="left")
+
+
+def _clean(cell: object) -> str:
+    """Turn a cell into plain text: join lists, strip markup and fold spaces."""
+    if isinstance(cell, str) and cell.startswith("[") and cell.count("[") <= _MOST_LISTS_IN_A_CELL:
         with suppress(ValueError, RecursionError):  # a title may begin with a bracket
             cell = json.loads(cell)
+    if cell is None:
+        return ""
     if isinstance(cell, list):
-        return ", ".join(filter(None, map(_clean, cell)))
-    return "" if cell is None else " ".join(html.unescape(_TAG.sub(" ", _CODE.sub(" ", str(cell)))).split())
+        return ", ".join(text for text in map(_clean, cell) if text)
+    without_markup = _TAG.sub(" ", _SCRIPT_OR_COMMENT.sub(" ", str(cell)))
+    return " ".join(html.unescape(without_markup).split())

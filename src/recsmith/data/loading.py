@@ -1,33 +1,44 @@
-"""`load`: a log, its item table and its vectors, as one dataset."""
+"""`load`: a log, its item table, its vectors and its SIDs, as one dataset."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
-from pathlib import Path
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-import numpy as np
-import polars as pl
-
-from recsmith.core.arrays import NO_ITEM, Ragged, sorted_set
+from recsmith.core.arrays import NO_ITEM, Ragged
 from recsmith.core.catalogue import indices_in
 from recsmith.core.dataset import Dataset
-from recsmith.core.errors import InputError, listed
+from recsmith.core.errors import InputError
 from recsmith.core.lineage import Lineage
-from recsmith.core.progress import logger
 from recsmith.core.semantic_ids import SemanticIds
 from recsmith.data import amazon
-from recsmith.data.examples import events_of
 from recsmith.data.filters import build_dataset
+from recsmith.data.history_rows import replace_sids_by_items
 from recsmith.data.items import read_item_ids, with_item_text
-from recsmith.data.log import read_events, read_negatives
+from recsmith.data.log import read_log, read_negatives
 from recsmith.data.options import DataOptions
-from recsmith.data.parts import TEST, TRAIN, VALIDATION, sibling_parts
-from recsmith.data.prompts import with_items_for_sids
+from recsmith.data.parts import find_part_sources
 from recsmith.data.sid_tables import FORGE_LEVELS, read_for_history
 from recsmith.data.vectors import joined_vectors
-from recsmith.io.tables.sources import File, Source, TableLike, is_frame, path_of, source_of
+from recsmith.io.download import cache_folder
+from recsmith.io.tables.sources import File, Source, TableLike, source_of, sources_of
 
-_TABLES = ("items", "sids", "validation", "test", "given_negatives")
+as_sources = sources_of  # TRANSITIONAL: import sources_of from io.tables.sources
+
+_OPTIONS_THAT_ARE_TABLES = ("items", "sids", "validation", "test", "given_negatives")
+
+
+@dataclass(frozen=True)
+class _Sources:
+    """Every table that goes into a dataset."""
+
+    log: Source
+    embeddings: Sequence[Source]
+    items: Source | None = None
+    sids: Source | None = None
+    validation: Source | None = None
+    test: Source | None = None
+    given_negatives: Source | None = None
 
 
 def load(
@@ -38,87 +49,102 @@ def load(
     sids: TableLike | None = None,
     **options: Any,
 ) -> Dataset:
-    """Read a log from a file, a folder of shards, a polars or pandas frame, or a name such as `amazon18:Gift_Cards`.
+    """Read and filter an interaction log, and join it with what is known about its items.
 
-    The options are the flags of `recsmith data`, such as `min_interactions`, `user_column`, `split` and `test`.
+    Each table may be a CSV, TSV, JSON Lines, Parquet or xlsx file, a folder of such shards, or a polars or pandas
+    frame. Columns are found by their usual names, and the `recsmith` logger reports which were taken.
+
+    Args:
+        log: A table with a user and an item in each row, and perhaps a time and a rating. A name such as
+            `amazon18:Gift_Cards` downloads those reviews and their item table.
+        items: A table of items with their text, for content models.
+        embeddings: A table of item vectors, or several to join. Content models use them instead of the text.
+        sids: A SID bundle or a table of Semantic IDs, for the generators.
+        **options: The flags of `recsmith data`, with underscores. To filter: `min_interactions`, `min_rating`,
+            `all_items`, `drop_uncoded`. To split: `split`, `cutoffs`, `window`, and the tables `validation`, `test` and
+            `given_negatives`. To read: `user_column`, `item_column`, `time_column`, `rating_column`, `query_column`,
+            `text_columns`, `date_order`, `format`, `sid_levels`.
+
+    Returns:
+        The dataset. Its `summary()` counts every row that was dropped, and its `splits()` are what models train on.
+
+    Raises:
+        InputError: A table or an option cannot be used. The message names the cause and a fix.
+
+    Example:
+        >>> data = recsmith.load("log.csv", items="items.csv", min_interactions=2)
+        >>> len(data.users), data.catalogue.has_content
+        (400, True)
     """
     options |= {"items": items, "sids": sids}
-    tables = {name: source_of(options[name], name) for name in _TABLES if options.get(name) is not None}
-    vectors = as_sources(embeddings, "embeddings")
-    named = {name: str(each) for name, each in tables.items()} | {"embeddings": list(map(str, vectors))}
-    return _load(source_of(log, "log"), DataOptions.checked(options | named, "load"), tables, vectors)
+    tables = {
+        name: source_of(options[name], name) for name in _OPTIONS_THAT_ARE_TABLES if options.get(name) is not None
+    }
+    sources = _Sources(source_of(log, "log"), sources_of(embeddings, "embeddings"), **tables)
+
+    # The options are stored with a run, so they hold each table's name and not the table.
+    options |= {name: str(source) for name, source in tables.items()}
+    options["embeddings"] = [str(source) for source in sources.embeddings]
+    checked = DataOptions.checked(options, "load")
+
+    name = str(sources.log)
+    if isinstance(sources.log, File) and amazon.is_named(name):
+        category = amazon.find_category(name, cache_folder(), os.environ)
+        reviews = replace(sources.log, name=category.fetch_reviews())
+        metadata = sources.items or replace(sources.log, name=category.fetch_metadata())
+        sources = replace(sources, log=reviews, items=metadata)
+    return _load_sources(name, sources, checked)
 
 
-def as_sources(given: TableLike | Sequence[TableLike], what: str) -> list[Source]:
-    if isinstance(given, str | Path | File) or is_frame(given):
-        return [source_of(given, what)]
-    return [source_of(each, f"{what} {number}") for number, each in enumerate(given, 1)]
+def load_with(log: TableLike, options: DataOptions) -> Dataset:
+    """Call `load` with options that came from flags or from a config file."""
+    return load(log, **options.model_dump(exclude_unset=True))
 
 
-def load_with(log: str, options: DataOptions) -> Dataset:
-    return _load(log, options, options.model_dump(include=set(_TABLES), exclude_none=True), options.embeddings)
+def _load_sources(name: str, sources: _Sources, options: DataOptions) -> Dataset:
+    lacks_sids = options.drop_uncoded and sources.sids is None
+    lacks_items = options.all_items and sources.items is None and sources.sids is None
+    if lacks_sids or lacks_items:
+        raise InputError("`drop_uncoded=True` goes with `sids=`, and `all_items=True` with `items=` or `sids=`.")
+
+    dataset, sids = _read_and_filter(name, sources, options)
+    dataset = _add_content(dataset, sources, sids, options)
+    if sources.given_negatives is not None:
+        dataset = _add_negatives(dataset, sources.given_negatives)
+    if dataset.given is not None:
+        options = options.model_copy(update={"split": "given"})
+    return replace(dataset, splitting=options)
 
 
-def _load(log: Source, options: DataOptions, tables: Mapping[str, Source], embeddings: Sequence[Source]) -> Dataset:
-    file = log
-    items = tables.get("items")
-    if amazon.is_named(log):
-        file = amazon.fetch_reviews(str(log))
-        items = items or amazon.fetch_metadata(str(log))
-    if (options.drop_uncoded and "sids" not in tables) or (options.all_items and not (items or "sids" in tables)):
-        raise InputError("--drop-uncoded goes with --sids, and --all-items with --items or --sids.")
-    sids = read_for_history(tables["sids"]) if "sids" in tables else None
-    events, prompted = _events(file, options, tables)
-    if prompted:
-        events, sids = with_items_for_sids(events, sids, options.sid_levels or FORGE_LEVELS, log)
-    more = None
-    if options.all_items or prompted:  # K counts items, so those that share a prompt's SID must compete
-        more = sids.ids if sids is not None else read_item_ids(items or "", options.item_column)
+def _read_and_filter(name: str, sources: _Sources, options: DataOptions) -> tuple[Dataset, SemanticIds | None]:
+    """Return the histories, and the SID table, to which FORGE's prompts may have added items."""
+    sids = None if sources.sids is None else read_for_history(sources.sids)
+    log = read_log(find_part_sources(sources.log, sources.validation, sources.test, options), options)
+    events = log.events
+    if log.names_sids:
+        events, sids = replace_sids_by_items(events, sids, options.sid_levels or FORGE_LEVELS, name)
+
+    more_items = None
+    # The K of a metric counts items, so every item that shares a prompt's SID must compete.
+    if sids is not None and (options.all_items or log.names_sids):
+        more_items = sids.ids
+    elif sources.items is not None and options.all_items:
+        more_items = read_item_ids(sources.items, options.item_column)
     allowed = sids.ids if sids is not None and options.drop_uncoded else None
     dataset = build_dataset(
-        events, str(log), options.min_interactions, options.min_rating, allowed=allowed, more_items=more
+        events, name, options.min_interactions, options.min_rating, allowed=allowed, more_items=more_items
     )
-    del events
-    dataset = _with_content(dataset, options, items, embeddings, sids)
-    if "given_negatives" in tables:
-        dataset = _with_negatives(dataset, tables["given_negatives"])
-    return replace(dataset, splitting=options.model_copy(update={"split": "given"}) if dataset.given else options)
+    return dataset, sids
 
 
-def _events(log: Source, options: DataOptions, tables: Mapping[str, Source]) -> tuple[pl.DataFrame, bool]:
-    """The events of every part, and whether they came from prompts."""
-    names = {VALIDATION: "validation", TEST: "test"}
-    path = path_of(log)
-    files: Mapping[int, Source] = {TRAIN: log} | {part: tables[name] for part, name in names.items() if name in tables}
-    asked_for_another = "split" in options.model_fields_set and options.split != "given"
-    if len(files) > 1 and (TEST not in files or asked_for_another):
-        raise InputError("--validation goes with --test, and both give the split: they take no other --split.")
-    if len(files) == 1 and path is not None and (siblings := sibling_parts(path)):
-        files = siblings
-        logger.info("Reading the parts of a split: %s.", listed(file.name for file in siblings.values()))
-    frames = {part: read_events(file, options) for part, file in files.items()}
-    for part, frame in frames.items():
-        if differing := (set(frame.columns) ^ set(frames[TRAIN].columns)) - {"query"}:
-            raise InputError(f"{files[part]} and {files[TRAIN]} differ in layout, in {listed(sorted(differing))}.")
-    examples = "targets" in frames[TRAIN].columns
-    if len(frames) == 1 and not examples:
-        return frames[TRAIN], False
-    marked = [frame.with_columns(part=pl.lit(part, pl.Int8)) for part, frame in frames.items()]
-    rows = pl.concat(marked, how="diagonal")
-    events = events_of(rows) if examples else rows
-    return events.drop("part") if len(frames) == 1 or asked_for_another else events, examples and rows["prompted"].any()
-
-
-def _with_content(
-    dataset: Dataset, options: DataOptions, items: Source | None, embeddings: Sequence[Source], sids: SemanticIds | None
-) -> Dataset:
+def _add_content(dataset: Dataset, sources: _Sources, sids: SemanticIds | None, options: DataOptions) -> Dataset:
     catalogue = dataset.catalogue
-    counts = dict[str, int]()
+    counts: dict[str, int] = {}
     lineage = Lineage()
-    if items is not None:
-        catalogue, counts = with_item_text(catalogue, items, options.item_column, options.text_columns)
-    if embeddings:
-        vectors, vector_counts = joined_vectors(catalogue.ids, embeddings)
+    if sources.items is not None:
+        catalogue, counts = with_item_text(catalogue, sources.items, options.item_column, options.text_columns)
+    if sources.embeddings:
+        vectors, vector_counts = joined_vectors(catalogue.ids, sources.embeddings)
         catalogue = catalogue.with_vectors(vectors.values)
         lineage = vectors.lineage
         counts |= vector_counts
@@ -130,13 +156,12 @@ def _with_content(
     return replace(dataset, catalogue=catalogue, provenance=provenance)
 
 
-def _with_negatives(dataset: Dataset, source: Source) -> Dataset:
+def _add_negatives(dataset: Dataset, source: Source) -> Dataset:
     given = read_negatives(source)
-    size = len(dataset.catalogue)
     users = indices_in(dataset.users, given["user"])
     items = indices_in(dataset.catalogue.ids, given["item"])
-    known = (users != NO_ITEM) & (items != NO_ITEM)
-    negatives = Ragged.from_rows(*np.divmod(sorted_set(users[known] * size + items[known]), size), len(dataset.users))
-    counts = {"negatives_outside_catalogue": int(((users != NO_ITEM) & ~known).sum())}
-    provenance = replace(dataset.provenance, content={**dataset.provenance.content, **counts})
-    return replace(dataset, negatives=negatives, provenance=provenance)
+    is_known = (users != NO_ITEM) & (items != NO_ITEM)
+    negatives = Ragged.from_pairs(users[is_known], items[is_known], len(dataset.users))
+    is_outside = (users != NO_ITEM) & (items == NO_ITEM)
+    counts = {**dataset.provenance.content, "negatives_outside_catalogue": int(is_outside.sum())}
+    return replace(dataset, negatives=negatives, provenance=replace(dataset.provenance, content=counts))
