@@ -1,3 +1,5 @@
+"""Splits by time and in stages."""
+
 from dataclasses import replace
 
 import numpy as np
@@ -17,7 +19,7 @@ DAY = 86_400
 NEW_YEAR = 1_704_067_200
 
 
-def timed(events, **splitting):
+def build_timed(events, **splitting):
     frame = pl.DataFrame(events, schema=["user", "item", "time"], orient="row")
     return replace(build_dataset(frame, "test"), splitting=Splitting.checked(splitting, "test"))
 
@@ -29,27 +31,33 @@ def test_windows_equal_a_plain_reference(events):
     ordered = sorted(events, key=lambda event: event[2])
     expected = []
     for start, end in ((3, 6), (6, 9)):
-        before = {user: [i for u, i, t in ordered if u == user and t < start] for user in "uvw"}
-        inside = {user: sorted({i for u, i, t in ordered if u == user and start <= t < end}) for user in "uvw"}
+        before = {user: [item for who, item, time in ordered if who == user and time < start] for user in "uvw"}
+        inside = {
+            user: sorted({item for who, item, time in ordered if who == user and start <= time < end}) for user in "uvw"
+        }
         expected.append({user: (before[user], inside[user]) for user in "uvw" if before[user] and inside[user]})
     assume(all(expected))
-    dataset = timed(events, split="time", cutoffs="3,6")
+    dataset = build_timed(events, split="time", cutoffs="3,6")
     (split,) = dataset.splits()
     ids = dataset.catalogue.ids
     for part, wanted in zip((split.validation, split.test), expected, strict=True):
         rows = zip(part.users, part.queries.histories.tolist(), part.targets.tolist(), strict=True)
         assert {user: (ids[history].to_list(), sorted(ids[targets])) for user, history, targets in rows} == wanted
     assert sorted(ids[split.train.values]) == sorted(item for _, item, time in events if time < 3)
-    newcomers = {u for u, _, t in events if t >= 6} - {u for u, _, t in events if t < 6}
+    newcomers = {user for user, _, _ in events} - {user for user, _, time in events if time < 6}
     assert dataset.summary()["window"]["test_users_without_history"] == len(newcomers)
-    assert dataset.to_frame()["split"].to_list().count("test") == sum(time >= 6 for _, _, time in events)
+    names = ["train", "validation", "test"]
+    assert dataset.to_frame()["split"].to_list() == [names[time // 3] for time in dataset.times]
 
 
 @pytest.mark.parametrize("unit", [1, 10**3, 10**6, 10**9])
 def test_dates_shares_and_the_default_give_forges_stages_in_any_unit(unit):
     times = (NEW_YEAR + np.arange(11 * 24) * 3_600) * unit
+    midnights = times[::24]
     expected = [
-        (f"S{n}", *((NEW_YEAR + day * DAY) * unit for day in (end - 1, end))) for n, end in enumerate((4, 7, 10), 1)
+        ("S1", midnights[3], midnights[4]),
+        ("S2", midnights[6], midnights[7]),
+        ("S3", midnights[9], midnights[10]),
     ]
     for options in ({}, {"cutoffs": "2024-01-05,2024-01-08T01:00+01:00,2024-01-11", "window": "1d"}):
         cuts = Splitting(split="stages", **options).cuts(times)
@@ -62,19 +70,19 @@ def test_dates_shares_and_the_default_give_forges_stages_in_any_unit(unit):
 @pytest.mark.parametrize(
     ("options", "words"),
     [
-        ({"cutoffs": "0.8,0.9"}, "go with --split time"),
+        ({"cutoffs": "0.8,0.9"}, "go with `split='time'`"),
         ({"split": "time", "cutoffs": "0.8"}, "two cutoffs"),
         ({"split": "time", "cutoffs": "0.9,0.8"}, "after the one before"),
         ({"split": "time", "cutoffs": "01/02/2024,0.9"}, "2024-03-31"),
         ({"split": "time", "cutoffs": "2024-01-02,2030-01-01"}, "no events after"),
-        ({"split": "time", "window": "1d"}, "goes with --split stages"),
+        ({"split": "time", "window": "1d"}, "goes with `split='stages'`"),
         ({"split": "stages", "window": "a week"}, "12h"),
         ({"split": "stages", "cutoffs": "0.5", "window": "1s"}, "validation window of the S1"),
     ],
 )
 def test_a_split_that_cannot_be_made_is_refused(options, words):
     with pytest.raises(InputError, match=words):
-        timed([("u", f"i{day}", NEW_YEAR + day * DAY) for day in range(11)], **options).splits()
+        build_timed([("u", f"i{day}", NEW_YEAR + day * DAY) for day in range(11)], **options).splits()
 
 
 @pytest.fixture(scope="module")
@@ -85,7 +93,7 @@ def timed_shop(shop):
     times = times // np.repeat(histories.lengths, histories.lengths)
     events = zip(shop.users[histories.rows], shop.catalogue.ids[histories.values], times.tolist(), strict=True)
     late = set(shop.catalogue.ids[:10])
-    return timed([event for event in events if event[1] not in late or event[2] > 850], split="stages")
+    return build_timed([event for event in events if event[1] not in late or event[2] > 850], split="stages")
 
 
 @pytest.mark.parametrize("kind", ["sasrec", "generator", "generator-lm", "teacher", "slmrec"])

@@ -1,3 +1,5 @@
+"""Arrays, hashes, rankings and the leave-one-out split, each against a plain reference."""
+
 import numpy as np
 import polars as pl
 import pytest
@@ -8,6 +10,7 @@ import recsmith
 from recsmith.core import arrays, hashing
 from recsmith.core.arrays import NO_ITEM, Ragged
 from recsmith.core.hashing import fingerprint, hash_ids, mix
+from recsmith.core.progress import duration
 from recsmith.core.ranking import top_k
 from tests.helpers import dataset_of
 
@@ -21,7 +24,10 @@ def test_ragged_behaves_like_lists(rows, most):
     assert ragged.tail(most).tolist() == [row[-most:] for row in rows]
     assert ragged.take(np.arange(len(rows))[::-1]).tolist() == rows[::-1]
     assert ragged.padded(6).tolist() == [row + [NO_ITEM] * (6 - len(row)) for row in rows]
-    assert ragged.positions.tolist() == [place for row in rows for place in range(len(row))]
+    assert ragged.positions.tolist() == [position for row in rows for position in range(len(row))]
+    assert Ragged.from_pairs(ragged.rows[::-1], ragged.values[::-1], len(rows)).tolist() == [
+        sorted(set(row)) for row in rows
+    ]
 
 
 def test_a_dataset_cannot_be_written_to(shop):
@@ -82,11 +88,6 @@ def test_top_k_equals_a_sort(scores, k, data):
     assert ranking.items[0].tolist() == best + [NO_ITEM] * (k - len(best))
 
 
-@pytest.mark.parametrize("name", recsmith.__all__)
-def test_every_public_name_resolves(name):
-    assert getattr(recsmith, name).__name__ == name
-
-
 @given(st.lists(st.integers(-(2**63), 2**63 - 1) | st.integers(0, 3)))
 def test_the_fast_orders_equal_numpys(numbers):
     for values in (np.array(numbers, np.int64), np.array(numbers, np.int64) % 5):
@@ -101,6 +102,27 @@ def test_numbering_ids_is_exact_even_if_hashes_collide(texts, colliding):
         if colliding:
             patch.setattr(pl.Series, "hash", lambda series: series.str.len_bytes())
             patch.setattr(hashing, "hash_ids", lambda series: series.str.len_bytes().to_numpy())
-        distinct, places = hashing.numbered(ids)
+        distinct, indices = hashing.factorize(ids)
         expected = sorted(set(texts), key=lambda text: (hashing.hash_ids(pl.Series([text]))[0], text))
-    assert (distinct.to_list(), distinct.gather(places).to_list()) == (expected, texts)
+    assert distinct.to_list() == expected
+    assert distinct.gather(indices).to_list() == texts
+
+
+@given(st.lists(st.tuples(*[st.sampled_from([0, 1, 2**40])] * 3), min_size=1))
+def test_row_groups_number_distinct_rows_in_order_however_large_their_values(rows):
+    distinct = sorted(set(rows))
+    assert arrays.row_groups(np.array(rows)).tolist() == [distinct.index(row) for row in rows]
+
+
+@given(st.lists(st.tuples(st.integers(0, 2), st.integers(0, 3), st.integers(0, 3)), min_size=1, unique=True))
+def test_ranks_in_groups_count_the_smaller_rows_of_the_same_group(rows):
+    expected = [len([other for other in rows if other[0] == row[0] and other < row]) for row in rows]
+    assert arrays.ranks_in_groups(*np.array(rows).T).tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("seconds", "text"),
+    [(0.00004, "0 seconds"), (0.25, "0.25 seconds"), (12.3, "12 seconds"), (90, "1.5 minutes"), (7200, "2 hours")],
+)
+def test_a_duration_has_two_digits(seconds, text):
+    assert duration(seconds) == text

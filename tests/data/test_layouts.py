@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import recsmith
-from recsmith.data.examples import events_of
+from recsmith.data.history_rows import convert_to_events
 from tests.helpers import Scorer, histories_of, tiny_flags
 
 RECBOLE = "user_id:token\titem_id_list:token_seq\titem_id:token\n"
@@ -42,17 +42,17 @@ def test_recbole_files_keep_their_split(write):
 def test_windowed_rows_in_any_order_chain_into_one_history(items, window, random):
     rows = [("u", items[max(0, end - window) : end], [items[end]], 0, None) for end in range(1, len(items))]
     random.shuffle(rows)
-    examples = pl.DataFrame(rows, ["user", "history", "targets", "part", "query"], orient="row")
-    assert events_of(examples).select("user", "item").rows() == [("u", item) for item in items]
+    frame = pl.DataFrame(rows, ["user", "history", "targets", "part", "query"], orient="row")
+    assert convert_to_events(frame).select("user", "item").rows() == [("u", item) for item in items]
 
 
 def test_a_split_column_is_kept_and_an_export_gives_it_back(write):
     rows = "u,a,Train\nu,b,train\nu,c,valid\nu,d,test\nu,e,test\nv,a,train\nv,c,test\nw,b,test\n"
     data = recsmith.load(write("user,item,split\n" + rows))
-    assert parts_of(data.splits()[0])[1:] == [
-        [["c"]],
-        [["c"], sorted(["d", "e"], key=data.catalogue.ids.to_list().index)],
-    ]
+    train, validation, test = parts_of(data.splits()[0])
+    assert train == [["a"], ["a", "b"]]
+    assert validation == [["c"]]
+    assert [sorted(targets) for targets in test] == [["c"], ["d", "e"]]
     assert data.summary()["given"]["test_users_without_history"] == 1
     assert recsmith.load(data.to_frame()).splits()[0].fingerprint == data.splits()[0].fingerprint
     assert recsmith.load(write("user,item,split\nu,a,A\nu,b,B\nu,c,A\n")).splits()[0].name == "leave-one-out"
@@ -64,7 +64,7 @@ def test_with_no_validation_part_one_comes_from_training(write):
     train = write("user,item\nu,a\nu,b\nu,c\n", "train.csv")
     test = write("user,item\nu,d\n", "test.csv")
     assert parts_of(recsmith.load(train, test=test).splits()[0]) == [[["a", "b"]], [["c"]], [["d"]]]
-    with pytest.raises(recsmith.InputError, match="no other --split"):
+    with pytest.raises(recsmith.InputError, match="no other `split=`"):
         recsmith.load(train, test=test, split="time")
 
 
@@ -104,11 +104,11 @@ def test_forge_prompts_train_on_sids_and_test_on_items(write):
     assert named(split, split.test.queries.histories) == [["b", "a"]]
     assert sorted(named(split, split.test.targets)[0]) == ["c2", "d"]
     assert split.catalogue.sids.codes[split.validation.targets.values].tolist() == [[1, 2, 3]]
-    with pytest.raises(recsmith.InputError, match="--sids"):
+    with pytest.raises(recsmith.InputError, match="`sids=`"):
         recsmith.load(train, test=test)
 
 
-@pytest.mark.parametrize(("history", "words"), [(A + "C7", "whole SIDs"), ("C9000C8192C16384", "--sid-levels")])
+@pytest.mark.parametrize(("history", "words"), [(A + "C7", "whole SIDs"), ("C9000C8192C16384", "`sid_levels=`")])
 def test_prompts_of_another_shape_are_refused(write, history, words):
     with pytest.raises(recsmith.InputError, match=words):
         recsmith.load(write(prompts((history, B))))
@@ -117,7 +117,7 @@ def test_prompts_of_another_shape_are_refused(write, history, words):
 def test_items_with_no_sid_are_refused_or_dropped_and_counted(write):
     log = write("user,item\nu,a\nu,e\nu,b\n")
     table = write(TABLE, "sids.csv")
-    with pytest.raises(recsmith.InputError, match="--drop-uncoded"):
+    with pytest.raises(recsmith.InputError, match="`drop_uncoded=True`"):
         recsmith.load(log, sids=table)
     assert recsmith.load(log, sids=table, drop_uncoded=True).summary()["dropped"] == {"no_sid": 1}
 
@@ -174,10 +174,10 @@ def test_every_public_sample_loads(real_data, cli):
     }.items():
         assert run(f"data {command}")["users"] == users, command
     assert run("score trec/results.test --truth trec/qrels.test")["queries"] == 3
-    used.add(metadata := folder / "amazon14/meta_Amazon_Instant_Video.json.gz")
-    assert recsmith.load(pl.DataFrame({"user": ["u"], "item": ["B000GFDAUG"]}), metadata).catalogue.texts.to_list() == [
-        "Amazon Instant Video"
-    ]
+    metadata = folder / "amazon14/meta_Amazon_Instant_Video.json.gz"
+    used.add(metadata)
+    video = recsmith.load(pl.DataFrame({"user": ["u"], "item": ["B000GFDAUG"]}), metadata)
+    assert video.catalogue.texts.to_list() == ["Amazon Instant Video"]
     assert {file.name for file in folder.glob("*/*") if file not in used} == {"LICENSE.md", "out.test.a"}
     whole = recsmith.load(real_data / "amazon18-scientific-multimodal/interactions.csv").summary()
     assert run("data recbole/")["interactions"] == whole["interactions"]

@@ -1,3 +1,5 @@
+"""Filters, item text and vectors, through `load`."""
+
 import json
 from collections import Counter
 
@@ -8,12 +10,15 @@ from hypothesis import strategies as st
 
 from recsmith import InputError, load
 from recsmith.data.generated import generated_shop
+from recsmith.data.items import choose_text_columns, join_texts, text_request
+from recsmith.io.tables.reader import read_table
+from recsmith.io.tables.sources import File
 from tests.helpers import histories_of
 
 events = st.tuples(st.sampled_from("uvw"), st.sampled_from("abcd"), st.integers(0, 3), st.integers(1, 5))
 
 
-def plain_filter(rows, least, rating):
+def filter_plainly(rows, least, rating):
     rows = list(dict.fromkeys(row[:3] for row in rows if row[3] >= rating))
     while True:
         users = Counter(row[0] for row in rows)
@@ -27,7 +32,8 @@ def plain_filter(rows, least, rating):
 @given(st.lists(events, min_size=1, max_size=30), st.integers(1, 4), st.integers(1, 4))
 def test_filters_equal_a_plain_reference_and_count_every_row(write, rows, least, rating):
     path = write("user,item,time,rating\n" + "".join(",".join(map(str, row)) + "\n" for row in rows))
-    if not (expected := plain_filter(rows, least, rating)):
+    expected = filter_plainly(rows, least, rating)
+    if not expected:
         with pytest.raises(InputError, match="no row is left"):
             load(path, min_interactions=least, min_rating=rating)
         return
@@ -37,17 +43,18 @@ def test_filters_equal_a_plain_reference_and_count_every_row(write, rows, least,
 
 
 def test_each_dropped_row_has_its_reason(write):
-    rows = ",a,1,5\nu,,1,5\nu,a,,5\nu,a,1,\nu,a,1,3,5\nu,a,2,4\nu,a,2,5\nu,b,2,4\nu,a,2,4\n".replace(",", ";").replace(
-        "3;5", "3,5"
-    )
+    rows = ";a;1;5\nu;;1;5\nu;a;;5\nu;a;1;\nu;a;1;3,5\nu;a;2;4\nu;a;2;5\nu;b;2;4\nu;a;2;4\n"
     summary = load(write("user;item;time;rating\n" + rows), min_rating=4).summary()
     reasons = {"no_user": 1, "no_item": 1, "no_time": 1, "no_rating": 1, "below_min_rating": 1, "repeated": 2}
-    assert (summary["dropped"], summary["interactions"]) == (reasons, 2)
+    assert summary["dropped"] == reasons
+    assert summary["interactions"] == 2
 
 
 def test_ties_and_repeats_among_test_targets_are_reported(write):
     summary = load(write("user,item,time\nu,a,1\nu,b,2\nu,c,2\nv,a,1\nv,b,2\nv,a,3\nw,a,1\n")).summary()
-    assert (summary["test_users"], summary["tied_test_target_share"], summary["repeated_test_targets"]) == (2, 0.5, 1)
+    assert summary["test_users"] == 2
+    assert summary["tied_test_target_share"] == 0.5
+    assert summary["repeated_test_targets"] == 1
 
 
 def test_row_order_does_not_reach_the_fingerprint(write):
@@ -114,8 +121,9 @@ def test_bad_vectors_are_refused(write, last, words):
 
 
 def test_the_generated_shop_is_seeded_and_says_what_it_is():
-    first, again, other = (generated_shop(50, 60, seed) for seed in (0, 0, 1))
-    assert first.fingerprint == again.fingerprint != other.fingerprint
+    first = generated_shop(50, 60, seed=0)
+    assert first.fingerprint == generated_shop(50, 60, seed=0).fingerprint
+    assert first.fingerprint != generated_shop(50, 60, seed=1).fingerprint
     assert first.summary()["generated"]
 
 
@@ -134,6 +142,24 @@ def test_the_generated_shop_is_seeded_and_says_what_it_is():
     ],
 )
 def test_public_data(real_data, log, items, sizes):
-    dataset = load(real_data / log, items and real_data / items)
+    dataset = load(real_data / log, real_data / items if items else None)
     assert (len(dataset.users), len(dataset.catalogue), len(dataset.histories.values)) == sizes
     assert dataset.catalogue.has_content == bool(items)
+
+
+def test_markup_is_removed_and_repeated_text_is_counted(write):
+    items = write("item,title\na,<style>p {x: y}</style><p>Tea</p>\nb,Tea<script>var a</script>\nc,<br>\n", "items.csv")
+    data = load(write("user,item\nu,a\nu,b\nu,c\n"), items)
+    assert sorted(data.catalogue.texts) == ["", "Tea", "Tea"]
+    assert [data.provenance.content[key] for key in ("items_without_text", "items_with_repeated_text")] == [1, 2]
+
+
+@pytest.mark.parametrize(
+    ("headings", "text_columns"), [("id,title,colour", ()), ("id,kind,colour", ()), ("id,title,colour", ("colour",))]
+)
+def test_text_built_step_by_step_equals_the_loaded_text(write, headings, text_columns):
+    items = File(write(f"{headings}\na,Tea <b>pot</b>,red\na,Tea,red\nb,Mug,blue\n", "items.csv"))
+    catalogue = load(write("user,item\nu,a\nu,b\nu,c\n"), items, text_columns=text_columns).catalogue
+    table = read_table(items, text_request(None, text_columns, headings.split(",")))
+    roles = choose_text_columns(table, text_columns, items)
+    assert join_texts(table, roles, catalogue.ids).to_list() == catalogue.texts.to_list()

@@ -1,3 +1,5 @@
+"""Times in every spelling give the same order, and a doubtful one is refused."""
+
 from datetime import UTC, datetime, timedelta, timezone
 
 import polars as pl
@@ -59,7 +61,7 @@ def test_times_that_run_backwards(write, times):
 
 def test_day_or_month_first_is_never_guessed(write):
     path = write(log_of("02/03/2024", "03/02/2024"))
-    with pytest.raises(InputError, match=r"row 2.*--date-order"):
+    with pytest.raises(InputError, match=r"row 2.*`date_order='day-first'`"):
         load(path)
     assert histories_of(load(path, date_order="day-first")) == {"u": ["b", "a"]}
     assert histories_of(load(path, date_order="month-first")) == {"u": ["a", "b"]}

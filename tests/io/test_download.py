@@ -1,3 +1,5 @@
+"""Amazon's logs by name, from a server on loopback that breaks off, changes its files or lacks them."""
+
 import gzip
 import json
 import threading
@@ -6,13 +8,13 @@ from types import SimpleNamespace
 
 import pytest
 
-from recsmith import RecsmithError, load
+from recsmith import RecsmithError, load, reading
 
 REVIEWS_PATH = "/categoryFilesSmall/Gift_Cards_5.json.gz"
 METADATA_PATH = "/metaFiles2/meta_Gift_Cards.json.gz"
 
 
-def reviews(count):
+def make_reviews(count):
     rows = (
         {"overall": 5.0, "reviewerID": f"A{n % 7}", "asin": f"B{n % 11}", "unixReviewTime": n} for n in range(count)
     )
@@ -22,7 +24,7 @@ def reviews(count):
 @pytest.fixture
 def server(monkeypatch, tmp_path):
     """A loopback file server. Each entry of `cuts` ends one response after that many bytes."""
-    files = {REVIEWS_PATH: reviews(300), METADATA_PATH: gzip.compress(b'{"asin": "B1", "title": "A card"}\n')}
+    files = {REVIEWS_PATH: make_reviews(300), METADATA_PATH: gzip.compress(b'{"asin": "B1", "title": "A card"}\n')}
     state = SimpleNamespace(files=files, cuts=[], ranges=True, requests=[], cache=tmp_path / "amazon18")
 
     class Handler(BaseHTTPRequestHandler):
@@ -31,18 +33,22 @@ def server(monkeypatch, tmp_path):
             if self.path not in files:
                 return self.send_error(404)
             body = files[self.path]
-            tag = f'"{len(files[self.path])}"'
+            tag = f'"{len(body)}"'
             resumes = state.ranges and self.headers["Range"] and self.headers["If-Range"] in (None, tag)
             start = int(self.headers["Range"][6:-1]) if resumes else 0
-            self.send_response(416 if start >= len(body) else 206 if resumes else 200)
-            if resumes:
-                self.send_header(
-                    "Content-Range", f"bytes {'*' if start >= len(body) else f'{start}-{len(body) - 1}'}/{len(body)}"
-                )
+            if start >= len(body):
+                self.send_response(416)
+                self.send_header("Content-Range", f"bytes */{len(body)}")
+            elif resumes:
+                self.send_response(206)
+                self.send_header("Content-Range", f"bytes {start}-{len(body) - 1}/{len(body)}")
+            else:
+                self.send_response(200)
             self.send_header("ETag", tag)
             self.send_header("Content-Length", str(len(body[start:])))
             self.end_headers()
-            return self.wfile.write(body[start:][: state.cuts.pop(0) if state.cuts else None])
+            length = state.cuts.pop(0) if state.cuts else len(body)
+            return self.wfile.write(body[start : start + length])
 
         def log_message(self, *_):
             pass
@@ -56,7 +62,7 @@ def server(monkeypatch, tmp_path):
         httpd.shutdown()
 
 
-def interactions():
+def count_interactions():
     return len(load("amazon18:Gift_Cards").histories.values)
 
 
@@ -68,10 +74,19 @@ def test_the_2023_release(server):
     assert load("amazon23:baby products").catalogue.titles.to_list() == ["A rattle"]
 
 
+def test_a_named_code_page_reaches_the_downloaded_files(server):
+    server.files[REVIEWS_PATH] = gzip.compress('{"reviewerID": "A", "asin": "łódź"}\n'.encode("cp1250"))
+    server.files[METADATA_PATH] = gzip.compress('{"asin": "łódź", "title": "Mała"}\n'.encode("cp1250"))
+    with reading(encoding="cp1250"):
+        catalogue = load("amazon18:Gift_Cards").catalogue
+    assert catalogue.ids.to_list() == ["łódź"]
+    assert catalogue.titles.to_list() == ["Mała"]
+
+
 def test_it_downloads_once(server):
     dataset = load("amazon18:gift_cards")
     assert dataset.catalogue.titles.drop_nulls().to_list() == ["A card"]
-    assert interactions() == 300
+    assert count_interactions() == 300
     assert server.requests == [(REVIEWS_PATH, None), (METADATA_PATH, None)]
 
 
@@ -79,7 +94,7 @@ def test_it_downloads_once(server):
 def test_a_broken_connection_is_picked_up(server, ranges):
     server.cuts = [100, 200]
     server.ranges = ranges
-    assert interactions() == 300
+    assert count_interactions() == 300
     assert [asked for _, asked in server.requests[:3]] == [None, "bytes=100-", f"bytes={300 if ranges else 200}-"]
 
 
@@ -87,18 +102,18 @@ def test_a_broken_connection_is_picked_up(server, ranges):
 def test_a_later_command_carries_on_unless_the_file_has_changed(server, count):
     server.cuts = [100, 0, 0, 0]
     with pytest.raises(RecsmithError, match="What has arrived is kept"):
-        interactions()
+        count_interactions()
     assert not (server.cache / "Gift_Cards_5.json.gz").exists()
     if count != 300:
-        server.files[REVIEWS_PATH] = reviews(count)
-    assert interactions() == count
+        server.files[REVIEWS_PATH] = make_reviews(count)
+    assert count_interactions() == count
     assert server.requests[4] == (REVIEWS_PATH, "bytes=100-")
 
 
 def test_a_part_that_was_already_whole(server):
     server.cache.mkdir()
     (server.cache / "Gift_Cards_5.json.gz.part").write_bytes(server.files[REVIEWS_PATH])
-    assert interactions() == 300
+    assert count_interactions() == 300
     assert len(server.requests) == 2
 
 
@@ -106,9 +121,9 @@ def test_a_page_in_place_of_the_file_is_not_cached(server):
     whole = server.files[REVIEWS_PATH]
     server.files[REVIEWS_PATH] = b"<html>We have moved</html>"
     with pytest.raises(RecsmithError, match="whole gzip"):
-        interactions()
+        count_interactions()
     server.files[REVIEWS_PATH] = whole
-    assert interactions() == 300
+    assert count_interactions() == 300
 
 
 def test_errors_say_what_to_do(server):

@@ -1,27 +1,30 @@
-import bz2
+"""Delimited text, JSON and Parquet: the same rows however they were saved, or a refusal that names the cause."""
+
 import csv
 import gzip
 import io
 import json
-import lzma
+from itertools import product
+from pathlib import Path
 
 import polars as pl
 import pytest
-import zstandard
 from hypothesis import given
 from hypothesis import strategies as st
 
 from recsmith import InputError, load
-from recsmith.io.tables import delimited, text_files
-from recsmith.io.tables.columns import ITEM, Column
-from recsmith.io.tables.reader import read_table
-from recsmith.io.tables.request import Request
+from recsmith.io.tables import delimited, json_files, text_files
+from recsmith.io.tables.columns import ITEM, Column, Request
+from recsmith.io.tables.reader import pieces_of, read_table
+from recsmith.io.tables.sources import File
+from recsmith.io.tables.table import ROW, Table
 from tests.helpers import histories_of
 
 CLEAN = "user_id,item_id,timestamp\nu,thé,3\nu,007,1\nv,NA,5\nu,7,2\n"
 HISTORIES = {"u": ["007", "7", "thé"], "v": ["NA"]}
 RECORDS = [row | {"timestamp": int(row["timestamp"])} for row in csv.DictReader(io.StringIO(CLEAN))]
 LINES = "".join(json.dumps(record) + "\n" for record in RECORDS)
+TITLED = Request([ITEM, Column("title", ("title",))])
 
 SAME_LOG = {
     "clean": CLEAN,
@@ -45,9 +48,6 @@ SAME_LOG = {
     "quoted": "\n".join(", ".join(f'"{cell}"' for cell in line.split(",")) for line in CLEAN.splitlines()),
     "trailing separator": CLEAN.replace("\n", ",\n"),
     "gzip": gzip.compress(CLEAN.encode()),
-    "bzip2": bz2.compress(CLEAN.encode()),
-    "xz": lzma.compress(CLEAN.encode()),
-    "zstd": zstandard.compress(CLEAN.encode()),
     "json lines": LINES,
     "json lines, gzip": gzip.compress(LINES.encode()),
     "json array": json.dumps(RECORDS, indent=1),
@@ -100,29 +100,9 @@ def test_padding_is_dropped_after_a_quoted_value_and_kept_inside_it(write):
     assert histories_of(load(write(text))) == {"u": ['12" , black', "b"]}
 
 
-@given(st.text('a,"\n ', max_size=20))
-def test_the_quick_csv_path_equals_the_careful_one(tmp_path, body):
-    text = "x,y\n" + body
-    shape = delimited._Shape(",", ["x", "y"], 1)
-
-    def tidy(cells):
-        rows = [tuple((cell or "").strip() for cell in row) for row in cells.rows()]
-        return [row for row in rows if any(row)]
-
-    quick = delimited._cells_quickly(text, shape)
-    assert quick is None or tidy(quick) == tidy(delimited._cells_carefully(tmp_path, text, shape))
-
-
 def test_an_inch_mark_is_no_quote(write):
     log = load(write('user_id,item_id\nu,5" nail\nu,6" nail\n'))
     assert histories_of(log) == {"u": ['5" nail', '6" nail']}
-
-
-def test_json_lines_are_read_across_blocks(write, monkeypatch):
-    monkeypatch.setattr(text_files, "BLOCK_CHARACTERS", 70)
-    assert histories_of(load(write(LINES))) == HISTORIES
-    with pytest.raises(InputError, match="row 5"):
-        load(write(LINES + '{"user_id": \n'))
 
 
 @pytest.mark.parametrize(
@@ -130,14 +110,13 @@ def test_json_lines_are_read_across_blocks(write, monkeypatch):
     [
         ("", "is empty"),
         ("user_id,item_id\n", "no rows"),
-        ("user_id,colour\nu,red\n", "no item column among 'user_id', 'colour'.*--item-column"),
-        ("1,2,3\n4,5,6\n", "--format"),
-        ("customer,visitor,item\na,b,c\n", "'customer', 'visitor' could each be.*--user-column"),
+        ("user_id,colour\nu,red\n", "no item column among 'user_id', 'colour'.*`item_column=`"),
+        ("1,2,3\n4,5,6\n", "`format=`"),
+        ("customer,visitor,item\na,b,c\n", "'customer', 'visitor' could each be.*`user_column=`"),
         ("user_id,item_id\nu,a\nu,b,c\n", "row 3: it has 3 fields"),
         ('user_id,item_id\nu,"a\nu,b\n', "row 2: a double quote is not closed"),
-        ("user_id,item_id,watch_time\nu,a,3\n", "--time-column"),
+        ("user_id,item_id,watch_time\nu,a,3\n", "`time_column='watch_time'`"),
         (gzip.compress(CLEAN.encode())[:-12], "cut short"),
-        (zstandard.compress(CLEAN.encode())[:-5], "cut short"),
         (CLEAN.encode() + b"u,\xe9,9\n", "encoding is mixed"),
         (b"PAR1 and no more", "Parquet file is damaged"),
         (b"PK\x03\x04", "workbook"),
@@ -151,7 +130,7 @@ def test_bad_files_are_refused_with_the_cause(write, content, words):
         load(write(content))
 
 
-def test_columns_by_flag_and_by_number(write):
+def test_columns_by_name_and_by_number(write):
     assert histories_of(load(write("who,what\nu,a\n"), user_column="who", item_column="What")) == {"u": ["a"]}
     headerless = write("b,u,2\na,u,1\n")
     assert histories_of(load(headerless, user_column="2", item_column="1", time_column="3")) == {"u": ["a", "b"]}
@@ -171,9 +150,9 @@ def test_layouts_with_no_header(write, name, content, options):
     assert histories_of(load(write(content, name), **options)) == {"1": ["9", "8"]}
 
 
-def numbers_of(write, cells):
+def read_values(write, cells):
     path = write("item_id;value\n" + "".join(f"a;{cell}\n" for cell in cells))
-    return read_table(path, Request([ITEM, Column("value", ("value",))])).numbers("value").to_list()
+    return read_table(File(path), Request([ITEM, Column("value", ("value",))]))
 
 
 @pytest.mark.parametrize(
@@ -187,7 +166,7 @@ def numbers_of(write, cells):
     ],
 )
 def test_numbers_in_other_conventions(write, cells):
-    assert numbers_of(write, cells) == [1234.5, -0.25, None]
+    assert read_values(write, cells).numbers("value").to_list() == [1234.5, -0.25, None]
 
 
 @pytest.mark.parametrize(
@@ -195,9 +174,103 @@ def test_numbers_in_other_conventions(write, cells):
 )
 def test_doubtful_numbers_are_refused(write, cells, words):
     with pytest.raises(InputError, match=words):
-        numbers_of(write, cells)
+        read_values(write, cells).numbers("value")
 
 
 @pytest.mark.parametrize("time", ["5", "5.5", "2024-01-01"])
 def test_a_time_marked_as_missing_is_a_counted_drop(write, time):
     assert load(write(f"user,item,time\nu,a,NA\nu,b,{time}\n")).provenance.dropped == {"no_time": 1}
+
+
+@pytest.mark.parametrize(
+    ("cells", "mark"), [(["1.200", "0,5"], ","), (["1.200", "0.5"], "."), (["1.200", "7"], None), (["word"], None)]
+)
+def test_the_decimal_mark_is_found_only_where_the_cells_show_it(write, cells, mark):
+    assert read_values(write, cells).find_decimal_mark("value") == mark
+
+
+@pytest.mark.parametrize(("mark", "numbers"), [(",", [1200, 1.2]), (".", [1.2, 1200])])
+def test_a_given_decimal_mark_is_trusted(write, mark, numbers):
+    found = [read_values(write, [cell]).numbers("value", mark).item() for cell in ("1.200", "1,200")]
+    assert found == numbers
+
+
+def test_polars_parses_a_block_as_the_csv_module_does_or_declines():
+    def tidy(cells):
+        rows = [tuple((cell or "").strip() for cell in row) for row in cells.rows()]
+        return [row for row in rows if any(row)]
+
+    dialect = delimited._Dialect(",", ["x", "y"], header_row=1)
+    accepted = set()
+    for pieces in product(["a", ",", '"', "\n", " ", '"a,b"', '"a""\nb"'], repeat=3):
+        block = "x,y\nb," + "".join(pieces)
+        quick = delimited._parse_with_polars(block, dialect)
+        if quick is not None:
+            accepted.add("".join(pieces))
+            assert tidy(quick) == tidy(delimited._parse_with_csv_module(Path("table.csv"), block, dialect)), block
+    assert {"aaa", '"a"', '"a,b"\na', '"a""\nb"\na'} <= accepted
+    assert not {'a"a', '"aa', '"a,b"aa'} & accepted
+
+
+@pytest.mark.parametrize("name", ["clean", "tabs", "crlf", "padded title"])
+def test_a_regular_file_never_takes_the_slow_parser(write, monkeypatch, name):
+    monkeypatch.delattr(delimited, "_parse_with_csv_module")
+    assert histories_of(load(write(SAME_LOG[name]))) == HISTORIES
+
+
+@pytest.mark.parametrize("value", ["text", "é\n", 7, -(2**62), 2.0, 2.5, True, None, [1, 2], {"a": ["b"]}])
+def test_both_json_parsers_give_a_value_the_same_text(value):
+    line = json.dumps({"value": value})
+    quick = pl.read_ndjson(line.encode(), schema={"value": pl.String})["value"].item()
+    assert json_files._format_value(value) == quick
+
+
+@given(st.lists(st.text("a7 \t\u00a0\u2003é", max_size=3), min_size=1, max_size=4))
+def test_the_quick_check_of_ids_misses_no_padding(cells):
+    table = Table(pl.DataFrame({"item": cells}), (Path("table.csv"),), {})
+    assert table.ids("item").to_list() == [cell.strip() or None for cell in cells]
+
+
+def count_blocks(path, request):
+    (piece,) = pieces_of(File(path), rows=1000)
+    return len(list(piece.read(request)))
+
+
+def test_json_lines_are_read_across_blocks(write, monkeypatch):
+    monkeypatch.setattr(text_files, "BLOCK_CHARACTERS", 70)
+    assert count_blocks(write(LINES), Request([ITEM])) == 2
+    assert histories_of(load(write(LINES))) == HISTORIES
+    with pytest.raises(InputError, match="row 5"):
+        load(write(LINES + '{"user_id": \n'))
+
+
+@given(st.lists(st.text('ab,"\n ', max_size=9), min_size=1, max_size=25), st.integers(15, 60), st.booleans())
+def test_any_size_of_block_gives_the_same_rows(write, titles, size, has_stray_quote):
+    titles = ["a first title that is long enough to fill a block of any size here", *titles]
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows([f"i{row}", title] for row, title in enumerate(titles))
+    body = text.getvalue()
+    if has_stray_quote:
+        body += 'disk,5" wide\n' + body
+        titles = [*titles, '5" wide', *titles]
+    path = write("item_id,title\n" + body)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(text_files, "BLOCK_CHARACTERS", size)
+        assert count_blocks(path, TITLED) > 1
+        table = read_table(File(path), TITLED)
+    assert table.frame[ROW].to_list() == list(range(2, len(titles) + 2))
+    assert table.texts("title").to_list() == [title.strip() or None for title in titles]
+
+
+def test_limits_are_refused_by_name(cli, write, tmp_path, monkeypatch):
+    truth = write("query_id,item_id\nq,a\n", "truth.csv")
+    deep = "[" * 100_000 + "]" * 100_000
+    cli("score", write(f'query_id,items\nq,"{deep}"\n'), "--truth", truth).refuses("row 2", "nested more than 32")
+    cli("score", write(f'{{"query_id": 1}}\n{{"items": {deep}}}\n'), "--truth", truth).refuses("row 2", "nested")
+    cli("score", truth, "--truth", truth, "--k", 2_000_000).refuses("at most 1,000,000")
+    cli("sid", "inspect", write("item_id,sid\na," + "1-" * 70 + "1\n")).refuses("64 levels")
+    wide = write(f'item_id,embedding\na,"{[0] * 70_000}"\n')
+    cli("sid", "build", wide, "--out", tmp_path / "sids").refuses("65,536 values")
+    monkeypatch.setattr(text_files, "BLOCK_CHARACTERS", 50)
+    monkeypatch.setattr(text_files, "LONGEST_LINE", 1000)
+    cli("data", write("user,item\nu," + "x" * 2000)).refuses("over 1,000 characters")
