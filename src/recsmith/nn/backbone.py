@@ -167,10 +167,3 @@ def _check_is_decoder(name: str, config: Any) -> None:
         raise InputError(
             f"{name} is a {config.model_type} model, not a decoder. Choose one such as {DEFAULT_BACKBONE}."
         )
-
-
-without_vocabulary = drop_vocabulary  # TRANSITIONAL
-first_layers_config = truncate_config  # TRANSITIONAL
-blank_decoder = build_backbone  # TRANSITIONAL
-layers_of = find_layers  # TRANSITIONAL
-matrices_of = find_linear_layers  # TRANSITIONAL

@@ -109,7 +109,3 @@ class Transformer(nn.Module):
         for block in self.blocks:
             states = block(states, mask)
         return self.norm(packed.gather_events(states))
-
-
-small_weights = make_small_weights  # TRANSITIONAL
-frozen = freeze  # TRANSITIONAL

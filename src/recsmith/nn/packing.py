@@ -5,8 +5,6 @@ The histories [7, 8, 9], [4] and [5, 6] could be packed into rows of four slots 
     items        7 8 9 4     5 6  0  0
     segments     0 0 0 1     2 2 -1 -1
     positions    0 1 2 0     0 1  0  0
-
-An *event* is one item of one history. Events are numbered history by history, whichever slots they lie in.
 """
 
 from bisect import bisect_right
@@ -25,7 +23,22 @@ _PADDING = -1
 
 @dataclass(frozen=True, eq=False)
 class Packed:
-    """A batch of histories, packed into rows of equal length."""
+    """A batch of histories, laid end to end in rows of equal length.
+
+    A row may hold several histories, and ends in padding where no other fits. Each place in a row is a *slot*. Each
+    item of a history is an *event*, and events are numbered history by history, whichever slots they lie in.
+
+    Example:
+        >>> import torch
+        >>> from recsmith.nn.packing import pack
+        >>> packed = pack(recsmith.Ragged.from_lists([[4], [7, 8, 9]]), torch.device("cpu"))
+        >>> packed.items
+        tensor([[7, 8, 9, 4]])
+        >>> packed.segments
+        tensor([[1, 1, 1, 0]])
+        >>> packed.event_items
+        tensor([4, 7, 8, 9])
+    """
 
     items: Tensor
     """(rows, length): the item in each slot. Padding holds item 0, so only `segments` tells it from an event."""
@@ -40,24 +53,39 @@ class Packed:
 
     @property
     def event_items(self) -> Tensor:
-        """(events,): each event's item."""
+        """Each event's item, of shape (events,)."""
         return self.items.flatten()[self.slots]
 
     @property
     def event_positions(self) -> Tensor:
-        """(events,): each event's position in its history."""
+        """Each event's position in its history, of shape (events,)."""
         return self.positions.flatten()[self.slots]
 
     def can_attend(self, causal: bool = True) -> Tensor:
-        """Say whether each slot may attend to each other one, as (rows, 1, length, length).
+        """Build the attention mask, in which a slot sees only its own history, and padding sees only padding.
 
-        A slot sees only its own history, and padding sees only padding.
+        Args:
+            causal: Whether to hide later slots too.
+
+        Returns:
+            Booleans of shape (rows, 1, length, length): true where the first slot may attend to the second.
+
+        Example:
+            >>> import torch
+            >>> from recsmith.nn.packing import pack
+            >>> packed = pack(recsmith.Ragged.from_lists([[7, 8], [4]]), torch.device("cpu"))
+            >>> packed.can_attend()[0, 0].int().tolist()
+            [[1, 0, 0], [1, 1, 0], [0, 0, 1]]
         """
         same_history = self.segments[:, None, :, None] == self.segments[:, None, None, :]
         return same_history.tril() if causal else same_history
 
     def causal_pairs(self) -> tuple[Tensor, Tensor]:
-        """Pair each event with itself and every earlier event of its history. Returns the later and the earlier."""
+        """Pair each event with itself and every earlier event of its history.
+
+        Returns:
+            The later and the earlier event of each pair, as two tensors of event numbers.
+        """
         pairs_per_event = self.event_positions + 1
         later = torch.repeat_interleave(pairs_per_event)
         last_pair = pairs_per_event.cumsum(0) - 1  # the one in which the event meets itself
@@ -65,12 +93,22 @@ class Packed:
         return later, later - distance
 
     def gather_events(self, states: Tensor) -> Tensor:
-        """Drop the padding from states of shape (rows, length, width), which leaves (events, width)."""
-        return states.flatten(0, 1).index_select(0, self.slots)
+        """Pick out the states of the events, which drops the padding.
 
-    visible = can_attend  # TRANSITIONAL
-    pairs = causal_pairs  # TRANSITIONAL
-    events = gather_events  # TRANSITIONAL
+        Args:
+            states: A state for each slot, of shape (rows, length, width).
+
+        Returns:
+            A state for each event, of shape (events, width), in the order of the histories.
+
+        Example:
+            >>> import torch
+            >>> from recsmith.nn.packing import pack
+            >>> packed = pack(recsmith.Ragged.from_lists([[4], [7, 8]]), torch.device("cpu"))
+            >>> packed.gather_events(packed.items[:, :, None]).tolist()
+            [[4], [7], [8]]
+        """
+        return states.flatten(0, 1).index_select(0, self.slots)
 
 
 def to_additive_mask(can_attend: Tensor, dtype: torch.dtype) -> Tensor:
@@ -114,6 +152,3 @@ def _choose_first_slots(lengths: Ints, row_length: int) -> Ints:
             first_slots[waiting.pop(longest_fitting)] = next_slot
             next_slot += waiting_lengths.pop(longest_fitting)
     return first_slots
-
-
-additive_mask = to_additive_mask  # TRANSITIONAL

@@ -81,5 +81,3 @@ def whiten(vectors: Floats, max_dims: int) -> Floats:
 
 
 text_vectors = encode_texts  # TRANSITIONAL
-whitened = whiten  # TRANSITIONAL
-_text_encoder = _load_text_encoder  # TRANSITIONAL

@@ -1,4 +1,4 @@
-"""The trie of a catalogue's SIDs as flat arrays, so that a step of a search is a few gathers.
+"""The prefix tree (trie) of a catalogue's SIDs as flat arrays, so that a step of a search is a few gathers.
 
 A *node* is a prefix that some SID has. Each level numbers its nodes in sorted order, so siblings lie side by side.
 For three items with the SIDs (5, 2), (0, 7) and (5, 1), the levels are:
@@ -51,7 +51,3 @@ class PrefixIndex:
         items_by_leaf = np.argsort(node_of_item, kind="stable")
         leaf_count = int(node_of_item.max()) + 1
         return cls(tuple(levels), Ragged.from_rows(node_of_item[items_by_leaf], items_by_leaf, leaf_count))
-
-    @classmethod
-    def of(cls, codes: Ints) -> "PrefixIndex":  # TRANSITIONAL
-        return cls.from_codes(codes)

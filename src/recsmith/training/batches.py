@@ -43,10 +43,6 @@ class Batch:
     texts: list[str | None] | None = None
     """In the search task, the query that led to each event's first target."""
 
-    @property
-    def events(self) -> Tensor:  # TRANSITIONAL
-        return self.event_indices
-
 
 class Batches:
     """The batches for next-item training: each event is an input, and the events after it are its targets.
@@ -92,8 +88,6 @@ class Batches:
         self._windows = _cut_windows(histories, inputs_per_user, settings.max_length)
         self.input_events = int(inputs_per_user.sum())
         self.total_events = len(histories.values)
-        self.events = self.input_events  # TRANSITIONAL
-        self.places = self.total_events  # TRANSITIONAL
 
         size_for_this_log = max(self.input_events // _MIN_BATCHES_PER_EPOCH, _MIN_BATCH_EVENTS)
         size_per_process = min(settings.batch_events, size_for_this_log) / processes

@@ -209,5 +209,4 @@ def info_nce(left: Tensor, right: Tensor, pairs: Tensor, temperature: float) -> 
     return (losses * counts).sum() / counts.sum()
 
 
-Teaching = SoftTargets  # TRANSITIONAL
 pair_table = stack_pairs  # TRANSITIONAL

@@ -37,11 +37,6 @@ class Optimiser:
         self._averaging_steps = max(1.0, settings.averaging_epochs * steps_per_epoch)
 
         sparse_names = collect_roles(network).sparse
-        sparse_names += tuple(  # TRANSITIONAL
-            f"{path}.{name}".lstrip(".")
-            for path, part in network.named_modules()
-            for name in getattr(part, "by_rows", ())
-        )
         self._sparse: dict[str, SparseTableOptimiser] = {}
         self._dense: dict[str, Tensor] = {}
         for name, weight in self._weights.items():

@@ -1,4 +1,4 @@
-"""Constrained beam search: it walks the trie of the catalogue's SIDs, so it can only ever produce a valid one."""
+"""Constrained beam search: it walks the prefix tree of the catalogue's SIDs, so it produces only valid ones."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ class Children(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class TreeLevel:
-    """One level of the trie on the model's device. `prefix_index.Level` describes the fields."""
+    """One level of the prefix tree on the model's device. `prefix_index.Level` describes the fields."""
 
     code: Tensor
     parent: Tensor
@@ -74,22 +74,6 @@ class TreeLevel:
         nodes = child_indices + (first_nodes - starts)[parent_indices]
         return Children(parent_indices, nodes, starts)
 
-    @classmethod
-    def of(cls, level: Level, device: torch.device) -> "TreeLevel":  # TRANSITIONAL
-        return cls.from_level(level, device)
-
-    @property
-    def parents(self) -> int:  # TRANSITIONAL
-        return self.parent_count
-
-    @property
-    def family_size(self) -> Tensor:  # TRANSITIONAL
-        return self.sibling_counts
-
-    @property
-    def sizes(self) -> Tensor:  # TRANSITIONAL
-        return self.item_counts
-
 
 @dataclass(frozen=True, eq=False)
 class Beam:
@@ -107,7 +91,7 @@ def beam_search(tree: Sequence[TreeLevel], score_step: StepScorer, widths: Tenso
     """Find each query's likeliest whole SIDs, in no particular order.
 
     Args:
-        tree: The levels of the trie.
+        tree: The levels of the prefix tree.
         score_step: The model. It is called once for each level.
         widths: (queries, levels): how many prefixes a query keeps at a level. Any that tie with the last stay too.
     """

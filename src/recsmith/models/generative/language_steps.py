@@ -1,4 +1,4 @@
-"""Incremental decoding of a language model down the trie of SIDs, with tree attention.
+"""Incremental decoding of a language model down the prefix tree of SIDs, with tree attention.
 
 All of a query's prefixes lie side by side in one row, after its history, and a mask lets each see only that history and
 its own ancestors. So the history is read once, and its keys and values are never copied for each hypothesis.

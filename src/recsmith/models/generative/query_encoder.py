@@ -62,6 +62,3 @@ class QueryEncoder(nn.Module):
             return vectors
         keep_mask = torch.rand(len(texts), 1, device=device) >= _QUERY_DROPOUT
         return vectors * keep_mask
-
-
-pieces = hash_query  # TRANSITIONAL
