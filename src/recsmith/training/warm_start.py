@@ -10,7 +10,7 @@ from torch.nn import functional
 from recsmith.core.arrays import NO_ITEM, Ints
 from recsmith.core.errors import InputError
 from recsmith.nn.hardware import to_tensor
-from recsmith.nn.parameters import ParameterRoles, collect_roles
+from recsmith.nn.parameters import collect_roles
 
 
 @torch.no_grad()
@@ -26,9 +26,6 @@ def warm_start(network: nn.Module, earlier: Mapping[str, Tensor], earlier_indice
         label: What to call the model in an error.
     """
     roles = collect_roles(network)
-    if roles == ParameterRoles():  # TRANSITIONAL
-        growing = tuple(name for name in earlier if name.startswith("code_embeddings."))
-        roles = ParameterRoles(("table.ids",), growing, ("table.content",))
     may_differ_in_rows = {*roles.per_item, *roles.growing, *roles.content}
     common_items = np.flatnonzero(earlier_indices != NO_ITEM)
     new_rows = to_tensor(common_items)
@@ -66,6 +63,3 @@ def _rotate_to_earlier_axes(content: Tensor, old: Tensor, new_rows: Tensor, old_
     rotation = torch.linalg.pinv(source.T @ source, rtol=1e-6, hermitian=True) @ (source.T @ target)
     directions = functional.normalize(content @ rotation.float(), dim=1)
     return directions * content.norm(dim=1, keepdim=True)
-
-
-carry_over = warm_start  # TRANSITIONAL
