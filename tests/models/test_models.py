@@ -117,8 +117,9 @@ def test_other_last_events_in_the_log_change_no_weight(shop):
     histories = histories_of(shop) | {"everything twice": shop.catalogue.ids.to_list() * 2}
     changed = {user: [*items[:-1], "item-1"] for user, items in histories.items()}
     splits = [dataset_of(each).leave_one_out() for each in (histories, changed)]
-    bases = [tiny("sasrec").fit(split, "full") for split in splits]
-    built = [tiny("generator").fit(split, "full", base=base) for split, base in zip(splits, bases, strict=True)]
+    bases = [tiny("sasrec", max_epochs=2).fit(split, "full") for split in splits]
+    generator = tiny("generator", max_epochs=2)
+    built = [generator.clone().fit(split, "full", base=base) for split, base in zip(splits, bases, strict=True)]
     assert splits[0].fingerprint != splits[1].fingerprint
     for first, second in (bases, built):
         torch.testing.assert_close(first.network.state_dict(), second.network.state_dict(), rtol=0, atol=0)

@@ -87,8 +87,9 @@ class Recommender(ABC):
 
         Example:
             >>> model = recsmith.Popularity().fit(split)
-            >>> model.score(split.test.queries.take(slice(2))).shape
-            (2, 150)
+            >>> scores = model.score(split.test.queries.take(slice(2)))
+            >>> scores.shape == (2, len(split.catalogue))
+            True
         """
 
     def beam_width(self, k: int) -> int | None:

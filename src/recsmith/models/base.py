@@ -29,8 +29,7 @@ from recsmith.evaluation.protocols import Protocol, ProtocolLike, resolve_protoc
 from recsmith.io.folders import MODEL, write_arrays
 from recsmith.io.manifest import reading_stored
 from recsmith.models.identity import select_hashed_settings
-from recsmith.models.settings import ModelSettings
-from recsmith.models.signatures import add_settings_to_docstring, make_signature
+from recsmith.models.settings import ModelSettings, add_settings_to_docstring, make_signature
 from recsmith.parallel.process_group import SINGLE_PROCESS, ProcessGroup, current_group
 from recsmith.training.state import checkpoint_path
 
@@ -82,19 +81,32 @@ class TrainingData:
 
 @dataclass
 class FitRecord:
-    """How a model was trained, what that cost, and how well it did on validation."""
+    """How a model was trained, what that cost, and how well it did on validation.
+
+    Example:
+        >>> record = recsmith.ItemKNN().fit(split).record
+        >>> record.selected_by
+        'validation MRR under slmrec'
+    """
 
     parameters: int = 0
+    """How many numbers the model holds."""
     trained_parameters: int = 0
+    """How many numbers training updated, including those that are dropped afterwards."""
     training: TrainingSummary | None = None
     """The training loop's summary. A model without one has no weights that a warm start could use."""
     train_seconds: float = 0.0
+    """The training time, without downloads and the encoding of text."""
     base_train_seconds: float = 0.0
     """The training time of its base, that model's base, and so on."""
     peak_memory_bytes: int | None = None
+    """The most memory that training used. Only a run measures it."""
     selected_by: str | None = None
+    """The metric and the protocol of validation, or None if the model had nothing to choose."""
     validation_score: float | None = None
+    """That metric's value for the model that was kept."""
     validation_users: int | None = None
+    """How many users it was measured on."""
     trained_on: str = ""
     """The fingerprint of the catalogue and the training histories."""
     events: str = field(default="", repr=False)
@@ -104,6 +116,7 @@ class FitRecord:
     recipe: str = ""
     """The same without seeds and data: equal for models that are repeats of one another."""
     details: Details = field(default_factory=dict)
+    """What is particular to the kind."""
 
 
 class StoredRecord(TypedDict):

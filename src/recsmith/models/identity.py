@@ -2,7 +2,8 @@
 
 A run uses a stored model again if its cache key is unchanged, and `compare` groups repeats by their recipe. Both hash
 the settings. Those that a kind was first released with are always hashed. Any other is hashed only while it differs
-from its default, so a new setting needs no entry here. Its default must be the behaviour from before it existed.
+from its default, so a new setting needs no entry here. Its default must give the behaviour of a model without it, and
+`_choose_defaults` must leave it alone: any other value makes a different model, whoever chose it.
 
 A new kind gets one entry. Never edit an entry: that would change the key of every stored model of the kind.
 """

@@ -16,7 +16,7 @@ from recsmith.core.catalogue import Catalogue, indices_in
 from recsmith.core.hashing import derive_seed
 from recsmith.core.settings import Settings
 from recsmith.core.split import Queries
-from recsmith.core.training_summary import LoopSummary, TrainingSummary
+from recsmith.core.training_summary import TrainingSummary
 from recsmith.models.base import Details, FitRecord, Model, ModelState, Structure, TrainingData, set_by_fit
 from recsmith.models.settings import ModelSettings, combine_settings
 from recsmith.nn.hardware import Hardware, seeded, to_tensor
@@ -232,11 +232,10 @@ class NeuralModel(Model, Generic[NetworkT]):
             score = self._tune(data, outcome.best_score)
         self._prepare_to_serve()
         self.network.eval()  # drops what was cached in reduced precision
-        summary: LoopSummary = outcome.summary()
         return FitRecord(
             parameters=sum(weight.numel() for weight in self.network.parameters()),
             trained_parameters=trained_parameters,
-            training=TrainingSummary(**summary, hardware=str(self._hardware)),
+            training=TrainingSummary(**outcome.summary(), hardware=str(self._hardware)),
             train_seconds=outcome.earlier_seconds,
             validation_score=score,
             details=self._describe(),

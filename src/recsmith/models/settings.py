@@ -1,11 +1,14 @@
-"""A model's settings, and how a model that is made of parts gets them from its parts.
+"""A model's settings: combining those of its parts, adapting their defaults to the data, and showing them in `help`.
 
 Each part declares a small group of settings. `combine_settings` joins the groups into one flat class, which is what
 users pass as keywords and what is stored. `select` hands each part its own group back.
 """
 
+import inspect
 import math
+import textwrap
 from collections.abc import Mapping, Sequence
+from inspect import Parameter, Signature
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeVar, cast
 
 from pydantic import Field, create_model, model_validator
@@ -20,6 +23,9 @@ _DROPOUTS = ("input_dropout", "dropout", "output_dropout")
 _LARGEST_DROPOUT_CUT = 0.55
 _LENGTH_FOR_ANOTHER_LAYER = 0.3
 """On the scale of `_measure_length`: about twenty events."""
+_WRAPPER = textwrap.TextWrapper(110, initial_indent=" " * 4, subsequent_indent=" " * 8, break_on_hyphens=False)
+_DEVICE = "Where to train and score: `auto`, `cpu`, `cuda` or `cuda:N`."
+_EXAMPLE = "\n\nExample:"
 
 GroupT = TypeVar("GroupT", bound=Settings)
 
@@ -103,3 +109,23 @@ def _measure_length(histories: Ragged) -> float:
     """Return 0 where the mean history has ten events or fewer, rising to 1 at a hundred."""
     mean_length = histories.lengths[histories.lengths > 0].mean()
     return min(max(math.log10(mean_length / _SHORT_HISTORY), 0.0), 1.0)
+
+
+def make_signature(settings_type: type[Settings]) -> Signature:
+    """Return a signature that names each setting and its default, for a constructor that takes `**settings`."""
+    parameters = [Parameter("device", Parameter.KEYWORD_ONLY, default="auto", annotation=str)]
+    for name, field in settings_type.model_fields.items():
+        default = Parameter.empty if field.is_required() else field.get_default(call_default_factory=True)
+        parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=field.annotation))
+    return Signature([*parameters, Parameter("settings", Parameter.VAR_KEYWORD)])
+
+
+def add_settings_to_docstring(docstring: str, settings_type: type[Settings]) -> str:
+    """Return the docstring with an `Args:` section that describes each setting, before its example."""
+    entries = [f"device: {_DEVICE} Default: 'auto'."]
+    for name, field in settings_type.model_fields.items():
+        default = "Required." if field.is_required() else f"Default: {field.get_default(call_default_factory=True)!r}."
+        entries.append(f"{name}: {field.description or ''} {default}")
+    lines = [_WRAPPER.fill(entry) for entry in entries]
+    summary, heading, example = inspect.cleandoc(docstring).partition(_EXAMPLE)
+    return summary + "\n\nArgs:\n" + "\n".join(lines) + heading + example

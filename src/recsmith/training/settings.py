@@ -3,12 +3,10 @@
 A setting that several groups declare is an `Annotated` type, so that its limits and description are written once.
 """
 
-import math
 from typing import Annotated, Any, TypeAlias
 
 from pydantic import Field
 
-from recsmith.core.arrays import Ragged
 from recsmith.core.settings import Precision, Settings
 
 Seed = Annotated[int, Field(ge=0, description="The seed of every random choice in training.")]
@@ -51,11 +49,3 @@ class TrainingSettings(LoopSettings):
 
 
 ModelSettings: TypeAlias = Any  # TRANSITIONAL
-
-
-class TransformerShape(TrainingSettings):  # TRANSITIONAL
-    dropout: float = 0.5
-
-    def suited_to(self, histories: Ragged) -> dict[str, float]:
-        length = min(max(math.log10(histories.lengths[histories.lengths > 0].mean() / 10), 0.0), 1.0)
-        return {"dropout": round(self.dropout * (1 - 0.55 * length), 2), "layers": 2 if length > 0.3 else 1}

@@ -41,10 +41,10 @@ def compute_plain_likelihoods(network, history):
     """Score each item as a sequence of its own, in the backbone's own forward pass, with no cache and no mask."""
     codes = network.codes
     depth = len(network.tree)
-    items = network.tokens(torch.arange(len(codes)))[:, :-1]
-    before = network.tokens(torch.tensor(history)).flatten(0, 1).expand(len(codes), -1, -1)
+    items = network.embed_items(torch.arange(len(codes)))[:, :-1]
+    before = network.embed_items(torch.tensor(history)).flatten(0, 1).expand(len(codes), -1, -1)
     if network.backbone.config.is_encoder_decoder:
-        start = (network.start * network.scales[0]).expand(len(codes), 1, -1)
+        start = network.embed_start(len(codes))
         states = network.backbone(inputs_embeds=before, decoder_inputs_embeds=torch.cat([start, items], 1))[0]
     else:
         states = network.backbone(inputs_embeds=torch.cat([before, items], 1))[0][:, -depth:]

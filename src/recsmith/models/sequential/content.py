@@ -48,8 +48,8 @@ class ContentTable(ItemTable):
         ...     encoder_type = recsmith.HGN.encoder_type
         ...     table_type = recsmith.ContentTable
         >>> model = ContentHGN(dim=8, content_dim=4, max_epochs=1).fit(split)
-        >>> tuple(model.network.table.content.shape)
-        (150, 4)
+        >>> model.network.table.content.shape[1]
+        4
     """
 
     settings_type = ContentSettings
