@@ -60,7 +60,7 @@ def test_saving_replaces_nothing_unasked(zoo, tmp_path, write):
 
 @pytest.mark.parametrize("kind", ["item-knn", "sasrec"])
 @pytest.mark.parametrize(
-    ("damage", "words"), [("weights", "is damaged"), ("items", "not the item list"), ("kind", "no model 'x'")]
+    ("damage", "words"), [("weights", "is damaged"), ("items", "not the item list"), ("kind", "not built in, 'x'")]
 )
 def test_a_damaged_model_is_named(zoo, tmp_path, kind, damage, words):
     zoo[kind].save(tmp_path)

@@ -10,11 +10,8 @@ import torch
 from pydantic import Field, field_validator
 
 import recsmith
-from recsmith.core.settings import Settings
-from recsmith.models.language.distillation import LogitDistillation
+from recsmith import ContentTable, Encoder, EncoderSettings, LogitDistillation, SequentialModel, Settings
 from recsmith.models.registry import KINDS
-from recsmith.models.sequential.base import Encoder, EncoderSettings, SequentialModel
-from recsmith.models.sequential.content import ContentTable
 from tests.helpers import TINY, dataset_of
 
 SMALL = {name: value for name, value in TINY.items() if name != "backbone"}
@@ -68,7 +65,7 @@ def test_a_new_combination_learns_and_loads_through_its_own_class(zoo, split, tm
     model.save(tmp_path)
     loaded = model_type.load(tmp_path, "cpu")
     np.testing.assert_array_equal(loaded.score(split.test.queries), model.score(split.test.queries))
-    with pytest.raises(recsmith.InputError, match="that class's `load`"):
+    with pytest.raises(recsmith.InputError, match="name its class"):
         recsmith.load_model(tmp_path)
 
 

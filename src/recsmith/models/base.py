@@ -20,14 +20,12 @@ from recsmith.core.arrays import NO_ITEM, Floats, Ragged
 from recsmith.core.catalogue import Catalogue, indices_in
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import fingerprint
-from recsmith.core.leaks import count_held_out, sample_training_events
 from recsmith.core.recommender import Recommender
-from recsmith.core.split import Queries, Split
+from recsmith.core.split import Queries, Split, count_held_out, sample_training_events
 from recsmith.core.training_summary import TrainingSummary
 from recsmith.evaluation.evaluator import Evaluator
 from recsmith.evaluation.protocols import Protocol, ProtocolLike, resolve_protocol
-from recsmith.io.folders import MODEL, write_arrays
-from recsmith.io.manifest import reading_stored
+from recsmith.io.stored import MODEL, reading_stored, write_arrays
 from recsmith.models.identity import select_hashed_settings
 from recsmith.models.settings import ModelSettings, add_settings_to_docstring, make_signature
 from recsmith.parallel.process_group import SINGLE_PROCESS, ProcessGroup, current_group
@@ -153,8 +151,13 @@ def set_by_fit() -> Any:
 class Model(Recommender, Generic[SettingsT]):
     """A recommender with settings, which can be fitted, saved and loaded.
 
-    A subclass sets `kind` and `settings_type`, and writes `score`, `_fit`, `_state` and `_restore`. `Popularity` is the
-    shortest example.
+    It is the base of the built-in models. A subclass sets `kind` and `settings_type`, and writes `score`, `_fit`,
+    `_state` and `_restore`; `Popularity` is the shortest. For a model of your own, `Recommender` or `SequentialModel`
+    asks for less.
+
+    Args:
+        device: Where to train and score: `auto`, `cpu`, `cuda` or `cuda:N`.
+        **settings: Values for the fields of `settings_type`. `help` on a model's class lists them.
 
     Attributes:
         kind: The model's name in tables, in stored folders and on the command line.
@@ -166,6 +169,13 @@ class Model(Recommender, Generic[SettingsT]):
         settings: The value of every setting. `fit` fills in those that follow from the data.
         device_name: The device as it was given, such as `auto`.
         record: How it was trained.
+
+    Example:
+        >>> model = recsmith.ItemKNN(window=5)
+        >>> isinstance(model, recsmith.Model)
+        True
+        >>> model.given_settings
+        {'window': 5}
     """
 
     kind: ClassVar[str]

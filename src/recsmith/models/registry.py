@@ -1,12 +1,10 @@
 """The built-in models by name. A model's module is imported when its class is asked for, so names cost no torch."""
 
 from collections.abc import Iterator, Mapping
-from pathlib import Path
 from pkgutil import resolve_name
 
-from recsmith.core.errors import InputError, unknown_name
-from recsmith.io.folders import MODEL
-from recsmith.models.base import Model, ModelManifest
+from recsmith.core.errors import unknown_name
+from recsmith.models.base import Model
 
 _CHEAPEST_FIRST = {
     "popularity": "rules.popularity:Popularity",
@@ -52,32 +50,3 @@ def model_type(kind: str) -> type[Model]:
     if kind not in KINDS:
         raise unknown_name("model", kind, KINDS)
     return KINDS[kind]
-
-
-def load_model(folder: str | Path, device: str = "auto") -> Model:
-    """Open a saved model of any built-in kind. A model of your own class is opened by that class's `load`.
-
-    Args:
-        folder: What `save` wrote, or one model of a run, such as `RUN/models/sasrec`.
-        device: Where to score: `auto`, `cpu`, `cuda` or `cuda:N`.
-
-    Returns:
-        The trained model.
-
-    Example:
-        >>> recsmith.ItemKNN().fit(split).save("knn")
-        >>> model = recsmith.load_model("knn")
-        >>> len(model.suggest(["item-1", "item-2"], k=3).items)
-        3
-    """
-    path = Path(folder)
-    inside = sorted(manifest.parent for manifest in path.glob(f"models/[!.]*/{MODEL.manifest}"))
-    if inside and not MODEL.is_at(path):
-        raise InputError(f"{path} is a whole run. Name one of its models: {', '.join(map(str, inside))}.")
-    kind = MODEL.read_as(path, ModelManifest)["kind"]
-    if kind not in KINDS:
-        raise InputError(
-            f"There is no model {kind!r} among the built-in ones. If {path} holds a model of your own class, open it "
-            "with that class's `load`. If a later recsmith wrote it, upgrade."
-        )
-    return KINDS[kind].load(path, device)

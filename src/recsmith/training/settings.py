@@ -3,7 +3,7 @@
 A setting that several groups declare is an `Annotated` type, so that its limits and description are written once.
 """
 
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated
 
 from pydantic import Field
 
@@ -46,6 +46,3 @@ class TrainingSettings(LoopSettings):
     validation_users: MaxValidationUsers = 25_000
     input_dropout: InputDropout = 0.6
     output_dropout: float = Field(default=0.3, ge=0, lt=1, description="Dropout on the hidden state that scores items.")
-
-
-ModelSettings: TypeAlias = Any  # TRANSITIONAL

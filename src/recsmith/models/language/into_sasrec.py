@@ -1,1 +1,0 @@
-from recsmith.models.language.sasrec_distilled import SASRecDistilled as SASRecDistilled  # TRANSITIONAL
