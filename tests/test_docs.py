@@ -32,7 +32,7 @@ QUICK_FLAGS = {"run": [*tiny_flags(), "--set", "max_epochs=1"], "embed": ["--set
 
 BLOCK_OR_HEADING = re.compile(r"^```(\w*)\n(.*?)^```|^#+ ([^\n]*)", re.DOTALL | re.MULTILINE)
 FILE_NAME = re.compile(r"# ([\w-]+\.\w+)\n")
-DURATION = re.compile(r"\b\d[\d.]* (?:ms|s|min|h)\b")
+DURATION = re.compile(r"\b\d[\d.]* (?:ms|s|seconds?|minutes?)\b")
 DECIMAL = re.compile(r"[-+]?\d[\d,]*\.\d+")
 
 
@@ -178,17 +178,17 @@ def test_a_saved_block_can_be_imported_and_the_output_of_python_is_checked(capsy
 @pytest.mark.parametrize(
     ("shown", "is_match"),
     [
-        ("model  HR@10  training\n─────\nsasrec  -0.1  2.5 min\n400 users", True),
+        ("model  HR@10  training\n─────\nsasrec  -0.1  2.5 minutes\n400 users", True),
         ("model ... 400 users", True),
-        ("model HR@10 training sasrec 0.5950 12 s", False),
-        ("model HR@20 training sasrec 0.5950 12 s 400 users", False),
-        ("model HR@10 training sasrec 0.5950 12 s 401 users", False),
-        ("model HR@10 training sasrec nan 12 s 400 users", False),
+        ("model HR@10 training sasrec 0.5950 12 seconds", False),
+        ("model HR@20 training sasrec 0.5950 12 seconds 400 users", False),
+        ("model HR@10 training sasrec 0.5950 12 seconds 401 users", False),
+        ("model HR@10 training sasrec nan 12 seconds 400 users", False),
         ("... 400 users ... sasrec ...", False),
     ],
 )
 def test_only_decimals_durations_and_spacing_may_vary(shown, is_match):
-    assert matches(shown, "model HR@10 training\n──\nsasrec 0.5950 12 s\n400 users\n") == is_match
+    assert matches(shown, "model HR@10 training\n──\nsasrec 0.5950 12 seconds\n400 users\n") == is_match
 
 
 def list_anchors(page):
@@ -214,6 +214,9 @@ def test_the_config_in_the_manual_means_what_it_says(write, split):
     toml = next(block.text for block in read_blocks(ROOT / "docs/runs.md") if block.language == "toml")
     config = build_config(write(toml, "run.toml"))
     check_names(config)
-    stages = make_plan(config, split, 0).stages
-    wide = stages["wide"].model.settings
-    assert (wide.dim, wide.patience, wide.max_length, stages["teacher"].base) == (256, 5, 20, "wide")
+    planned = make_plan(config, split, 0).models
+    wide = planned["wide"].model.settings
+    assert wide.dim == 256
+    assert wide.patience == 5
+    assert wide.max_length == 20
+    assert planned["teacher"].base == "wide"
