@@ -18,9 +18,8 @@ from recsmith.core.progress import logger, progress
 from recsmith.core.version import VERSION
 from recsmith.io.atomic import remove
 from recsmith.io.download import cache_folder
-from recsmith.io.manifest import reading_stored
-from recsmith.io.tables.options import ReadOptions, current_read_options, reading
-from recsmith.io.tables.sources import files_of
+from recsmith.io.stored import reading_stored
+from recsmith.io.tables.sources import ReadOptions, current_read_options, files_of, reading
 from recsmith.parallel.scale import scale
 from recsmith.parallel.sizing import NoRoom
 from recsmith.parallel.workers import Need, Runner, run_here, workers

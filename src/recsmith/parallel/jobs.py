@@ -84,7 +84,8 @@ class Job:
     ) -> None:
         """Refuse a job on disk that cannot fit, given the bytes of its memory, its work folder and its outputs."""
         if self._folder is not None:
-            require_room(what, memory, advice, {self._folder.path: work, **(outputs or {})})
+            written_before = sum(file.stat().st_size for file in self._folder.path.rglob("*"))
+            require_room(what, memory, advice, {self._folder.path: work - written_before, **(outputs or {})})
 
     @property
     def was_publishing(self) -> bool:

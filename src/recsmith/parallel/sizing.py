@@ -1,6 +1,7 @@
 """How large a table is before it is read, and refusing at once what cannot fit."""
 
 import shutil
+from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -8,6 +9,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 import psutil
+from humanize import naturalsize
 
 from recsmith.core.errors import InputError
 from recsmith.core.item_vectors import ItemVectors
@@ -22,20 +24,22 @@ Input: TypeAlias = File | Frame | ItemVectors | SemanticIds
 """What a job can read."""
 
 _BYTES_IN_MEMORY = 1 << 28
-_CONTAINER_LIMITS = "/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes"
+_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _PROGRAM_BYTES = 300e6
 
 
 class NoRoom(InputError):
-    """The input is sound, so what was done with it is worth keeping."""
+    """Memory or disk is short. The input is sound, so the shards that are finished are worth keeping."""
 
 
 @dataclass(frozen=True)
 class Size:
+    """How large a table is."""
+
     rows: int
-    """Exact for Parquet; for text, from the length of its first lines."""
+    """Exact for Parquet and frames. For text it is estimated from the length of the first lines."""
     bytes: int
-    """Of Parquet files as they are, and of text unpacked."""
+    """Parquet counts as it is stored, and compressed text as it is unpacked."""
 
 
 def size_of(source: Source) -> Size:
@@ -76,6 +80,7 @@ def streams(*sources: Source | None, most_rows: int = 4_000_000) -> bool:
 
 
 def free_memory() -> int:
+    """Return how many bytes of memory are free, within the limit of a container."""
     free = int(psutil.virtual_memory().available)
     for limit in _CONTAINER_LIMITS:
         with suppress(OSError, ValueError):
@@ -83,28 +88,30 @@ def free_memory() -> int:
     return free
 
 
-def gigabytes(size: float) -> str:
-    return f"{size / 1e9:,.1f} GB" if size >= 1e8 else f"{size / 1e6:,.1f} MB"
-
-
 def require_memory(what: str, size: float, advice: str) -> None:
-    if (needed := size + _PROGRAM_BYTES) > (free := free_memory()):
-        raise NoRoom(f"{what} needs about {gigabytes(needed)} of memory, and {gigabytes(free)} is free. {advice}")
+    """Refuse work whose data takes so many bytes, if that is more than is free."""
+    needed = size + _PROGRAM_BYTES
+    free = free_memory()
+    if needed > free:
+        raise NoRoom(f"{what} needs about {naturalsize(needed)} of memory, and {naturalsize(free)} is free. {advice}")
 
 
 def require_room(what: str, memory: float, advice: str, disks: Mapping[Path, float]) -> None:
-    """`disks` says how much will be written to each folder. What a folder holds already counts as done."""
+    """Refuse work that needs more memory or disk than is free. `disks` gives the bytes to be written to each path."""
     require_memory(what, memory, advice)
-    by_device: dict[int, tuple[Path, float]] = {}
-    for folder, size in disks.items():
-        there = next(each for each in (folder.absolute(), *folder.absolute().parents) if each.exists())
-        done = sum(file.stat().st_size for file in folder.rglob("*")) if folder.name.endswith(".work") else 0
-        by_device[there.stat().st_dev] = there, by_device.get(there.stat().st_dev, (there, 0))[1] + max(size - done, 0)
-    for there, size in by_device.values():
-        if size > (free := shutil.disk_usage(there).free):
+    folders: dict[int, Path] = {}
+    needed: dict[int, float] = defaultdict(float)
+    for path, size in disks.items():
+        existing = next(each for each in (path.absolute(), *path.absolute().parents) if each.exists())
+        device = existing.stat().st_dev
+        folders[device] = existing
+        needed[device] += max(size, 0)
+    for device, folder in folders.items():
+        free = shutil.disk_usage(folder).free
+        if needed[device] > free:
             raise NoRoom(
-                f"{what} needs about {gigabytes(size)} of disk at {there}, and {gigabytes(free)} is free. "
-                "Make room, or choose another disk with --scratch or --out."
+                f"{what} needs about {naturalsize(needed[device])} of disk at {folder}, and {naturalsize(free)} is "
+                "free. Make room, or choose another disk with `scaling(scratch=)` or `out=`."
             )
-    disk = sum(size for _, size in by_device.values())
-    logger.info("%s: about %s of memory and %s of disk.", what, gigabytes(memory + _PROGRAM_BYTES), gigabytes(disk))
+    total_memory = naturalsize(memory + _PROGRAM_BYTES)
+    logger.info("%s: about %s of memory and %s of disk.", what, total_memory, naturalsize(sum(needed.values())))

@@ -12,8 +12,7 @@ import polars as pl
 from safetensors import safe_open
 
 from recsmith.core.arrays import Ints, offsets_of
-from recsmith.io.folders import write_arrays
-from recsmith.io.manifest import reading_stored
+from recsmith.io.stored import reading_stored, write_arrays
 from recsmith.parallel import rows as keyed
 from recsmith.parallel.rows import EVERY_KEY, KeyRange, even_ranges
 

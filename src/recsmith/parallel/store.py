@@ -4,6 +4,7 @@ Each task of a step is handed an empty `Store`, and puts rows, frames and arrays
 used many times, once for each batch. The finished task is a `Shard`, from which later steps read.
 """
 
+import io
 import json
 from abc import ABC, abstractmethod
 from collections import defaultdict
@@ -19,8 +20,7 @@ from safetensors.numpy import load
 
 from recsmith.core.arrays import Ints
 from recsmith.core.hashing import hash_ids
-from recsmith.io.folders import write_arrays
-from recsmith.io.manifest import reading_stored
+from recsmith.io.stored import reading_stored, write_arrays
 from recsmith.parallel import spill
 from recsmith.parallel.rows import EVERY_KEY, KeyRange, Rows, is_in_range
 
@@ -221,8 +221,9 @@ class DiskStore(Store):
         return np.repeat(hash_ids(runs["value"]), runs["len"].to_numpy())
 
     def put_frame(self, name: str, frame: pl.DataFrame) -> None:
-        with self._name_next_file(name, "parquet").open("wb") as file:
-            frame.write_parquet(file, compression="lz4")
+        content = io.BytesIO()  # polars would report a full disk as an error of its own
+        frame.write_parquet(content, compression="lz4")
+        self._name_next_file(name, "parquet").write_bytes(content.getbuffer())
 
     def put_arrays(self, name: str, arrays: Mapping[str, np.ndarray]) -> None:
         write_arrays(self._folder / f"{name}.arrays", arrays)

@@ -1,4 +1,4 @@
-"""Running a function on every shard: in this process, or on Ray. It is the same function either way."""
+"""Running a function on every task: in this process, or on Ray. It is the same function either way."""
 
 import logging
 import os
@@ -15,18 +15,22 @@ from typing import Any, Literal, TypeAlias
 from recsmith.core.errors import InputError, RecsmithError
 
 Need: TypeAlias = Literal["cores", "one core", "a GPU"]
-"""What a shard's work can use."""
+"""What one task can use."""
 Runner: TypeAlias = Callable[[Callable[..., object], Sequence[Any], Any, Need], Iterator[object]]
-"""Given `function(task, shared)`, the tasks, what they share and their need: yields as each is done."""
+"""Takes `function(task, shared)`, the tasks, what they share and their need, and yields as each task is done."""
 
 _RETRIES = 5
+_THREADS = 2
+"""For tasks that use one core each. More would multiply the memory."""
 
 
 def run_here(function: Callable[..., object], tasks: Sequence[Any], shared: Any, need: Need) -> Iterator[object]:
+    """Run the tasks in this process."""
     if need != "one core":
-        yield from (function(task, shared) for task in tasks)
+        for task in tasks:
+            yield function(task, shared)
         return
-    pool = ThreadPoolExecutor(2)  # more would multiply the memory
+    pool = ThreadPoolExecutor(_THREADS)
     try:
         yield from pool.map(function, tasks, [shared] * len(tasks))
     finally:
@@ -34,7 +38,7 @@ def run_here(function: Callable[..., object], tasks: Sequence[Any], shared: Any,
 
 
 def private_ray_environment(home: Path) -> dict[str, str]:
-    """For starting Ray on loopback alone, with no usage reports and no cloud detection.
+    """Return the variables that start Ray on loopback alone, with no usage reports and no cloud detection.
 
     Even with reports off, Ray's head asks the clouds' metadata addresses where it is, unless its home folder holds a
     cluster description. So it is given such a `home`, and the real one's caches and packages are named apart.
@@ -52,43 +56,60 @@ def private_ray_environment(home: Path) -> dict[str, str]:
 
 
 @contextmanager
-def _environment(values: Mapping[str, str]) -> Iterator[None]:
-    before = {name: os.environ.get(name) for name in values}
-    os.environ.update(values)
-    try:
-        yield
-    finally:
-        for name, value in before.items():
-            os.environ.pop(name) if value is None else os.environ.update({name: value})
-
-
-@contextmanager
 def workers(address: str | None) -> Iterator[Runner]:
+    """Yield the runner for the Ray cluster at an address or `local`, or for this process if the address is None."""
     if address is None:
         yield run_here
         return
     with TemporaryDirectory() as home, redirect_stdout(sys.stderr):  # Ray prints its notices among our results
-        private = private_ray_environment(Path(home))
-        with _environment(private if address == "local" else {"RAY_USAGE_STATS_ENABLED": "0"}):
-            try:
-                import ray
-            except ImportError:
-                raise InputError("--ray needs Ray. Install it with: pip install 'recsmith[ray]'") from None
-            if ours := not ray.is_initialized():
-                try:
-                    options: dict[str, Any] = {"include_dashboard": False} if address == "local" else {}
-                    ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
-                except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
-                    raise InputError(f"Ray could not be reached at {address!r}: {error}") from None
+        variables = private_ray_environment(Path(home)) if address == "local" else {"RAY_USAGE_STATS_ENABLED": "0"}
+        with _setting_environment(variables):
+            connected_here = _connect(address)
         try:
             yield _run_on_ray
         finally:
-            if ours:
-                ray.shutdown()
+            if connected_here:
+                _import_ray().shutdown()
 
 
-def _caught(function: Callable[..., object], task: Any, shared: Any) -> object:
-    """Our own errors come back as values, so that their messages are not wrapped in a remote traceback."""
+@contextmanager
+def _setting_environment(variables: Mapping[str, str]) -> Iterator[None]:
+    """Set variables while Ray starts. It takes these options in no other way, and its processes inherit them."""
+    before = {name: os.environ.get(name) for name in variables}
+    os.environ.update(variables)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+
+
+def _import_ray() -> Any:
+    try:
+        import ray
+    except ImportError:
+        raise InputError("`scaling(ray=)` needs Ray. Install it with: pip install 'recsmith[ray]'") from None
+    return ray
+
+
+def _connect(address: str) -> bool:
+    """Connect to Ray and return True, unless the caller has connected already."""
+    ray = _import_ray()
+    if ray.is_initialized():
+        return False
+    options = {"include_dashboard": False} if address == "local" else {}
+    try:
+        ray.init(address, logging_level=logging.ERROR, log_to_driver=False, **options)
+    except (ConnectionError, ValueError, RuntimeError, ray.exceptions.RayError) as error:
+        raise InputError(f"Ray could not be reached at {address!r}: {error}") from None
+    return True
+
+
+def _return_errors(function: Callable[..., object], task: Any, shared: Any) -> object:
+    """Run a task and return our own errors as values, so that their messages are not wrapped in a remote traceback."""
     try:
         return function(task, shared)
     except (RecsmithError, OSError) as error:
@@ -96,20 +117,21 @@ def _caught(function: Callable[..., object], task: Any, shared: Any) -> object:
 
 
 def _run_on_ray(function: Callable[..., object], tasks: Sequence[Any], shared: Any, need: Need) -> Iterator[object]:
-    import ray
-
-    gpus = int(need == "a GPU" and ray.cluster_resources().get("GPU", 0) >= 1)
-    remote: Any = ray.remote(_caught).options(num_gpus=gpus, max_retries=_RETRIES, scheduling_strategy="SPREAD")
-    stored = ray.put(shared)
-    pending = [remote.remote(function, task, stored) for task in tasks]
+    ray = _import_ray()
+    has_gpus = ray.cluster_resources().get("GPU", 0) >= 1
+    gpus = 1 if need == "a GPU" and has_gpus else 0
+    remote = ray.remote(_return_errors).options(num_gpus=gpus, max_retries=_RETRIES, scheduling_strategy="SPREAD")
+    shared_reference = ray.put(shared)
+    pending = [remote.remote(function, task, shared_reference) for task in tasks]
     try:
         while pending:
-            (done,), pending = ray.wait(pending)
-            if isinstance(result := ray.get(done), Exception):
+            finished, pending = ray.wait(pending, num_returns=1)
+            result = ray.get(finished[0])
+            if isinstance(result, Exception):
                 raise result
             yield result
     except ray.exceptions.RayError as error:
         raise RecsmithError(f"Ray could not finish a shard. The same command carries on from here. {error}") from None
     finally:
-        for each in pending:
-            ray.cancel(each)
+        for reference in pending:
+            ray.cancel(reference)
