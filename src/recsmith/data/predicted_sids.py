@@ -35,7 +35,7 @@ class WantedSids:
     kind: EntryKind
     levels: str | None
     predicted: pl.Series
-    """The distinct SIDs that were predicted."""
+    """The SIDs that were predicted."""
     targets: pl.Series
     """The distinct items that are targets."""
 
@@ -49,6 +49,7 @@ class _PieceSummary(TypedDict):
 class _CheckSummary(TypedDict):
     uncoded: int
     """How many items have no SID in any of their rows."""
+    repeated_rows: int
     suspects: list[int]
     """The hashes of ids that seem to have two SIDs."""
 
@@ -73,7 +74,8 @@ def read_wanted_sids(job: Job, table: File | Frame, wanted: WantedSids) -> pl.Da
     if job.on_disk:
         size = _WORKING_COPIES * sum(shard.summary["kept_bytes"] for shard in shards)
         require_memory("Holding the items of the predicted SIDs", size, "Score fewer queries at a time.")
-    return drop_repeated_rows(table, pl.concat(frames_in(shards, "kept")))
+    kept = pl.concat(frames_in(shards, "kept"))
+    return drop_repeated_rows(table, kept) if any(check.summary["repeated_rows"] for check in checks) else kept
 
 
 def _store_piece(store: Store, piece: Piece, wanted: WantedSids) -> _PieceSummary:
@@ -122,11 +124,11 @@ class _StoredHashes:
 def _check_range(store: Store, keys: KeyRange, hashes: _StoredHashes) -> _CheckSummary:
     coded = hashes.coded.read(keys, "sid")
     coded_ids = sorted_set(coded.keys)
-    summary = _CheckSummary(uncoded=0, suspects=[])
+    summary = _CheckSummary(uncoded=0, repeated_rows=len(coded) - len(coded_ids), suspects=[])
     if hashes.uncoded:
         uncoded_ids = sorted_set(hashes.uncoded.read(keys).keys)
         summary["uncoded"] = int(np.isin(uncoded_ids, coded_ids, assume_unique=True, invert=True).sum())
-    if len(coded_ids) < len(coded):
+    if summary["repeated_rows"]:
         ids = pl.DataFrame({"id": coded.keys, "sid": coded["sid"]}).unique()["id"]
         summary["suspects"] = ids.filter(ids.is_duplicated()).unique().sort().head(_MOST_SUSPECTS).to_list()
     return summary

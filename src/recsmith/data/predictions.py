@@ -9,11 +9,10 @@ from typing import Literal, TypeAlias
 import polars as pl
 
 from recsmith.core.errors import InputError
-from recsmith.io.tables.columns import ITEM, Column, MissingColumn
+from recsmith.io.tables.columns import ITEM, Column, Layout, MissingColumn, Request
 from recsmith.io.tables.reader import Piece, read_table
-from recsmith.io.tables.request import Layout, Request
 from recsmith.io.tables.sources import Source
-from recsmith.io.tables.table import Table
+from recsmith.io.tables.table import DecimalMark, Table
 
 EntryKind: TypeAlias = Literal["items", "sids", "forge-sids"]
 """What predictions rank. A SID is its numbers joined by commas, and FORGE's numbers run on from level to level."""
@@ -86,7 +85,17 @@ def find_list_column(table: Table) -> str | None:
     return next((role for role in _KIND_OF_LIST if role in table), None)
 
 
-def parse_predictions(table: Table, earlier_rows: int) -> Predictions:
+def find_decimal_mark(table: Table) -> DecimalMark | None:
+    """Return the decimal mark of the scores, if the table has any and they show it."""
+    role = _find_score_column(table)
+    return None if role is None else table.find_decimal_mark(role)
+
+
+def _find_score_column(table: Table) -> str | None:
+    return next((role for role in ("score", "rank") if role in table), None)
+
+
+def parse_predictions(table: Table, earlier_rows: int, decimal_mark: DecimalMark | None) -> Predictions:
     """Check and convert a batch. Queries without ids are numbered from 1, counting the `earlier_rows` too."""
     if "query" in table:
         queries = table.ids("query", complete=True)
@@ -96,7 +105,7 @@ def parse_predictions(table: Table, earlier_rows: int) -> Predictions:
     answers = _parse_answers(table) if "answer" in table else None
     role = find_list_column(table)
     if role is None:
-        return Predictions(_parse_scored_items(table), "items", answers, None)
+        return Predictions(_parse_scored_items(table, decimal_mark), "items", answers, None)
     return Predictions(_parse_lists(table, role), _KIND_OF_LIST[role], answers, queries)
 
 
@@ -115,14 +124,14 @@ def _parse_lists(table: Table, role: str) -> pl.DataFrame:
     return pl.DataFrame({"query": table.frame["query"], "entry": entries})
 
 
-def _parse_scored_items(table: Table) -> pl.DataFrame:
-    role = "score" if "score" in table else "rank"
-    if "item" not in table or role not in table:
+def _parse_scored_items(table: Table, decimal_mark: DecimalMark | None) -> pl.DataFrame:
+    role = _find_score_column(table)
+    if "item" not in table or role is None:
         raise InputError(
             f"{table.files[0]}: predictions need the columns query_id, item_id and score (or rank), "
             "or query_id and a ranked list called items or sids."
         )
-    scores = table.numbers(role)
+    scores = table.numbers(role, decimal_mark)
     is_missing = scores.fill_nan(None).is_null()
     if is_missing.any():
         index = is_missing.arg_true()[0]

@@ -7,9 +7,16 @@ from itertools import accumulate
 import polars as pl
 from typing_extensions import TypedDict
 
-from recsmith.data.predictions import EntryKind, find_list_column, parse_predictions, read_prediction_tables
+from recsmith.data.predictions import (
+    EntryKind,
+    find_decimal_mark,
+    find_list_column,
+    parse_predictions,
+    read_prediction_tables,
+)
 from recsmith.io.tables.reader import FoundColumns, Piece, check_same_columns, describe_columns, no_rows, pieces_of
 from recsmith.io.tables.sources import File, Frame
+from recsmith.io.tables.table import DecimalMark
 from recsmith.parallel.jobs import Job
 from recsmith.parallel.rows import KeyRange
 from recsmith.parallel.store import Store, StoredRows, frames_in, rows_in
@@ -45,7 +52,7 @@ class ReadPredictions:
     answers: pl.DataFrame | None
     """`query, item`, where the file carries its own truth."""
     sids: pl.Series
-    """The distinct SIDs that were predicted, if any."""
+    """The SIDs that were predicted, if any, with few repeats."""
 
 
 @dataclass(frozen=True)
@@ -53,6 +60,8 @@ class _Task:
     piece: Piece
     earlier_rows: int = 0
     """How many rows the pieces before it have. It is counted only where queries have no ids."""
+    decimal_mark: DecimalMark | None = None
+    """That of the first scores, so that a batch whose own scores leave it open is read like the others."""
 
 
 class _BatchSummary(TypedDict):
@@ -75,7 +84,7 @@ def store_predictions(job: Job, source: File | Frame) -> ReadPredictions:
     count = sum(batch["entries"] for batch in batches)
     predictions = StoredPredictions(rows_in(shards, "predictions"), count, first["kind"], first["is_scored"])
     answers = pl.concat(frames_in(shards, "answers")) if "answer" in first["columns"]["headings"] else None
-    return ReadPredictions(predictions, answers, _merge_distinct(frames_in(shards, "sids")))
+    return ReadPredictions(predictions, answers, _merge_entries(frames_in(shards, "sids")))
 
 
 def _plan_tasks(job: Job, source: File | Frame) -> list[_Task]:
@@ -90,7 +99,8 @@ def _plan_tasks(job: Job, source: File | Frame) -> list[_Task]:
         shard_rows = min(shard_rows, _LISTS_IN_A_SHARD)
     pieces = pieces_of(source, shard_rows)
     if "query" in preview:
-        return [_Task(piece) for piece in pieces]
+        decimal_mark = find_decimal_mark(preview)
+        return [_Task(piece, decimal_mark=decimal_mark) for piece in pieces]
     counted = job.step("Numbering queries", _count_rows, pieces[:-1], None)
     starts = accumulate((shard.summary for shard in counted), initial=0)
     return [_Task(piece, start) for piece, start in zip(pieces, starts, strict=True)]
@@ -106,7 +116,7 @@ def _store_piece(store: Store, task: _Task, shared: None) -> list[_BatchSummary]
     summaries = []
     earlier_rows = task.earlier_rows
     for table in read_prediction_tables(task.piece):
-        batch = parse_predictions(table, earlier_rows)
+        batch = parse_predictions(table, earlier_rows, task.decimal_mark)
         earlier_rows += len(table)
         store.put_by_hash("predictions", batch.rows, "query")
         if batch.listed_queries is not None:
@@ -140,13 +150,13 @@ def _refuse_second_lists(tasks: Sequence[_Task], queries: pl.Series) -> None:
             index -= len(table)
 
 
-def _merge_distinct(frames: Iterable[pl.DataFrame]) -> pl.Series:
-    """Return the distinct entries of many frames, while holding little more than those."""
-    distinct = pl.Series("entry", dtype=pl.String)
-    distinct_count = 0
+def _merge_entries(frames: Iterable[pl.DataFrame]) -> pl.Series:
+    """Join the entries of many frames. Repeats are dropped whenever they may have come to take most of the memory."""
+    entries = pl.Series("entry", dtype=pl.String)
+    distinct = 0
     for frame in frames:
-        distinct.append(frame["entry"])
-        if len(distinct) > 2 * distinct_count + ROWS_IN_A_SHARD:
-            distinct = distinct.unique()
-            distinct_count = len(distinct)
-    return distinct.unique()
+        entries.append(frame["entry"])
+        if len(entries) > 2 * distinct + ROWS_IN_A_SHARD:
+            entries = entries.unique()
+            distinct = len(entries)
+    return entries
