@@ -7,8 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recsmith import InputError
+from recsmith.core.item_vectors import ItemVectors
+from recsmith.data.vector_files import VectorTable
 from recsmith.data.vectors import read_vectors
-from tests.helpers import write_vectors
+from recsmith.io.tables.sources import File, Frame
+from recsmith.parallel.jobs import Job
+from recsmith.parallel.scale import Scale
+from tests.helpers import clustered, write_vectors
 
 values = st.floats(-1e6, 1e6, width=32)
 
@@ -30,7 +35,7 @@ def test_every_layout_gives_the_same_vectors(tmp_path_factory, rows):
     write_vectors(folder / "a.parquet", list(given), matrix)
     np.savez(folder / "a.npz", ids=np.array(list(given)), embeds=matrix)
     for file in folder.iterdir():
-        vectors = read_vectors(file)
+        vectors = read_vectors(File(file))
         assert dict(zip(vectors.ids, vectors.values.tolist(), strict=True)) == given, file.name
 
 
@@ -47,11 +52,29 @@ def test_every_layout_gives_the_same_vectors(tmp_path_factory, rows):
 )
 def test_a_faulty_vector_is_refused_with_its_id(write, row, words):
     with pytest.raises(InputError, match=f"{words}.*: 'bad'"):
-        read_vectors(write(f"item_id;embedding\na;[1, 2]\nb;[3, 4]\n{row}\n"))
+        read_vectors(File(write(f"item_id;embedding\na;[1, 2]\nb;[3, 4]\n{row}\n")))
 
 
 @pytest.mark.parametrize("arrays", [{"arr_0": {"a": [1]}}, {"ids": np.array(["a"], object), "embeds": [[1]]}])
 def test_a_pickle_is_never_opened(tmp_path, arrays):
     np.savez(tmp_path / "a.npz", **arrays)
     with pytest.raises(InputError, match=r"pickle.*numpy\.savez"):
-        read_vectors(tmp_path / "a.npz")
+        read_vectors(File(tmp_path / "a.npz"))
+
+
+@pytest.mark.parametrize("form", ["parquet", "archive", "frame", "loaded"])
+@pytest.mark.parametrize(("shard_rows", "batch_sizes"), [(None, [10]), (4, [4, 4, 2])])
+def test_the_pieces_of_any_source_hold_each_vector_once(tmp_path, form, shard_rows, batch_sizes):
+    ids, matrix = clustered(10)
+    loaded = ItemVectors.checked(ids, matrix)
+    np.savez(tmp_path / "a.npz", ids=np.array(ids), embeds=matrix)
+    sources = {
+        "parquet": File(write_vectors(tmp_path / "a.parquet", ids, matrix)),
+        "archive": File(tmp_path / "a.npz"),
+        "frame": Frame("the frame", loaded.to_frame()),
+        "loaded": loaded,
+    }
+    job = Job(Scale(shard_rows=shard_rows, scratch=tmp_path), [sources[form]], [], large=False)
+    batches = [batch for piece in VectorTable.open(sources[form], job).pieces for batch in piece.read()]
+    assert [len(batch) for batch in batches] == batch_sizes
+    assert sorted(row for batch in batches for row in batch.to_frame().rows()) == sorted(loaded.to_frame().rows())

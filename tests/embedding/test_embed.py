@@ -9,7 +9,8 @@ import recsmith
 from recsmith import InputError
 from recsmith.data.vectors import read_vectors
 from recsmith.embedding import images
-from recsmith.nn.vector_cache import cached_vectors
+from recsmith.io.tables.sources import File
+from recsmith.nn.vector_cache import encode_with_cache
 from recsmith.training import loop
 from tests.helpers import clustered, dataset_of, histories_of, write_vectors
 
@@ -20,7 +21,7 @@ QUICK = {"dim": 8, "hidden_dim": 16, "max_epochs": 30, "learning_rate": 0.02, "p
 def embed(tmp_path):
     def run(items, name="out", **options):
         report = recsmith.embed(items, tmp_path / f"{name}.parquet", cache=tmp_path / "cache", **options)
-        vectors = read_vectors(report["out"])
+        vectors = read_vectors(File(report["out"]))
         return dict(zip(vectors.ids, vectors.values, strict=True)), report
 
     return run
@@ -47,7 +48,8 @@ def test_text_places_like_items_together(embed, write):
 
 def picture(colour, stripes):
     pixels = np.where((np.arange(64)[:, None, None] // 4 % 2 == 0) & stripes, 255, np.full((64, 64, 3), colour))
-    Image.fromarray(pixels.astype(np.uint8)).save(file := io.BytesIO(), "PNG")
+    file = io.BytesIO()
+    Image.fromarray(pixels.astype(np.uint8)).save(file, "PNG")
     return file.getvalue()
 
 
@@ -56,14 +58,13 @@ def test_pictures_from_files_or_bytes_with_some_missing_and_none_encoded_twice(e
     content["damaged"] = content["a"][:60]
     for item, data in content.items():
         write(data, f"shop/pictures/{item}.png")
-    rows = (
-        "".join(f"{item},pictures\\{item}.png\n" for item in [*content, "absent"]) + "far,https://shop.invalid/a.png\n"
-    )
+    rows = "".join(f"{item},pictures\\{item}.png\n" for item in [*content, "absent"])
+    rows += "far,https://shop.invalid/a.png\n"
     vectors, report = embed(write("item_id,Image Path\n" + rows, "shop/items.csv"))
     assert (report["modalities"], report["items"]) == ({"image": {"items": 4, "width": 384}}, 7)
     assert [closest({item: vectors[item] for item in "abcd"}, item) for item in "abcd"] == list("badc")
 
-    monkeypatch.setattr(images, "_image_encoder", lambda *_: pytest.fail("encoded again"))
+    monkeypatch.setattr(images, "_load_encoder", lambda *_: pytest.fail("encoded again"))
     stored = [{"bytes": data, "path": None} for data in content.values()]
     pl.DataFrame({"item_id": list(content), "image": stored}).write_parquet(tmp_path / "items.parquet")
     again = embed(tmp_path / "items.parquet", "again", fusion=report["fusion"])[0]
@@ -73,16 +74,15 @@ def test_pictures_from_files_or_bytes_with_some_missing_and_none_encoded_twice(e
 def test_side_fields_are_labels_or_amounts_however_they_are_spelled(embed, write):
     plain = "item_id,seller_id,price\na,1,5.5\nb,1,6\nc,2,1200\nd,2,1300\ne,1,1250\nf,,\n"
     saved = "Price;Item ID;Seller ID\n1.250,00 €;e;1\nn/a;f;\n5,50 €;a;1\n6,00 €;b;1\n1.200,00 €;c;2\n1.300,00 €;d;2\n"
-    (first, report), (second, _) = (
-        embed(write(text), name, modalities=["side"]) for name, text in (("a", plain), ("b", saved))
-    )
+    first, report = embed(write(plain), "a", modalities=["side"])
+    second, _ = embed(write(saved), "b", modalities=["side"])
     assert report["side_fields"] == {"price": "amount", "sellerid": "labels"}
     assert [closest(first, item) for item in "abcd"] == list("badc")
     np.testing.assert_allclose(list(first.values()), list(second.values()), atol=1e-5)
 
 
 def test_vectors_are_joined_by_id_and_one_file_may_lack_items(embed, write, tmp_path):
-    (ids, first) = clustered(60)
+    ids, first = clustered(60)
     second = clustered(60, width=5, seed=1)[1]
     items = write("item_id\n" + "\n".join(ids))
     files = [tmp_path / "1.parquet", tmp_path / "2.parquet"]
@@ -101,7 +101,7 @@ def test_co_occurrence_raises_the_hitrate_and_test_targets_change_nothing(embed,
     histories = histories_of(shop)
     lasts = [items[-1] for items in histories.values()]
     swapped = dataset_of(
-        {user: [*items[:-1], lasts[place - 1]] for place, (user, items) in enumerate(histories.items())}
+        {user: [*items[:-1], lasts[index - 1]] for index, (user, items) in enumerate(histories.items())}
     )
     np.testing.assert_array_equal(
         list(embed(noisy_shop, "b", log=swapped, **QUICK)[0].values()), list(vectors.values())
@@ -120,7 +120,7 @@ def test_a_stopped_training_resumes_to_the_same_vectors(embed, shop, noisy_shop,
     with pytest.raises(KeyboardInterrupt):
         embed(noisy_shop, "b", log=shop, **QUICK)
     steps = []
-    monkeypatch.setattr(loop, "save_checkpoint", lambda path, tensors, state: steps.append(state["steps"]))
+    monkeypatch.setattr(loop, "save_checkpoint", lambda path, tensors, state: steps.append(state.steps))
     np.testing.assert_array_equal(list(embed(noisy_shop, "b", log=shop, **QUICK)[0].values()), list(unbroken.values()))
     assert min(steps) > 60
 
@@ -136,21 +136,21 @@ def test_a_stopped_encoding_keeps_its_finished_batches(tmp_path):
         return rows[:, None].astype(np.float32)
 
     with pytest.raises(KeyboardInterrupt):
-        cached_vectors(keys, encode, tmp_path, "things", 2)
-    assert cached_vectors(keys, encode, tmp_path, "things", 2)[:, 0].tolist() == [0, 1, 2, 3, 4]
+        encode_with_cache(keys, encode, tmp_path, "things", 2)
+    assert encode_with_cache(keys, encode, tmp_path, "things", 2)[:, 0].tolist() == [0, 1, 2, 3, 4]
     assert asked == [[0, 1], [2, 3], [2, 3], [4]]
 
 
 def test_new_items_join_the_old_space_only_through_its_fusion(embed, shop, noisy_shop, tmp_path):
     old, report = embed(noisy_shop, log=shop, **QUICK)
-    given = read_vectors(noisy_shop)
+    given = read_vectors(File(noisy_shop))
     bundle = recsmith.build_sids(report["out"], levels="2x8")
-    twins = write_vectors(tmp_path / "twins.parquet", "twin-" + given.ids[:20], given.values[:20])
-    new, applied = embed(twins, "new", fusion=report["fusion"])
-    np.testing.assert_allclose(new[f"twin-{given.ids[0]}"], old[given.ids[0]], atol=1e-5)
+    copies = write_vectors(tmp_path / "copies.parquet", "copy-" + given.ids[:20], given.values[:20])
+    new, applied = embed(copies, "new", fusion=report["fusion"])
+    np.testing.assert_allclose(new[f"copy-{given.ids[0]}"], old[given.ids[0]], atol=1e-5)
     assert recsmith.append_sids(bundle, applied["out"])[1]["added"] == 20
     with pytest.raises(InputError, match="another fusion"):
-        recsmith.append_sids(bundle, embed(twins, "other", dim=8)[1]["out"])
+        recsmith.append_sids(bundle, embed(copies, "other", dim=8)[1]["out"])
 
 
 def test_what_learned_from_held_out_events_is_refused(embed, shop, noisy_shop, write, tmp_path):
@@ -177,7 +177,7 @@ def test_what_learned_from_held_out_events_is_refused(embed, shop, noisy_shop, w
     assert recsmith.load(whole, embeddings=from_earlier).leave_one_out().name == "leave-one-out"
 
 
-def test_pairs_that_both_teach_and_judge_are_pointed_out(embed, write, tmp_path):
+def test_pairs_that_serve_for_training_and_for_judging_are_pointed_out(embed, write, tmp_path):
     ids, vectors = clustered(240, width=16)
     noisy = write_vectors(
         tmp_path / "v.parquet", ids, np.hstack([vectors, 4 * np.random.default_rng(1).normal(size=(240, 8))])

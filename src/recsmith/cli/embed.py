@@ -1,4 +1,4 @@
-"""`recsmith embed`"""
+"""The command `recsmith embed`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -8,7 +8,21 @@ from typer import Argument, Context, Option
 from recsmith.cli import flags
 from recsmith.cli.output import show
 
-_Names = Annotated[str | None, Option(metavar="A,B", help="By default, the columns with the usual names.")]
+_TextColumns = Annotated[
+    str | None, Option(metavar="A,B", help="The columns of text. By default, those with usual names, such as title.")
+]
+_SideColumns = Annotated[
+    str | None, Option(metavar="A,B", help="The side fields. By default, those with usual names, such as brand.")
+]
+_ImageColumn = Annotated[
+    str | None, Option(metavar="NAME", help="The column of pictures, or of their paths from the table's folder.")
+]
+_Modalities = Annotated[
+    str | None, Option(metavar="A,B", help="Which of text, image, side and vectors to use. By default, all there are.")
+]
+_Cache = Annotated[
+    Path | None, Option(metavar="DIR", help="For encoded texts and pictures. By default, under ~/.cache/recsmith.")
+]
 
 
 @flags.at_scale
@@ -16,19 +30,19 @@ _Names = Annotated[str | None, Option(metavar="A,B", help="By default, the colum
 def embed(
     context: Context,
     items: Annotated[Path, Argument(metavar="ITEMS", help="item_id, and text, image, side or embedding columns.")],
-    out: Annotated[Path, Option(metavar="FILE.parquet", help="The fusion is saved beside it, as FILE.fusion.")],
+    out: Annotated[Path, Option(metavar="FILE.parquet", help="The vectors. Their fusion goes to FILE.fusion.")],
     embeddings: Annotated[list[str] | None, Option(metavar="FILE", help="Ready-made vectors. May repeat.")] = None,
     log: flags.Log = None,
     pairs: flags.Pairs = None,
-    modalities: Annotated[
-        str | None, Option(metavar="A,B", help="Of text, image, side and vectors. By default, all that are there.")
-    ] = None,
-    text_columns: _Names = None,
-    side_columns: _Names = None,
-    image_column: Annotated[str | None, Option(metavar="NAME", help="Paths, from the table's folder.")] = None,
+    modalities: _Modalities = None,
+    text_columns: _TextColumns = None,
+    side_columns: _SideColumns = None,
+    image_column: _ImageColumn = None,
     fusion: Annotated[Path | None, Option(metavar="DIR", help="Apply an earlier fusion, to new items.")] = None,
-    cache: Annotated[Path | None, Option(metavar="DIR", help="By default, under ~/.cache/recsmith.")] = None,
-    seed: Annotated[int | None, Option(metavar="N", min=0)] = None,
+    cache: _Cache = None,
+    seed: Annotated[
+        int | None, Option(metavar="N", min=0, help="The seed of the fusion's weights and training.")
+    ] = None,
     assignments: flags.Assignments = None,
     overwrite: flags.Overwrite = False,
     device: flags.Device = None,
@@ -38,16 +52,16 @@ def embed(
     from recsmith.embedding import embed as embedding
     from recsmith.embedding.settings import EmbedSettings
     from recsmith.experiment.config import plain_settings
-    from recsmith.report.sids import embedding_grids
+    from recsmith.report.embedding import embedding_grids
 
     settings = plain_settings(assignments or ())
-    settings |= {
-        name: value for name, value in flags.given(context.params).items() if name in EmbedSettings.model_fields
-    }
+    for name, value in flags.given(context.params).items():
+        if name in EmbedSettings.model_fields:
+            settings[name] = value
     for name in ("modalities", "text_columns", "side_columns"):
         if isinstance(settings.get(name), str):
             settings[name] = flags.names(settings[name])
-    EmbedSettings.checked(settings, "embed")
+    EmbedSettings.checked(settings, "embed")  # before a long log is read
     dataset = flags.dataset(context.params, "item_column")
     result = embedding.embed(
         items,

@@ -1,4 +1,4 @@
-"""Reading all that an item table offers to `embed`: text, images, side fields and vectors."""
+"""Reading the pictures and the side fields of an item table, for `embed`."""
 
 import json
 import re
@@ -6,133 +6,178 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import polars as pl
 
 from recsmith.core.arrays import Floats
-from recsmith.core.catalogue import Catalogue
 from recsmith.core.errors import InputError
-from recsmith.core.hashing import in_hash_order
-from recsmith.core.progress import logger
-from recsmith.data.items import item_key, with_item_text
+from recsmith.core.hashing import hash_ids, hash_order
+from recsmith.data.items import item_key
 from recsmith.data.vectors import EMBEDDING
-from recsmith.io.tables.columns import Column, plain
-from recsmith.io.tables.reader import read_table
-from recsmith.io.tables.request import Request
-from recsmith.io.tables.sources import Source
-from recsmith.io.tables.table import EXTRA, SHARD, Table
+from recsmith.io.tables.columns import Column, Request, plain
+from recsmith.io.tables.table import EXTRA, ROW, SHARD, DecimalMark, Table
 
-IMAGE = Column("image", ("image", "(item|product|main)?(image|img|photo|picture)s?(path|file|filename|url)?"), False)
-_LABELS = "(item|product|main|sub)?(category|categories|genres?|brand|store|seller|shop|manufacturer)(id|name)?"
-_SIDE = re.compile(f"{_LABELS}|(item|product|unit)?price")
+Picture: TypeAlias = Path | bytes
+"""A picture's file, or its content."""
+
+_IMAGE = Column(
+    "image", ("image", "(item|product|main)?(image|img|photo|picture)s?(path|file|filename|url)?"), required=False
+)
+_IMAGE_BYTES = "image bytes"
+_IS_ADDRESS = "image is address"
+_ADDRESS = r"(?i)^[a-z][a-z0-9+.-]+://"
+_LABEL_NAMES = "(item|product|main|sub)?(category|categories|genres?|brand|store|seller|shop|manufacturer)(id|name)?"
+_SIDE_NAMES = f"{_LABEL_NAMES}|(item|product|unit)?price"
+_CURRENCY = r"\p{Sc}|\b[A-Z]{3}\b"
+_ONE_NUMBER = r"^[+\u2212-]?[\d.,\s'\u2019]*\d([eE][+-]?\d+)?$"
+
+
+@dataclass(frozen=True)
+class FieldColumns:
+    """The columns that the user named. Those that are not named are found by their usual names."""
+
+    item: str | None
+    image: str | None
+    side: Sequence[str]
+
+    @property
+    def request(self) -> Request:
+        """A request for every column, so that the headings tell what else the table offers."""
+        side = [Column(EXTRA + name, ("side",)).named(name, "side_columns") for name in self.side]
+        image = _IMAGE.named(self.image, "image_column")
+        return Request([item_key(self.item), image, EMBEDDING.optional(), *side], keep_extra=lambda _: True)
+
+    def select(self, table: Table) -> Table:
+        """Reduce a batch to its ids, its pictures, and its side fields as text."""
+        side = [EXTRA + name for name in self.side]
+        if not side:
+            side = [name for name in table.extras if re.fullmatch(_SIDE_NAMES, plain(name))]
+        columns = [table.frame[name] for name in (ROW, SHARD, "item") if name in table]
+        columns += [_convert_to_text(table, name).alias(name) for name in dict.fromkeys(side)]
+        if "image" in table:
+            columns += _find_pictures(table)
+        return replace(table, frame=pl.DataFrame(columns))
 
 
 @dataclass(frozen=True, eq=False)
 class ItemFields:
-    """One row for each distinct id, in hash order."""
+    """The pictures and side fields of some items, with one row for each item, in hash order."""
 
-    source: Source
-    ids: pl.Series
-    has_vectors: bool
-    has_other_columns: bool
-    images: list[Path | bytes | None] | None
-    image_column: str | None
-    side: Table
+    table: Table
     """Its extra columns are the side fields."""
+    addresses: int
+    """How many of the rows that were read give their picture as a web address."""
 
-    def texts(self, item_column: str | None, columns: Sequence[str]) -> pl.Series | None:
-        if not self.has_other_columns:
+    @classmethod
+    def from_rows(cls, table: Table) -> "ItemFields":
+        """Gather rows from `FieldColumns.select`. Of an item's several rows the fullest wins, whatever their order."""
+        rows = table.frame
+        addresses = int(rows[_IS_ADDRESS].sum()) if "image" in table else 0
+        if rows["item"].n_unique() < rows.height:
+            cells = [name for name in ("image", _IMAGE_BYTES) if name in table] + sorted(table.extras, key=plain)
+            filled = pl.sum_horizontal(pl.lit(0), *(pl.col(name).is_not_null() for name in cells))
+            rows = rows.with_columns(filled.alias("#filled")).sort("#filled", *cells).unique("item", keep="last")
+        order = hash_order(rows["item"], hash_ids(rows["item"]))
+        return cls(replace(table, frame=rows[order]), addresses)
+
+    @property
+    def ids(self) -> pl.Series:
+        return self.table.frame["item"]
+
+    @property
+    def pictures(self) -> list[Picture | None] | None:
+        """Each item's picture, or None if the table has no column of pictures."""
+        if "image" not in self.table:
             return None
-        return with_item_text(Catalogue(self.ids), self.source, item_column, columns)[0].texts
+        paths = [Path(path) if path else None for path in self.table.frame["image"]]
+        return [content or path for content, path in zip(self.table.frame[_IMAGE_BYTES], paths, strict=True)]
 
 
-def read_item_fields(
-    source: Source, item_column: str | None, image_column: str | None, side_columns: Sequence[str]
-) -> ItemFields:
-    named = [Column(EXTRA + name, ("side",)).named(name, "--side-columns") for name in side_columns]
-    columns = [item_key(item_column), IMAGE.named(image_column, "--image-column"), EMBEDDING.optional(), *named]
-    table = read_table(source, Request(columns, lambda _: True))
-    table = table.having("item", table.ids("item", complete=True))
-    side = [each.role for each in named] or [name for name in table.extras if _SIDE.fullmatch(plain(name))]
-    if "image" in table:
-        table = with_image_sources(table)
-    cells = [name for name in ("image", "image bytes") if name in table] + sorted(side, key=plain)
-    table = replace(table, frame=table.frame.with_columns(_as_text(table, name).alias(name) for name in side))
-    # Of an item's several rows the fullest wins, so that their order does not matter.
-    filled = pl.sum_horizontal(pl.lit(0), *(pl.col(name).is_not_null() for name in cells))
-    fullest = table.frame.with_columns(filled.alias("#filled")).sort("#filled", *cells).unique("item", keep="last")
-    ids = in_hash_order(table.frame["item"])
-    rows = ids.to_frame("item").join(fullest, on="item", maintain_order="left")
-    images = None
-    if "image" in table:
-        images = [data or (Path(path) if path else None) for path, data in rows["image", "image bytes"].iter_rows()]
-    others = [name for name in table.extras if name not in side]
-    kept = replace(table, frame=rows.drop(others))
-    return ItemFields(source, ids, "embedding" in table, bool(table.extras), images, table.headings.get("image"), kept)
+def _convert_to_text(table: Table, name: str) -> pl.Series:
+    if not table.frame[name].dtype.is_nested():
+        return table.values(name)
+    cells = table.frame[name].to_list()
+    return pl.Series([json.dumps(cell, default=str) if cell else None for cell in cells], dtype=pl.String)
 
 
-def _as_text(table: Table, name: str) -> pl.Series:
-    if table.frame[name].dtype.is_nested():
-        return pl.Series([json.dumps(cell, default=str) if cell else None for cell in table.frame[name].to_list()])
-    return table.values(name)
-
-
-def with_image_sources(table: Table) -> Table:
-    """`image` becomes a path, from the table's own folder, and `image bytes` holds the pictures stored in it."""
+def _find_pictures(table: Table) -> list[pl.Series]:
+    """Return each row's path, taken from its file's folder; the picture that it holds; and whether it is an address."""
     cells = table.frame["image"]
-    stored = pl.Series([None] * len(table), dtype=pl.Binary)
     if isinstance(cells.dtype, pl.List):
         cells = cells.list.first()
+    content = pl.Series([None] * len(table), dtype=pl.Binary)
     if isinstance(cells.dtype, pl.Struct) and {"bytes", "path"} <= set(cells.struct.fields):  # as Hugging Face has it
-        cells, stored = cells.struct.field("path"), cells.struct.field("bytes")
+        content = cells.struct.field("bytes")
+        cells = cells.struct.field("path")
     elif cells.dtype == pl.Binary:
-        cells, stored = stored.cast(pl.String), cells
-    names = [next(iter(_elements(cell)), None) for cell in table.having("image", cells).values("image")]
-    remote = [bool(re.match(r"[a-z][a-z0-9+.-]+://", name or "", re.IGNORECASE)) for name in names]
-    if any(remote):
-        logger.warning("%s: %s images are addresses, which are never fetched. Give paths.", table.files[0], sum(remote))
+        content = cells
+        cells = pl.Series([None] * len(table), dtype=pl.String)
+
+    first_names = [next(iter(_flatten(cell)), None) for cell in table.having("image", cells).values("image")]
+    names = pl.Series(first_names, dtype=pl.String)
+    is_address = names.str.contains(_ADDRESS).fill_null(False)
     shards = table.frame[SHARD] if SHARD in table else [0] * len(table)
     paths = [
-        None if far or not name else str(table.files[shard].parent / Path(name.replace("\\", "/")).expanduser())
-        for name, far, shard in zip(names, remote, shards, strict=True)
+        _resolve_path(name, table.files[shard]) if name else None
+        for name, shard in zip(names.set(is_address, None), shards, strict=True)
     ]
-    return table.having("image", pl.Series(paths, dtype=pl.String)).having("image bytes", stored)
+    return [pl.Series("image", paths, pl.String), content.alias(_IMAGE_BYTES), is_address.alias(_IS_ADDRESS)]
 
 
-def _elements(cell: object) -> list[str]:
+def _resolve_path(name: str, table_file: Path) -> str:
+    return str(table_file.parent / Path(name.replace("\\", "/")).expanduser())
+
+
+def _flatten(cell: object) -> list[str]:
+    """Return the elements of a cell that holds a list, nested or as JSON, or else the cell itself."""
     if isinstance(cell, str) and cell.startswith("["):
         with suppress(ValueError, RecursionError):
             cell = json.loads(cell)
     if isinstance(cell, list):
-        return [element for part in cell for element in _elements(part)]
+        return [element for part in cell for element in _flatten(part)]
     return [] if cell is None else [str(cell)]
 
 
-def side_labels(table: Table, name: str) -> list[list[str]]:
-    """Each item's labels, without case or spacing. A cell may hold several, as a list or between `|` or `>`."""
-    cells = table.frame[name].str.normalize("NFKC")
-    parts = ([part for each in _elements(cell) for part in re.split(r"[|>]", each)] for cell in cells)
-    return [
-        sorted({re.sub(r"^(\d+)\.0$", r"\1", " ".join(part.casefold().split())) for part in each} - {""})
-        for each in parts
-    ]
+def parse_labels(table: Table, name: str) -> list[list[str]]:
+    """Return each item's labels, without case or spacing. A cell may hold several: a list, or between `|` or `>`."""
+    labels = []
+    for cell in table.frame[name].str.normalize("NFKC"):
+        written = [part for element in _flatten(cell) for part in re.split(r"[|>]", element)]
+        labels.append(sorted(set(map(_normalise_label, written)) - {""}))
+    return labels
 
 
-def side_numbers(table: Table, name: str) -> Floats:
-    """Each item's amount, without its currency. NaN where it has none, or the cell is not one number."""
-    cells = table.texts(name).str.normalize("NFKC").str.replace_all(r"\p{Sc}|\b[A-Z]{3}\b", "").str.strip_chars()
-    single = cells.str.contains(r"^[+\u2212-]?[\d.,\s'\u2019]*\d([eE][+-]?\d+)?$").fill_null(False)
-    return table.having(name, cells.set(~single, None)).numbers(name).fill_null(np.nan).to_numpy()
+def _normalise_label(label: str) -> str:
+    folded = " ".join(label.casefold().split())
+    return re.sub(r"^(\d+)\.0$", r"\1", folded)  # a column of whole numbers with a gap is stored as floats
 
 
-def holds_numbers(table: Table, name: str) -> bool:
-    """A seller's number is a label, however it is written."""
-    if re.fullmatch(f"{_LABELS}|.*(id|code)", plain(name)):
+def parse_amounts(table: Table, name: str, decimal_mark: DecimalMark | None = None) -> Floats:
+    """Return each item's amount, without its currency. It is NaN where the cell is empty or is not one number."""
+    return _strip_to_numbers(table, name).numbers(name, decimal_mark).fill_null(np.nan).to_numpy()
+
+
+def find_decimal_mark(table: Table, name: str) -> DecimalMark | None:
+    """Return the decimal mark of a column of amounts, if its cells show one."""
+    return _strip_to_numbers(table, name).find_decimal_mark(name)
+
+
+def _strip_to_numbers(table: Table, name: str) -> Table:
+    cells = table.texts(name).str.normalize("NFKC").str.replace_all(_CURRENCY, "").str.strip_chars()
+    is_number = cells.str.contains(_ONE_NUMBER).fill_null(False)
+    return table.having(name, cells.set(~is_number, None))
+
+
+def holds_amounts(table: Table, name: str) -> bool:
+    """Tell whether most of a side field's cells are amounts. A seller's number is a label, however it is written."""
+    if re.fullmatch(f"{_LABEL_NAMES}|.*(id|code)", plain(name)):
         return False
     try:
-        return bool(np.isfinite(side_numbers(table, name)).sum() > table.frame[name].count() / 2)
+        amounts = parse_amounts(table, name)
     except InputError:
         if plain(name).endswith("price"):
             raise
         return False
+    return bool(np.isfinite(amounts).sum() > table.frame[name].count() / 2)

@@ -9,8 +9,8 @@ from recsmith.core.arrays import chunks
 from recsmith.core.errors import InputError
 from recsmith.core.item_vectors import ItemVectors
 from recsmith.core.lineage import Lineage
-from recsmith.data.vectors import VECTORS, ids_and_values, is_archive, read_vectors
-from recsmith.io.parquet_metadata import read_metadata
+from recsmith.data.vectors import VECTORS, is_archive, parse_vectors, read_lineage, read_vectors
+from recsmith.io.stored import read_metadata
 from recsmith.io.tables.reader import Piece, first_batch, piece_batches, pieces_of
 from recsmith.io.tables.sources import File, Frame, files_of
 from recsmith.parallel.jobs import Job
@@ -40,11 +40,10 @@ class VectorTable:
         """Read the vectors whole for a job in memory. For a job on disk, read only the first rows of a table."""
         if isinstance(source, ItemVectors):
             return cls._cut(source, "vectors", job)
-        if not job.on_disk or (isinstance(source, File) and is_archive(source.path)):
+        if not job.on_disk or is_archive(source):
             return cls._cut(read_vectors(source), str(source), job)
-        _, values = ids_and_values(first_batch(source, VECTORS), source)
-        width = values.shape[1]
-        lineage = read_metadata(files_of(source.path)).lineage if isinstance(source, File) else Lineage()
+        lineage = read_lineage(source)
+        width = parse_vectors(first_batch(source, VECTORS), source, lineage).width
         rows = size_of(source).rows
         shard_rows = job.shard_rows(_default_shard_rows(width)) or rows
         pieces = [_TablePiece(piece, width, lineage) for piece in pieces_of(source, shard_rows)]
@@ -81,7 +80,7 @@ class _TablePiece:
     def read(self) -> Iterator[ItemVectors]:
         source = self.piece.source
         for table in self.piece.read(VECTORS):
-            vectors = ItemVectors.checked(*ids_and_values(table, source), source, self.lineage)
+            vectors = parse_vectors(table, source, self.lineage)
             if vectors.width != self.width:
                 raise InputError(f"{source}: its vectors have {vectors.width} values, and others {self.width}.")
             yield vectors
@@ -103,7 +102,7 @@ class VectorFiles:
 
     @classmethod
     def at(cls, source: str | Path) -> "VectorFiles":
-        width = ids_and_values(first_batch(source, VECTORS), source)[1].shape[1]
+        width = parse_vectors(first_batch(source, VECTORS), source, Lineage()).width
         rows = scale().shard_rows or min(_MOST_ROWS, max(1, _VALUES_IN_A_SHARD // width))
         return cls(source, width, read_metadata(files_of(Path(source).expanduser())).lineage, rows)
 
@@ -113,7 +112,7 @@ class VectorFiles:
 
     def batches(self, piece: Piece) -> Iterator[ItemVectors]:
         for table in piece_batches(piece, VECTORS, self.shard_rows):
-            vectors = ItemVectors.checked(*ids_and_values(table, piece.path), piece.path, self.lineage)
+            vectors = parse_vectors(table, piece.path, self.lineage)
             if vectors.width != self.width:
                 raise InputError(f"{piece.path}: its vectors have {vectors.width} values, and others {self.width}.")
             yield vectors

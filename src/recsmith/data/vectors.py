@@ -3,20 +3,20 @@
 import zipfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeGuard
 
 import numpy as np
 import polars as pl
 
-from recsmith.core.arrays import NO_ITEM, Floats
+from recsmith.core.arrays import NO_ITEM
 from recsmith.core.catalogue import indices_in
 from recsmith.core.errors import InputError, listed
 from recsmith.core.item_vectors import ItemVectors, refuse_items
 from recsmith.core.lineage import Lineage
-from recsmith.io.parquet_metadata import TableMetadata, read_metadata, write_with_metadata
-from recsmith.io.tables.columns import ITEM_KEY, Column
+from recsmith.io.stored import TableMetadata, read_metadata, write_with_metadata
+from recsmith.io.tables.columns import ITEM_KEY, Column, Request
 from recsmith.io.tables.reader import read_table
-from recsmith.io.tables.request import Request
-from recsmith.io.tables.sources import Source, path_of
+from recsmith.io.tables.sources import File, Frame, Source, files_of, source_of
 from recsmith.io.tables.table import Table
 
 EMBEDDING = Column("embedding", ("embedding", "embeddings|embeds?|emb|vectors?|features?"))
@@ -25,49 +25,55 @@ _BASE64 = r"^[A-Za-z0-9+/]{6,}={0,2}$"
 
 
 def read_vectors(source: Source) -> ItemVectors:
-    """Repeated ids, mixed widths and values that are not finite are refused, with the ids named."""
-    path = path_of(source)
-    if path is not None and is_archive(path):
-        return _read_archive(path)
-    table = read_table(source, VECTORS)
-    return ItemVectors.checked(
-        *ids_and_values(table, source), source, read_metadata(table.files if path else ()).lineage
-    )
+    """Read a table or a NumPy archive whole. Repeated ids, mixed widths and values that are not finite are refused."""
+    source = source_of(source, "vectors")  # TRANSITIONAL
+    if is_archive(source):
+        return _read_archive(source)
+    return parse_vectors(read_table(source, VECTORS), source, read_lineage(source))
 
 
-def is_archive(path: Path) -> bool:
-    return path.suffix.lower() == ".npz" and path.is_file()
+def write_vectors(path: Path, vectors: ItemVectors) -> None:
+    """Write vectors as Parquet, with their lineage in the metadata."""
+    write_with_metadata(path, [vectors.to_frame()], TableMetadata(vectors.lineage))
 
 
-def ids_and_values(table: Table, source: object) -> tuple[pl.Series, Floats]:
+def is_archive(source: File | Frame) -> TypeGuard[File]:
+    """Tell whether a source is a NumPy archive, which can only be read whole."""
+    return isinstance(source, File) and source.path.suffix.lower() == ".npz" and source.path.is_file()
+
+
+def read_lineage(source: File | Frame) -> Lineage:
+    """Read what a table's vectors learned from. Only our own Parquet files say."""
+    return read_metadata(files_of(source.path)).lineage if isinstance(source, File) else Lineage()
+
+
+def parse_vectors(table: Table, source: object, lineage: Lineage) -> ItemVectors:
+    """Check and convert rows that were read with `VECTORS`. A refusal names the faulty items."""
     ids = table.ids("item", complete=True)
-    lists = _lists(table)
+    lists = _parse_lists(table)
     widths = lists.list.len().fill_null(0)
     refuse_items(source, ids, widths == 0, "these items have no vector")
     width = widths.mode().max()
     refuse_items(source, ids, widths != width, f"most vectors have {width!r} values, but not those of")
-    return ids, lists.explode().to_numpy().reshape(len(ids), -1)
+    return ItemVectors.checked(ids, lists.explode().to_numpy().reshape(len(ids), -1), source, lineage)
 
 
-def write_vectors(path: Path, vectors: ItemVectors) -> None:
-    write_with_metadata(path, [vectors.to_frame()], TableMetadata(vectors.lineage))
-
-
-def _lists(table: Table) -> pl.Series:
+def _parse_lists(table: Table) -> pl.Series:
     if table.frame["embedding"].dtype != pl.String:
         return table.lists("embedding", pl.Float32())
     cells = table.texts("embedding")
-    if cells.str.contains(_BASE64).sum() > cells.count() / 2:  # FORGE's spelling
+    if cells.str.contains(_BASE64).sum() > cells.count() / 2:  # as FORGE writes them
         raw = cells.str.decode("base64", strict=False)
         faulty = cells.is_not_null() & (raw.bin.size() % 4 != 0).fill_null(True)
         table.refuse(faulty, "embedding", "is not the base64 of 32-bit floats, as the other rows are.")
         return pl.Series([np.frombuffer(cell or b"", "<f4") for cell in raw]).cast(pl.List(pl.Float32))
-    # JSON has no such numbers. As gaps, they are refused with the item named.
-    gaps = cells.str.replace_all(r"(?i)-?\b(nan|inf|infinity)\b", "null")
-    return table.having("embedding", gaps).lists("embedding", pl.Float32())
+    # JSON has no NaN or infinity. As gaps, they are refused with the item named.
+    with_gaps = cells.str.replace_all(r"(?i)-?\b(nan|inf|infinity)\b", "null")
+    return table.having("embedding", with_gaps).lists("embedding", pl.Float32())
 
 
-def _read_archive(path: Path) -> ItemVectors:
+def _read_archive(source: File) -> ItemVectors:
+    path = source.path
     advice = "Write it with numpy.savez(path, ids=numpy.array(ids, dtype=str), embeds=matrix)."
     if not zipfile.is_zipfile(path):
         raise InputError(f"{path} is not a NumPy archive, or is cut short. {advice}")
@@ -90,19 +96,13 @@ def _read_archive(path: Path) -> ItemVectors:
     return ItemVectors.checked(names, values, path)
 
 
-def vectors_of(ids: pl.Series, given: ItemVectors, source: object) -> tuple[Floats, np.ndarray]:
-    """The vectors of those `ids` that have one, and which those are."""
-    rows = indices_in(given.ids, ids)
-    found = rows != NO_ITEM
-    if not found.any():
-        raise InputError(
-            f"{source}: none of its ids (such as {given.ids[0]!r}) is among the items (such as {ids[0]!r})."
-        )
-    return given.values[rows[found]], found
+def no_common_ids(source: object, vector_id: str, item_id: str) -> InputError:
+    """Make the error for vectors that are of none of the items, with an id of each to show how they are spelled."""
+    return InputError(f"{source}: none of its ids (such as {vector_id!r}) is among the items (such as {item_id!r}).")
 
 
 def joined_vectors(ids: pl.Series, sources: Sequence[Source]) -> tuple[ItemVectors, dict[str, int]]:
-    """The files' vectors side by side, each centred and given the same weight, and counts of what did not match.
+    """Put the files' vectors side by side, each centred and of the same weight, and count what did not match.
 
     An item that a file lacks gets that file's mean.
     """
@@ -112,10 +112,15 @@ def joined_vectors(ids: pl.Series, sources: Sequence[Source]) -> tuple[ItemVecto
     lineage = Lineage()
     for source in sources:
         given = read_vectors(source)
-        values, found = vectors_of(ids, given, source)
+        rows = indices_in(given.ids, ids)
+        found = rows != NO_ITEM
+        if not found.any():
+            raise no_common_ids(source, given.ids[0], ids[0])
+        values = given.values[rows[found]]
         centred = values - values.mean(axis=0, dtype=np.float64)
+        typical_length = np.sqrt(np.square(centred).sum(axis=1).mean())
         block = np.zeros((len(ids), given.width), dtype=np.float32)
-        block[found] = centred / (np.sqrt(np.square(centred).sum(axis=1).mean()) or 1.0)
+        block[found] = centred / (typical_length or 1.0)
         blocks.append(block)
         outside += len(given) - len(values)
         lacking |= ~found

@@ -1,9 +1,8 @@
-"""Training a fusion with InfoNCE, so that items that go together lie close."""
+"""Contrastive training of a fusion with InfoNCE, so that items that go together lie close."""
 
 from copy import deepcopy
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,79 +11,96 @@ from torch import Tensor
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import derive_seed, fingerprint, mix
 from recsmith.core.pairs import Pairs, Relations
-from recsmith.core.progress import logger
-from recsmith.embedding.fusion import Fusion, fused
+from recsmith.embedding.fusion import Fusion, apply_network
+from recsmith.embedding.result import FusionTraining
 from recsmith.evaluation.neighbours import embedding_hitrate
-from recsmith.nn.hardware import Hardware, device_named, tensor
+from recsmith.nn.hardware import Hardware, resolve_device, to_tensor
 from recsmith.nn.layers import Dropout
 from recsmith.parallel.process_group import ProcessGroup
-from recsmith.training.checkpoint import checkpoint_path
+from recsmith.training.batches import RowBatches
 from recsmith.training.loop import Task, Trainer
-from recsmith.training.rows import RowBatches, info_nce, pair_table
+from recsmith.training.losses import info_nce, stack_pairs
+from recsmith.training.state import checkpoint_path
 
 _NEIGHBOURS = 20
 _QUERIES_TO_VALIDATE = 4_000
-_ONE_PAIR_IN = 10
+_VALIDATE_ON_ONE_PAIR_IN = 10
+_FEWEST_TRAINING_PAIRS = 4
 
 
 def train_fusion(
     fusion: Fusion, inputs: Tensor, relations: Relations, cache: Path | None, group: ProcessGroup
-) -> dict[str, Any]:
-    """`relations` are among the rows of `inputs`. The fusion stays as it was unless training validates better."""
+) -> tuple[Fusion, FusionTraining]:
+    """Train a copy of a fusion on `relations` among the rows of `inputs`, and return whichever validates better."""
     settings = fusion.settings
-    device = device_named(fusion.settings.device)
-    training, judged = _parts(relations)
-    used = np.unique(np.concatenate([training.first, judged.first, judged.second]))
-    places = np.searchsorted(used, np.arange(len(inputs)))
-    pairs = pair_table(training.renumbered(places), device)
-    judged = judged.renumbered(places)
-    rows = inputs[tensor(used)].to(device)
+    device = resolve_device(settings.device)
+    training, validation = _split_pairs(relations)
+
+    # Only the items that are in a pair go to the device.
+    paired = np.unique(np.concatenate([training.first, validation.first, validation.second]))
+    new_indices = np.searchsorted(paired, np.arange(len(inputs)))
+    pairs = stack_pairs(training.renumbered(new_indices), device)
+    validation = validation.renumbered(new_indices)
+    rows = inputs[to_tensor(paired)].to(device)
+
     network = deepcopy(fusion.network).to(device)
     dropout = Dropout(settings.dropout)
     widths = torch.tensor(list(fusion.widths.values()), device=device)
-    k = min(_NEIGHBOURS, max(1, len(used) // 10))
+    k = min(_NEIGHBOURS, max(1, len(paired) // 10))
 
-    def loss(batch: Tensor) -> Tensor:
-        sides = dropout(rows[pairs[batch, :2].T.flatten()])
+    def compute_loss(batch: Tensor) -> Tensor:
+        both_sides = dropout(rows[pairs[batch, :2].T.flatten()])
         if len(widths) > 1:
-            kept = torch.rand(len(sides), len(widths), device=device) >= settings.modality_dropout
-            sides = sides * (kept | ~kept.any(dim=1, keepdim=True)).repeat_interleave(widths, dim=1)
-        left, right = network(sides).chunk(2)
+            both_sides = _drop_modalities(both_sides, widths, settings.modality_dropout)
+        left, right = network(both_sides).chunk(2)
         return info_nce(left, right, pairs[batch], settings.temperature)
 
     def validate() -> float:
-        return embedding_hitrate(fused(network, rows), judged, [k], _QUERIES_TO_VALIDATE).values[str(k)]
+        return embedding_hitrate(apply_network(network, rows), validation, [k], _QUERIES_TO_VALIDATE).values[str(k)]
 
-    before = validate()
-    key = fingerprint(fusion.space, inputs.numpy(), asdict(relations.behaviour), settings.model_dump(mode="json"))
-    checkpoint = cache and checkpoint_path(cache, key)
-    task = Task(
-        "fusion",
-        network,
-        loss,
-        RowBatches(len(pairs), settings.batch_pairs, settings.seed, device, group.size),
-        validate,
-    )
-    account = Trainer(task, settings, Hardware.detect(device, settings.precision), checkpoint, group).run()
-    if checkpoint:
+    hitrate_before = validate()
+    checkpoint = None
+    if cache is not None:
+        key = fingerprint(fusion.space, inputs.numpy(), asdict(relations.behaviour), settings.model_dump(mode="json"))
+        checkpoint = checkpoint_path(cache, key)
+    batches = RowBatches(len(pairs), settings.batch_pairs, settings.seed, device, group.size)
+    task = Task("fusion", network, compute_loss, batches, validate)
+    state = Trainer(task, settings, Hardware.detect(device, settings.precision), checkpoint, group).run()
+    if checkpoint is not None:
         checkpoint.unlink()
-    if helped := account.best_score > before:
-        fusion.network = network
-        fusion.lineage = fusion.lineage.including(relations.behaviour)
-    else:
-        logger.warning("Training on co-occurrence did not raise the validation hitrate, so it is not used.")
-    figures = {"k": k, "hitrate_before": before, "hitrate_after": account.best_score, "used": helped}
-    return {"pairs": len(pairs), "validation_pairs": len(judged), **figures, **account.summary()}
+
+    summary = FusionTraining(
+        pairs=len(pairs),
+        validation_pairs=len(validation),
+        k=k,
+        hitrate_before=hitrate_before,
+        hitrate_after=state.best_score,
+        used=state.best_score > hitrate_before,
+        **state.summary(),
+    )
+    if summary["used"]:
+        fusion = replace(fusion, network=network, lineage=fusion.lineage.including(relations.behaviour))
+    return fusion, summary
 
 
-def _parts(relations: Relations) -> tuple[Pairs, Pairs]:
-    """A log has validation pairs of its own. Of a file's pairs a tenth is set aside, in both directions."""
+def _drop_modalities(inputs: Tensor, widths: Tensor, rate: float) -> Tensor:
+    """Zero whole modalities at random. A row that would lose them all keeps them all."""
+    kept = torch.rand(len(inputs), len(widths), device=inputs.device) >= rate
+    kept |= ~kept.any(dim=1, keepdim=True)
+    return inputs * kept.repeat_interleave(widths, dim=1)
+
+
+def _split_pairs(relations: Relations) -> tuple[Pairs, Pairs]:
+    """Return the training and the validation pairs. A log has both; of a file's pairs, a tenth is held out."""
     training = relations.training
-    judged = relations.judged
+    validation = relations.judged
     if relations.behaviour.kind == "pairs":
-        low, high = np.sort([training.first, training.second], axis=0).astype(np.uint64)
-        aside = mix(mix(low + np.uint64(derive_seed("aside"))) ^ high) % np.uint64(_ONE_PAIR_IN) == 0
-        training, judged = training.where(~aside), training.where(aside)
-    if len(training) < 4 or not len(judged):
+        # A pair is held out in both directions, so the hash is of its lower index and its higher one.
+        lower, higher = np.sort([training.first, training.second], axis=0).astype(np.uint64)
+        hashes = mix(mix(lower + np.uint64(derive_seed("aside"))) ^ higher)
+        is_held_out = hashes % np.uint64(_VALIDATE_ON_ONE_PAIR_IN) == 0
+        validation = training.where(is_held_out)
+        training = training.where(~is_held_out)
+    if len(training) < _FEWEST_TRAINING_PAIRS or not len(validation):
         raise InputError(f"{relations.behaviour.source} has too few pairs to learn from and to validate on. Omit it.")
-    return training, judged
+    return training, validation

@@ -1,26 +1,43 @@
-"""`embed`: an item table in, one vector for each item out."""
+"""`embed`: an item table in, one vector for each item out.
+
+The inputs are stored by parts (inputs.py). A sample of the items is encoded, a fusion is fitted on it, and each
+partition is then encoded and fused by itself (steps.py).
+"""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import polars as pl
+
 from recsmith.core.errors import InputError
-from recsmith.data.loading import as_sources
+from recsmith.core.lineage import Lineage
 from recsmith.data.related import Log, Related
-from recsmith.data.vectors import write_vectors
+from recsmith.data.vector_files import VectorTable
+from recsmith.data.vectors import is_archive
 from recsmith.embedding.fusion import Fusion
-from recsmith.embedding.large_embedding import check_room, in_shards
-from recsmith.embedding.recipe import Recipe, as_fitted
+from recsmith.embedding.inputs import store_inputs
+from recsmith.embedding.partitions import ITEMS_IN_A_SHARD, Partitioning
+from recsmith.embedding.result import EmbedResult
 from recsmith.embedding.settings import EmbedSettings
+from recsmith.embedding.steps import Embedded, Recipe, embed_items
 from recsmith.io.atomic import refuse_to_overwrite, replacing
 from recsmith.io.download import cache_folder
-from recsmith.io.folders import FUSION
-from recsmith.io.tables.sources import TableLike, source_of
-from recsmith.parallel.job import Job
-from recsmith.parallel.sizing import streams
+from recsmith.io.stored import FUSION, TableMetadata, write_with_metadata
+from recsmith.io.tables.sources import File, Frame, TableLike, source_of, sources_of
+from recsmith.parallel.jobs import Job
+from recsmith.parallel.process_group import current_group
+from recsmith.parallel.scale import scale
+from recsmith.parallel.sizing import is_large, size_of
 
 _FREE_WITH_A_FUSION = {"device", "item_column", "text_columns", "image_column"}
+"""The settings that say where things are, and do not change what a fusion computes."""
 _ITEMS_IN_MEMORY = 1_000_000
+_ENCODED_VALUES = 1_000
+"""About as many values as text, a picture and side fields give an item."""
+_FLOAT_BYTES = 4
+_WORKING_COPIES = 3
 
 
 def embed(
@@ -34,41 +51,115 @@ def embed(
     cache: str | Path | None = None,
     overwrite: bool = False,
     **settings: Any,
-) -> dict[str, Any]:
-    """Write `item_id, embedding` to a Parquet file, and the fusion that made them to a folder beside it.
+) -> EmbedResult:
+    """Fuse the text, pictures, side fields and ready-made vectors of each item into one vector.
 
-    With `log` or `pairs`, the fusion learns from co-occurrence. With `fusion`, that earlier one is applied instead,
-    so that new items get vectors in the same space as the old.
+    The fusion is fitted on all the items. If a file has more than a million rows or 256 MB, it is fitted on a random
+    sample of at most about 131,000 items, and on those in `log` or `pairs`.
+
+    Args:
+        items: A file, a folder of shards or a frame, with `item_id` and whatever is known about the items.
+        out: The Parquet file to write, with the columns `item_id` and `embedding`. The fusion is saved beside it, in
+            a folder of the same name that ends in `.fusion`.
+        embeddings: One or more tables of ready-made vectors, each of which is a modality.
+        log: A log or a dataset. The fusion is then trained to place co-occurring items close together.
+        pairs: `item_id, related_id`, to train on instead of a log.
+        fusion: The folder of an earlier fusion to apply, so that new items get vectors in the same space as the old.
+        cache: The folder for encoded texts and pictures and for checkpoints. By default it is in the user's cache.
+        overwrite: Whether to replace the output if it exists.
+        **settings: Any field of `EmbedSettings`, such as `dim`, `modalities` or `text_columns`.
+
+    Returns:
+        Where the vectors and the fusion are, how many items have each modality, and how training went.
+
+    Example:
+        >>> result = recsmith.embed("vectors.parquet", "fused.parquet", dim=4)
+        >>> result["items"], result["dim"], list(result["modalities"])
+        (150, 4, ['vectors 1'])
     """
     path = Path(out)
-    folder = Path(out).with_suffix(".fusion")
     if path.suffix.lower() != ".parquet":
-        raise InputError(f"{path}: vectors are written as Parquet. Give --out a name that ends in .parquet.")
+        raise InputError(f"{path}: vectors are written as Parquet. Give `out=` a name that ends in .parquet.")
     if fusion is not None and (log is not None or pairs is not None or settings.keys() - _FREE_WITH_A_FUSION):
-        raise InputError("--fusion applies a finished fusion: it takes no --log, --pairs or other settings.")
+        raise InputError("`fusion=` applies a finished fusion: it takes no `log=`, `pairs=` or other settings.")
     given = None if fusion is None else Fusion.load(Path(fusion), settings)
-    options = EmbedSettings.checked(settings, "embed") if given is None else as_fitted(given)
-    tables = [source_of(items, "items"), *as_sources(embeddings, "embeddings")]
-    recipe = Recipe(
-        options, given, Related.read(log, pairs), cache_folder() / "embed" if cache is None else Path(cache)
-    )
-    job = None
-    if streams(*tables, most_rows=_ITEMS_IN_MEMORY):
-        key = options.model_dump(mode="json"), given and given.space, recipe.related.fingerprint
-        job = Job(list(map(str, tables)), key, path)
-        overwrite |= job.was_publishing
-    refuse_to_overwrite(path, overwrite)
-    if given is None:
-        FUSION.check_free(folder, overwrite)
+    chosen = EmbedSettings.checked(settings, "embed") if given is None else given.fitted_settings
+    source = source_of(items, "items")
+    vector_sources = sources_of(embeddings, "embeddings")
+    related = Related.read(log, pairs)
+    recipe = Recipe(chosen, given, related, cache_folder() / "embed" if cache is None else Path(cache), current_group())
 
-    if job is not None:
-        check_room(job, tables, recipe, path)
-        with job.running():
-            result = in_shards(job, tables, recipe, path)
-    else:
-        model, vectors, result = recipe.apply(tables[0], tables[1:])
-        with replacing(path) as draft:  # the slow part first, so that the two appear together
-            write_vectors(draft, vectors)
-            if given is None:
-                model.save(folder, overwrite)
-    return {"out": str(path), "fusion": str(fusion or folder), **result}
+    large = _is_large([source, *vector_sources])
+    identity = [chosen.model_dump(mode="json"), None if given is None else given.space, related.fingerprint]
+    job = Job(scale(), [source, *vector_sources], identity, large=large, out=path)
+    overwrite = overwrite or job.was_publishing
+    refuse_to_overwrite(path, overwrite)
+    fusion_out = path.with_suffix(".fusion") if given is None else None
+    if fusion_out is not None:
+        FUSION.check_free(fusion_out, overwrite)
+
+    vectors = [VectorTable.open(each, job) for each in vector_sources] if chosen.uses("vectors") else []
+    related_ids = pl.Series(dtype=pl.String) if related.relations is None else related.relations.ids
+    partitioning = Partitioning.plan(job, size_of(source).rows, related_ids, large=large)
+    _require_room(job, [source, *vector_sources], vectors, partitioning, chosen.dim, path)
+    with job.running():
+        inputs = store_inputs(job, source, vectors, partitioning, chosen)
+        embedded = embed_items(job, inputs, recipe)
+        job.begin_publishing()
+        _publish(embedded, inputs.lineage, path, fusion_out, overwrite)
+    return _make_result(embedded, str(path), str(fusion or fusion_out))
+
+
+def _is_large(sources: Sequence[File | Frame]) -> bool:
+    """Tell whether the inputs are too large to fit the fusion on. A caller who holds one in memory has the room."""
+    if any(isinstance(source, Frame) or is_archive(source) for source in sources):
+        return False
+    return is_large(*sources, most_rows=_ITEMS_IN_MEMORY)
+
+
+def _require_room(
+    job: Job,
+    sources: Sequence[File | Frame],
+    vectors: Sequence[VectorTable],
+    partitioning: Partitioning,
+    dim: int,
+    out: Path,
+) -> None:
+    shard_rows = job.shard_rows(ITEMS_IN_A_SHARD)
+    if shard_rows is None:
+        return
+    rows = size_of(sources[0]).rows
+    item_bytes = _FLOAT_BYTES * (_ENCODED_VALUES + sum(table.width for table in vectors))
+    sampled = partitioning.estimate_sample_size(rows)
+    written = _FLOAT_BYTES * rows * dim
+    job.require_room(
+        f"Embedding {rows:,} items",
+        memory=_WORKING_COPIES * item_bytes * max(sampled, min(rows, shard_rows)),
+        work=2 * sum(size_of(source).bytes for source in sources) + sampled * item_bytes + written,
+        outputs={out: 2 * written},
+        advice="Lower `scaling(shard_rows=)`, or give fewer pairs.",
+    )
+
+
+def _publish(embedded: Embedded, inherited: Lineage, out: Path, fusion_out: Path | None, overwrite: bool) -> None:
+    """Write the vectors and, if it is new, the fusion. The slow part comes first, so that the two appear together."""
+    fusion = embedded.fusion
+    lineage = replace(fusion.lineage.including(*inherited.behaviour), space=fusion.space)
+    with replacing(out) as draft:
+        write_with_metadata(draft, embedded.read_vectors(), TableMetadata(lineage))
+        if fusion_out is not None:
+            fusion.save(fusion_out, overwrite)
+
+
+def _make_result(embedded: Embedded, out: str, fusion: str) -> EmbedResult:
+    side_fields = embedded.fusion.side_fields
+    return {
+        "out": out,
+        "fusion": fusion,
+        "items": embedded.counts["items"],
+        "dim": embedded.fusion.dim,
+        "modalities": embedded.counts["modalities"],
+        "side_fields": {name: "labels" if quantiles is None else "amount" for name, quantiles in side_fields.items()},
+        "items_without_content": embedded.counts["without_content"]["count"],
+        "training": embedded.training,
+    }

@@ -1,28 +1,27 @@
 """The map from an item's modalities to its one vector. It has no weights per item, so it serves new items too."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
 from safetensors.numpy import load
 from torch import Tensor, nn
+from typing_extensions import TypedDict
 
 from recsmith.core.arrays import Floats, chunks
-from recsmith.core.axes import principal_axes, spread
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import derive_seed, fingerprint
-from recsmith.core.lineage import Lineage
-from recsmith.core.progress import logger
-from recsmith.embedding.modalities import Block
+from recsmith.core.item_vectors import principal_axes, spread
+from recsmith.core.lineage import Lineage, StoredLineage
+from recsmith.embedding.modalities import EncodedItems, list_modalities
 from recsmith.embedding.settings import EmbedSettings
-from recsmith.embedding.side import Fields
+from recsmith.embedding.side import SideFields
 from recsmith.evaluation.neighbours import unit_length
-from recsmith.io.folders import FUSION, write_arrays
-from recsmith.io.manifest import reading_stored
-from recsmith.nn.hardware import seeded, tensor
+from recsmith.io.stored import FUSION, reading_stored, write_arrays
+from recsmith.nn.hardware import seeded, to_tensor
 from recsmith.nn.layers import LinearPlusMLP
 
 _WEIGHTS = "weights.safetensors"
@@ -30,98 +29,143 @@ _ROWS_AT_ONCE = 1 << 13
 _CPU = torch.device("cpu")
 
 
+class FusionManifest(TypedDict):
+    """All of a fusion but its weights, as fusion.json holds it."""
+
+    settings: dict[str, Any]
+    widths: dict[str, int]
+    side: SideFields
+    lineage: StoredLineage
+
+
 class FusionNetwork(LinearPlusMLP):
-    """`mean` and `scale` give each modality its weight, and the inputs a variance of about 1."""
+    """The fusion's layers. `mean` and `scale` give each modality its weight, and the inputs a variance of about 1."""
 
     mean: Tensor
     scale: Tensor
 
-    def __init__(self, start: Tensor, settings: EmbedSettings) -> None:
+    def __init__(self, linear_weight: Tensor, settings: EmbedSettings) -> None:
         with seeded(derive_seed("weights", settings.seed), _CPU):
-            super().__init__(start, settings.hidden_dim, settings.dropout)
-        self.register_buffer("mean", torch.zeros(start.shape[1]))
-        self.register_buffer("scale", torch.ones(start.shape[1]))
+            super().__init__(linear_weight, settings.hidden_dim, settings.dropout)
+        self.register_buffer("mean", torch.zeros(linear_weight.shape[1]))
+        self.register_buffer("scale", torch.ones(linear_weight.shape[1]))
 
 
 @torch.no_grad()
-def fused(network: nn.Module, inputs: Tensor) -> Floats:
-    """Vectors of unit length."""
+def apply_network(network: nn.Module, inputs: Tensor) -> Floats:
+    """Run a fusion's network on its own device, and scale the vectors to unit length."""
     device = next(network.parameters()).device
     parts = (network(inputs[rows].to(device)).float().cpu().numpy() for rows in chunks(len(inputs), _ROWS_AT_ONCE))
-    return np.concatenate(list(map(unit_length, parts)))
+    return np.concatenate([unit_length(part) for part in parts])
 
 
-@dataclass(eq=False)
+@dataclass(frozen=True, eq=False)
 class Fusion:
+    """A network, with all that is needed to give it the same inputs for new items."""
+
     settings: EmbedSettings
     widths: dict[str, int]
-    """Of each block, by name, in the order that the network reads them."""
-    side: Fields
+    """The width of each block by its name, in the order in which the network reads them."""
+    side_fields: SideFields
     network: FusionNetwork
     lineage: Lineage
 
     @classmethod
-    def untrained(cls, blocks: Sequence[Block], side: Fields, settings: EmbedSettings) -> "Fusion":
-        """The main axes of the blocks side by side."""
-        widths = {block.name: block.values.shape[1] for block in blocks}
+    def fit_pca(
+        cls, items: EncodedItems, side_fields: SideFields, settings: EmbedSettings, lineage: Lineage
+    ) -> "Fusion":
+        """Make the untrained fusion, which projects the weighted blocks onto their principal axes."""
+        blocks = items.blocks.values()
+        widths = {name: block.values.shape[1] for name, block in items.blocks.items()}
+        total_width = sum(widths.values())
         weights = np.array([settings.side_weight if name == "side" else 1.0 for name in widths])
-        weights *= np.sqrt(sum(widths.values()) / np.square(weights).sum())
+        weights *= np.sqrt(total_width / np.square(weights).sum())
         scales = weights / [np.sqrt(spread(block.values)) or 1.0 for block in blocks]
-        network = FusionNetwork(torch.zeros(min(settings.dim, sum(widths.values())), sum(widths.values())), settings)
-        network.mean.copy_(tensor(np.concatenate([block.values.mean(axis=0, dtype=np.float64) for block in blocks])))
-        network.scale.copy_(tensor(np.repeat(scales, list(widths.values()))))
-        behaviour = [each for block in blocks for each in block.lineage.behaviour]
-        fusion = cls(settings, widths, side, network.eval(), Lineage().including(*behaviour))
-        inputs = fusion.inputs(blocks, len(blocks[0].present)).numpy()
-        _, squares, axes = (each[..., : settings.dim] for each in principal_axes(inputs))
-        matrix = axes / (np.sqrt(max(squares.mean(), 0) / len(inputs)) or 1.0)
-        network.direct.weight.data.copy_(tensor(matrix.T))
+        means = [block.values.mean(axis=0, dtype=np.float64) for block in blocks]
+
+        network = FusionNetwork(torch.zeros(min(settings.dim, total_width), total_width), settings)
+        network.mean.copy_(to_tensor(np.concatenate(means)))
+        network.scale.copy_(to_tensor(np.repeat(scales, list(widths.values()))))
+        fusion = cls(settings, widths, side_fields, network.eval(), lineage)
+
+        _, squares, axes = principal_axes(fusion.prepare_inputs(items).numpy())
+        deviation = np.sqrt(max(squares[: settings.dim].mean(), 0) / len(items.ids))
+        projection = axes[:, : settings.dim] / (deviation or 1.0)
+        network.direct.weight.data.copy_(to_tensor(projection.T))
         return fusion
 
-    def inputs(self, blocks: Sequence[Block], items: int) -> Tensor:
-        """What an item lacks counts as the mean, which is zero here."""
-        given = {block.name: block for block in blocks}
-        if unknown := given.keys() - self.widths.keys():
+    @property
+    def dim(self) -> int:
+        """How many values a fused vector has."""
+        return len(self.network.direct.weight)
+
+    @property
+    def fitted_settings(self) -> EmbedSettings:
+        """The settings, narrowed to the modalities that the network reads."""
+        return self.settings.model_copy(update={"modalities": list_modalities(self.widths)})
+
+    def prepare_inputs(self, items: EncodedItems) -> Tensor:
+        """Centre and scale the blocks, side by side. What an item lacks counts as the mean, which is zero here."""
+        unknown = items.blocks.keys() - self.widths.keys()
+        if unknown:
             raise InputError(f"The fusion was made from {', '.join(self.widths)}, and cannot read {min(unknown)}.")
-        inputs = np.zeros((items, len(self.network.mean)), np.float32)
         mean = self.network.mean.cpu().numpy()
         scale = self.network.scale.cpu().numpy()
+        inputs = np.zeros((len(items.ids), len(mean)), np.float32)
         start = 0
         for name, width in self.widths.items():
             columns = slice(start, start + width)
-            start = start + width
-            if name not in given:
-                logger.warning("The fusion was made with %s too, which none of these items has.", name)
-            elif (found := given[name].values.shape[1]) != width:
-                raise InputError(f"The fusion's {name} have {width} values each, and these have {found}.")
-            else:
-                inputs[given[name].present, columns] = (given[name].values - mean[columns]) * scale[columns]
-        return tensor(inputs)
+            start += width
+            if name not in items.blocks:
+                continue
+            block = items.blocks[name]
+            if block.values.shape[1] != width:
+                raise InputError(
+                    f"The fusion's {name} have {width} values each, and these have {block.values.shape[1]}."
+                )
+            inputs[block.present, columns] = (block.values - mean[columns]) * scale[columns]
+        return to_tensor(inputs)
 
-    def _arrays(self) -> dict[str, Floats]:
+    def fuse(self, items: EncodedItems) -> Floats:
+        """Return a vector of unit length for each item."""
+        return apply_network(self.network, self.prepare_inputs(items))
+
+    @property
+    def weights(self) -> dict[str, Floats]:
         return {name: value.cpu().numpy() for name, value in self.network.state_dict().items()}
 
     @property
     def space(self) -> str:
-        return fingerprint(*self._arrays().values())
+        """The fingerprint of the weights. Only vectors of the same space can be compared."""
+        return fingerprint(*self.weights.values())
 
-    def save(self, folder: Path, overwrite: bool) -> None:
-        manifest = {
+    @property
+    def manifest(self) -> FusionManifest:
+        return {
             "settings": self.settings.model_dump(mode="json", exclude={"device"}),
             "widths": self.widths,
-            "side": self.side,
-            "lineage": asdict(self.lineage),
+            "side": self.side_fields,
+            "lineage": cast(StoredLineage, asdict(self.lineage)),
         }
-        with FUSION.writing(folder, manifest, overwrite) as draft:
-            write_arrays(draft / _WEIGHTS, self._arrays())
 
     @classmethod
-    def load(cls, folder: Path, changes: dict[str, Any]) -> "Fusion":
-        manifest = FUSION.read(folder)
+    def rebuild(cls, manifest: FusionManifest, weights: Mapping[str, Floats], settings: EmbedSettings) -> "Fusion":
+        """Make a fusion on the CPU from its `manifest` and its `weights`."""
+        tensors = {name: to_tensor(array) for name, array in weights.items()}
+        network = FusionNetwork(tensors["direct.weight"], settings)
+        network.load_state_dict(tensors)
+        lineage = Lineage.from_json(manifest["lineage"])
+        return cls(settings, manifest["widths"], manifest["side"], network.eval(), lineage)
+
+    def save(self, folder: Path, overwrite: bool) -> None:
+        """Write the fusion to a folder."""
+        with FUSION.writing(folder, self.manifest, overwrite) as draft:
+            write_arrays(draft / _WEIGHTS, self.weights)
+
+    @classmethod
+    def load(cls, folder: Path, changes: Mapping[str, object]) -> "Fusion":
+        """Read a saved fusion, with some changes to its settings."""
+        manifest = FUSION.read_as(folder, FusionManifest)
         with reading_stored(folder):
-            settings = EmbedSettings.checked(manifest["settings"] | changes, "embed")
-            weights = {name: tensor(array) for name, array in load((folder / _WEIGHTS).read_bytes()).items()}
-            network = FusionNetwork(weights["direct.weight"], settings)
-            network.load_state_dict(weights)
-            lineage = Lineage.from_json(manifest["lineage"])
-            return cls(settings, manifest["widths"], manifest["side"], network.eval(), lineage)
+            settings = EmbedSettings.checked({**manifest["settings"], **changes}, "embed")
+            return cls.rebuild(manifest, load((folder / _WEIGHTS).read_bytes()), settings)

@@ -1,80 +1,166 @@
-"""Each kind of thing that is known about the items, as a block of vectors."""
+"""Encoding a part of the items: each modality, such as their text, becomes a block of vectors."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import polars as pl
 
 from recsmith.core.arrays import Bools, Floats
-from recsmith.core.errors import InputError, listed
-from recsmith.core.lineage import Lineage
-from recsmith.core.progress import logger
-from recsmith.data.item_fields import ItemFields
-from recsmith.data.vectors import read_vectors, vectors_of
-from recsmith.embedding.images import image_vectors
-from recsmith.embedding.settings import EmbedSettings, Kind
-from recsmith.embedding.side import Fields, side_vectors
-from recsmith.io.tables.sources import Source
-from recsmith.nn.hardware import device_named
-from recsmith.nn.text_encoder import text_vectors
+from recsmith.core.errors import InputError
+from recsmith.data.item_fields import ItemFields, Picture
+from recsmith.data.items import join_texts
+from recsmith.embedding.counts import Counts, summarise_items
+from recsmith.embedding.images import encode_pictures
+from recsmith.embedding.inputs import Inputs
+from recsmith.embedding.partitions import Part
+from recsmith.embedding.settings import EmbedSettings, Modality
+from recsmith.embedding.side import SideFields, encode_side_fields
+from recsmith.io.tables.table import DecimalMark
+from recsmith.nn.hardware import resolve_device
+from recsmith.nn.text_encoder import encode_texts
+from recsmith.parallel.store import Store
 
 _WHAT_IT_NEEDS = {
-    "text": "a column of text (--text-columns)",
-    "image": "a column of paths to pictures that can be read (--image-column)",
-    "side": "side fields (--side-columns)",
-    "vectors": "ready-made vectors (--embeddings)",
+    "text": "a column of text (`text_columns=`)",
+    "image": "a column of paths to pictures that can be read (`image_column=`)",
+    "side": "side fields (`side_columns=`)",
+    "vectors": "ready-made vectors (`embeddings=`)",
 }
 
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    name: str
-    """The kind, numbered for ready-made vectors."""
+    """One modality of some items."""
+
     values: Floats
-    """Of the items that are `present`."""
+    """A row for each item that is `present`."""
     present: Bools
-    lineage: Lineage = field(default_factory=Lineage)
 
 
-def build_blocks(
-    items: ItemFields, files: Sequence[Source | None], side: Fields, settings: EmbedSettings, cache: Path | None
-) -> list[Block]:
-    """Cheap ones first, so that a fault in those shows before the long work."""
-    wanted: Sequence[Kind] = settings.modalities or ("vectors", "side", "text", "image")
-    device = device_named(settings.device)
-    blocks = list[Block]()
-    if "vectors" in wanted:
-        blocks += _ready_made(items, [*[items.source] * items.has_vectors, *files])
-    if "side" in wanted and side:
-        blocks.append(Block("side", *side_vectors(items.side, side)))
-    if "text" in wanted and (texts := items.texts(settings.item_column, settings.text_columns)) is not None:
-        written = texts != ""
-        vectors = text_vectors(texts.filter(written), settings.text_encoder, device, cache)
-        blocks.append(Block("text", vectors, written.to_numpy()))
-    if "image" in wanted and items.images is not None:
-        blocks.append(Block("image", *image_vectors(items.images, settings.image_encoder, device, cache)))
-        if (failed := np.array([image is not None for image in items.images]) & ~blocks[-1].present).any():
-            logger.warning(
-                "Going on without the absent or damaged pictures of %s.", listed(items.ids.filter(failed), 5)
-            )
-    return [block for block in blocks if len(block.values)]
+@dataclass(frozen=True, eq=False)
+class EncodedItems:
+    """Items in hash order, with a block for each modality that any of them has."""
+
+    ids: pl.Series
+    blocks: Mapping[str, Block]
+    """By the modality's name. Ready-made vectors are numbered, as in `vectors 1`."""
+
+    def put(self, store: Store) -> None:
+        """Keep the items for a later step."""
+        store.put_frame("ids", self.ids.to_frame("item"))
+        store.put_arrays("values", {name: block.values for name, block in self.blocks.items()})
+        store.put_arrays("present", {name: block.present for name, block in self.blocks.items()})
+
+    @classmethod
+    def get(cls, store: Store) -> "EncodedItems":
+        """Return the items that `put` kept."""
+        values = store.get_arrays("values")
+        present = store.get_arrays("present")
+        ids = next(store.get_frames("ids"))["item"]
+        return cls(ids, {name: Block(values[name], present[name]) for name in values})
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["EncodedItems"], names: Iterable[str]) -> "EncodedItems":
+        """Join consecutive parts, with the named blocks in that order. A single part is not copied."""
+        if len(parts) == 1:
+            return cls(parts[0].ids, {name: parts[0].blocks[name] for name in names})
+        blocks = {}
+        for name in names:
+            values = [part.blocks[name].values for part in parts if name in part.blocks]
+            blocks[name] = Block(np.concatenate(values), np.concatenate([part.find_present(name) for part in parts]))
+        return cls(pl.concat([part.ids for part in parts]), blocks)
+
+    def find_present(self, name: str) -> Bools:
+        """Tell which items have a modality."""
+        return self.blocks[name].present if name in self.blocks else np.zeros(len(self.ids), np.bool_)
 
 
-def require(blocks: Sequence[Block], kinds: Sequence[Kind], source: object) -> None:
-    found = {block.name.partition(" ")[0] for block in blocks}
-    if lacking := [kind for kind in kinds if kind not in found]:
-        raise InputError(f"{source}: the modality {lacking[0]} needs {_WHAT_IT_NEEDS[lacking[0]]}.")
+@dataclass(frozen=True, eq=False)
+class ItemEncoder:
+    """How to encode any part of the items. What depends on the data was decided once, from the sample."""
+
+    inputs: Inputs
+    settings: EmbedSettings
+    side_fields: SideFields
+    decimal_marks: Mapping[str, DecimalMark | None]
+    text_roles: Sequence[str]
+    """The columns of `inputs.texts` that are joined into an item's text."""
+    cache: Path | None
+    quiet: bool
+    """Whether the pretrained encoders are to keep their notes and progress bars to themselves."""
+
+    @property
+    def modalities(self) -> list[str]:
+        """The names that a block can have, in the order in which a fusion reads them."""
+        return [*(table.name for table in self.inputs.ready_made), "side", "text", "image"]
+
+    def encode(self, part: Part) -> tuple[EncodedItems, Counts] | None:
+        """Encode the items of a part, and count what they have and lack. A part without items gives None."""
+        rows = self.inputs.fields.read([part])
+        if rows is None:
+            return None
+        fields = ItemFields.from_rows(rows)
+        ids = fields.ids
+
+        blocks = {table.name: Block(*table.read(part.keys, ids)) for table in self.inputs.ready_made}
+        unread_cells = {}
+        if self.settings.uses("side") and self.side_fields:
+            side = encode_side_fields(fields.table, self.side_fields, self.decimal_marks)
+            blocks["side"] = Block(side.values, side.present)
+            unread_cells = side.unread_cells
+        if self.settings.uses("text") and self.text_roles:
+            blocks["text"] = self._encode_text(part, ids)
+        unread_pictures = ids.clear()
+        pictures = fields.pictures if self.settings.uses("image") else None
+        if pictures is not None:
+            blocks["image"] = self._encode_pictures(pictures)
+            has_picture = np.array([picture is not None for picture in pictures])
+            unread_pictures = ids.filter(has_picture & ~blocks["image"].present)
+
+        blocks = {name: block for name, block in blocks.items() if len(block.values)}
+        has_content = np.zeros(len(ids), np.bool_)
+        for block in blocks.values():
+            has_content |= block.present
+        counts = Counts(
+            items=len(ids),
+            modalities={
+                name: {"items": len(block.values), "width": block.values.shape[1]} for name, block in blocks.items()
+            },
+            addresses=fields.addresses,
+            unread_cells=unread_cells,
+            unread_pictures=summarise_items(unread_pictures),
+            without_content=summarise_items(ids.filter(~has_content)),
+        )
+        return EncodedItems(ids, blocks), counts
+
+    def _encode_text(self, part: Part, ids: pl.Series) -> Block:
+        rows = None if self.inputs.texts is None else self.inputs.texts.read([part])
+        texts = pl.Series([""] * len(ids)) if rows is None else join_texts(rows, self.text_roles, ids)
+        has_text = (texts != "").to_numpy()
+        if not has_text.any():
+            return Block(np.empty((0, 0), np.float32), has_text)
+        device = resolve_device(self.settings.device)
+        vectors = encode_texts(texts.filter(has_text), self.settings.text_encoder, device, self.cache, quiet=self.quiet)
+        return Block(vectors, has_text)
+
+    def _encode_pictures(self, pictures: Sequence[Picture | None]) -> Block:
+        device = resolve_device(self.settings.device)
+        return Block(*encode_pictures(pictures, self.settings.image_encoder, device, self.cache, quiet=self.quiet))
+
+
+def list_modalities(names: Iterable[str]) -> tuple[str, ...]:
+    """Return the distinct modalities of some blocks, given their names: `vectors 2` is of the modality `vectors`."""
+    return tuple(sorted({name.split()[0] for name in names}))
+
+
+def find_lack(names: Iterable[str], required: Sequence[Modality], source: object) -> InputError | None:
+    """Make the error for blocks that lack a required modality, or of which there are none."""
+    found = list_modalities(names)
+    for modality in required:
+        if modality not in found:
+            return InputError(f"{source}: the modality {modality} needs {_WHAT_IT_NEEDS[modality]}.")
     if not found:
-        raise InputError(f"{source}: there is nothing to embed. It takes {', or '.join(_WHAT_IT_NEEDS.values())}.")
-
-
-def _ready_made(items: ItemFields, files: Sequence[Source | None]) -> Iterator[Block]:
-    for number, file in enumerate(files, 1):
-        if file is None:
-            continue
-        given = read_vectors(file)
-        values, present = vectors_of(items.ids, given, file)
-        if outside := len(given) - len(values):
-            logger.info("%s: passing over %s vectors of items that are not in %s.", file, f"{outside:,}", items.source)
-        yield Block(f"vectors {number}", values, present, given.lineage)
+        return InputError(f"{source}: there is nothing to embed. It takes {', or '.join(_WHAT_IT_NEEDS.values())}.")
+    return None

@@ -1,18 +1,19 @@
 """Side fields as vectors: labels by hashing, so that a new seller needs no new weights, and amounts by their rank."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 import polars as pl
 
 from recsmith.core.arrays import Bools, Floats
 from recsmith.core.hashing import hash_ids
-from recsmith.core.progress import logger
-from recsmith.data.item_fields import holds_numbers, side_labels, side_numbers
+from recsmith.data.item_fields import find_decimal_mark, holds_amounts, parse_amounts, parse_labels
 from recsmith.io.tables.columns import plain
-from recsmith.io.tables.table import Table
+from recsmith.io.tables.table import DecimalMark, Table
 
-Fields = Mapping[str, list[float] | None]
+SideFields: TypeAlias = dict[str, list[float] | None]
 """By plain name: the quantiles of an amount, or None for labels."""
 
 _BUCKETS = 128
@@ -21,51 +22,76 @@ _QUANTILES = 33
 _WAVES = 4
 
 
-def describe_fields(table: Table) -> Fields:
-    fields: dict[str, list[float] | None] = {}
+@dataclass(frozen=True, eq=False)
+class SideVectors:
+    """The side fields of some items, encoded."""
+
+    values: Floats
+    """A row for each item that is `present`."""
+    present: Bools
+    unread_cells: dict[str, int]
+    """For each field of amounts, how many of its cells are not one number."""
+
+
+def describe_fields(table: Table) -> SideFields:
+    """Decide which of a table's side fields are amounts and which are labels. An empty one is left out."""
+    fields: SideFields = {}
     for name in sorted(table.extras, key=plain):
         if not table.frame[name].count():
             continue
-        fields[plain(name)] = None
-        if holds_numbers(table, name):
-            numbers = side_numbers(table, name)
-            fields[plain(name)] = np.quantile(numbers[np.isfinite(numbers)], np.linspace(0, 1, _QUANTILES)).tolist()
+        if holds_amounts(table, name):
+            amounts = parse_amounts(table, name)
+            fields[plain(name)] = np.quantile(amounts[np.isfinite(amounts)], np.linspace(0, 1, _QUANTILES)).tolist()
+        else:
+            fields[plain(name)] = None
     return fields
 
 
-def side_vectors(table: Table, fields: Fields) -> tuple[Floats, Bools]:
-    """The vectors of the items that have any field, and which those are."""
+def find_decimal_marks(table: Table, fields: SideFields) -> dict[str, DecimalMark | None]:
+    """Find how each field of amounts is written, so that `1.200` is read alike in every partition."""
+    return {plain(name): find_decimal_mark(table, name) for name in table.extras if fields.get(plain(name))}
+
+
+def encode_side_fields(
+    table: Table, fields: SideFields, decimal_marks: Mapping[str, DecimalMark | None]
+) -> SideVectors:
+    """Encode the fields side by side. One that the table lacks gives zeros."""
     columns = {plain(name): name for name in table.extras}
     parts = []
+    unread_cells = {}
     for field, quantiles in fields.items():
         if field not in columns:
             parts.append(np.zeros((len(table), _BUCKETS if quantiles is None else _WAVES), np.float32))
         elif quantiles is None:
-            parts.append(_hashed(side_labels(table, columns[field])))
+            parts.append(_encode_labels(parse_labels(table, columns[field])))
         else:
-            numbers = side_numbers(table, columns[field])
-            if unread := table.frame[columns[field]].count() - int(np.isfinite(numbers).sum()):
-                logger.warning("%s cells of %s are not one number, and count as empty.", f"{unread:,}", field)
-            parts.append(_ranked(numbers, np.array(quantiles)))
+            amounts = parse_amounts(table, columns[field], decimal_marks[field])
+            unread_cells[field] = table.frame[columns[field]].count() - int(np.isfinite(amounts).sum())
+            parts.append(_encode_amounts(amounts, np.array(quantiles)))
     vectors = np.hstack(parts)
     present = np.count_nonzero(vectors, axis=1) > 0
-    return vectors[present], present
+    return SideVectors(vectors[present], present, unread_cells)
 
 
-def _hashed(labels: list[list[str]]) -> Floats:
-    counts = np.array([len(each) for each in labels])
+def _encode_labels(labels: list[list[str]]) -> Floats:
+    """Apply the hashing trick: each of several hashes gives a label a bucket and a sign."""
+    counts = np.array([len(own) for own in labels])
     rows = np.repeat(np.arange(len(labels)), counts)
-    flat = pl.Series([x for each in labels for x in each], dtype=pl.String)
-    vectors = np.zeros((len(labels), _HASHES, _BUCKETS // _HASHES), np.float32)
-    for number in range(_HASHES):
-        bucket, sign = np.divmod(hash_ids(flat, number) % np.uint64(2 * vectors.shape[2]), np.uint64(2))
-        np.add.at(vectors[:, number], (rows, bucket), (2.0 * sign - 1) / np.sqrt(_HASHES * counts[rows]))
+    flat = pl.Series([label for own in labels for label in own], dtype=pl.String)
+    buckets_per_hash = _BUCKETS // _HASHES
+    vectors = np.zeros((len(labels), _HASHES, buckets_per_hash), np.float32)
+    for seed in range(_HASHES):
+        bucket, sign = np.divmod(hash_ids(flat, seed) % np.uint64(2 * buckets_per_hash), np.uint64(2))
+        np.add.at(vectors[:, seed], (rows, bucket), (2.0 * sign - 1) / np.sqrt(_HASHES * counts[rows]))
     return vectors.reshape(len(labels), -1)
 
 
-def _ranked(numbers: Floats, quantiles: Floats) -> Floats:
-    """Waves over the rank, so that near amounts get near vectors whatever their unit or skew."""
-    knots, place = np.unique(quantiles, return_inverse=True)
-    ranks = np.interp(numbers, knots, np.bincount(place, np.linspace(0, 1, len(quantiles))) / np.bincount(place))
-    waves = np.arange(1, _WAVES + 1)
-    return np.where(np.isfinite(numbers)[:, None], np.cos(np.pi * ranks[:, None] * waves) / waves, 0).astype(np.float32)
+def _encode_amounts(amounts: Floats, quantiles: Floats) -> Floats:
+    """Take cosines of each amount's rank, so that near amounts get near vectors whatever their unit or skew."""
+    knots, knot_of_quantile = np.unique(quantiles, return_inverse=True)
+    # Equal quantiles share the mean of their ranks.
+    knot_ranks = np.bincount(knot_of_quantile, np.linspace(0, 1, len(quantiles))) / np.bincount(knot_of_quantile)
+    ranks = np.interp(amounts, knots, knot_ranks)
+    frequencies = np.arange(1, _WAVES + 1)
+    waves = np.cos(np.pi * ranks[:, None] * frequencies) / frequencies
+    return np.where(np.isfinite(amounts)[:, None], waves, 0).astype(np.float32)

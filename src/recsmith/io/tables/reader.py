@@ -13,11 +13,10 @@ from typing_extensions import TypedDict
 from recsmith.core.arrays import chunks
 from recsmith.core.errors import InputError, listed
 from recsmith.io.tables import text_files
+from recsmith.io.tables.columns import Request
 from recsmith.io.tables.delimited import read_delimited
 from recsmith.io.tables.json_files import read_json
-from recsmith.io.tables.options import ReadOptions
-from recsmith.io.tables.request import Request
-from recsmith.io.tables.sources import File, Frame, Source, file_of, files_of
+from recsmith.io.tables.sources import File, Frame, ReadOptions, Source, file_of, files_of
 from recsmith.io.tables.table import ROW, SHARD, Table
 from recsmith.io.tables.workbooks import sheet_text
 
@@ -63,7 +62,7 @@ class Piece:
 def read_table(source: Source, request: Request) -> Table:
     """Read a frame, a file, or a folder of shards in the order of their names. The format is told from the content."""
     whole = source if isinstance(source, Frame) else file_of(source)
-    table = _join_shards(whole, list(read_piece(Piece(whole), request)))
+    table = join_shards(whole, list(read_piece(Piece(whole), request)))
     if not len(table):
         raise no_rows(source)
     return table
@@ -186,7 +185,8 @@ def _as_json(frame: pl.DataFrame, names: set[str]) -> pl.DataFrame:
     return frame.with_columns(**{name: text.replace("null", None) for name, text in texts.items()})
 
 
-def _join_shards(source: Source, tables: list[Table]) -> Table:
+def join_shards(source: Source, tables: list[Table]) -> Table:
+    """Join one or more batches into a table that still knows the file of each row."""
     files = {file: shard for shard, file in enumerate(dict.fromkeys(table.files[0] for table in tables))}
     check_same_columns([describe_columns(table) for table in tables])
     if len(files) == 1:
