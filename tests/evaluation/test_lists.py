@@ -1,10 +1,12 @@
 import json
 
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from recsmith import InputError, score
+from recsmith.evaluation.metrics import Metric
 
 
 def lines(*records):
@@ -35,11 +37,11 @@ def test_sids_equal_their_items_written_out(write, codes, predicted, targets):
     )
     truth = write("query_id,item_id\n" + "".join(f"q,{item}\n" for item in targets), "truth.csv")
     run = write(lines({"query_id": "q", "sids": [[code, 7] for code in predicted]}), "run.jsonl")
-    placed = [(item, place) for place, sid in enumerate(predicted) for item, code in enumerate(codes) if code == sid]
+    ranked = [(item, rank) for rank, sid in enumerate(predicted) for item, code in enumerate(codes) if code == sid]
     tied = write(
-        "query_id,item_id,rank\nother,0,0\n" + "".join(f"q,{item},{place}\n" for item, place in placed), "tied.csv"
+        "query_id,item_id,rank\nother,0,0\n" + "".join(f"q,{item},{rank}\n" for item, rank in ranked), "tied.csv"
     )
-    in_order = write(lines({"query_id": "q", "items": [item for item, _ in placed]}), "ordered.jsonl")
+    in_order = write(lines({"query_id": "q", "items": [item for item, _ in ranked]}), "ordered.jsonl")
     assert score(run, truth, sids=table).metrics == pytest.approx(score(tied, truth).metrics)
     assert score(run, truth, sids=table, within_sid="table-order").metrics == pytest.approx(
         score(in_order, truth).metrics
@@ -84,3 +86,17 @@ def test_trec_evals_own_example(real_data):
     ours = score(folder / "results.test", folder / "qrels.test", k=[10]).metrics
     for name, measure in {"MRR": "recip_rank", "NDCG@10": "ndcg_cut_10", "Recall@10": "recall_10"}.items():
         assert ours[name] == pytest.approx(float(theirs[measure]), abs=1e-4)
+
+
+class TopTwo(Metric):
+    def at_rank(self, rank):
+        return np.where(rank <= 2, 10.0, 0.0)
+
+
+def test_further_metrics_by_name_by_object_and_by_import_path(cli, write, truth):
+    run = write(lines({"query_id": "x", "items": ["b", "a"]}, {"query_id": "y", "items": ["a", "c", "b"]}))
+    metrics = score(run, truth, k=[1], metrics=["HR@3", TopTwo()]).metrics
+    assert list(metrics.items())[-2:] == [("HR@3", 1), ("TopTwo", 5)]
+    command = ["score", run, "--truth", truth, "--k", 1, "--metrics", f"HR@3,{__name__}:TopTwo"]
+    assert cli(*command, "--json").json["metrics"] == metrics
+    assert "TopTwo" in cli(*command).out
