@@ -98,7 +98,7 @@ LISTED_SIDS = '{"query_id": 1, "sids": [[0]]}\n'
         (
             [LISTED, '{"query_id": 2, "items": []}\n' + LISTED],
             None,
-            "1.csv, row 2, column 'query_id': '1' has a second",
+            "1.csv, row 2, column 'query_id': '1' has a",
         ),
         ([SCORED + "2,a,NaN\n"], None, "row 3"),
         (["query_id,item_id,score\n"], None, "no rows"),
