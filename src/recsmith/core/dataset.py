@@ -152,7 +152,7 @@ class Dataset:
             split: The name of the stage to describe, such as `S1`. By default it is the last.
 
         Returns:
-            A dict of JSON values, as `recsmith data --json` prints it.
+            A dict of JSON values, with the keys that `recsmith data` prints as JSON, less the audit.
 
         Example:
             >>> summary = data.summary()

@@ -1,7 +1,7 @@
 """What a log is like, and whatever in it could make the metrics mislead."""
 
 from collections.abc import Iterator
-from typing import Any, NotRequired
+from typing import NotRequired
 
 import numpy as np
 import polars as pl
@@ -45,10 +45,6 @@ class AuditedSummary(DatasetSummary):
     """A dataset's summary with its audit, which a stored run may lack."""
 
     audit: NotRequired[Audit]
-
-
-def audited(dataset: Dataset, stage: str | None = None) -> dict[str, Any]:  # TRANSITIONAL
-    return dict(audit_dataset(dataset, stage))
 
 
 def audit_dataset(dataset: Dataset, stage: str | None = None) -> AuditedSummary:
