@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from recsmith.core.arrays import Ints, Ragged, read_only, spans
+from recsmith.core.arrays import Ints, Ragged, offsets_of, read_only, spans
 from recsmith.core.catalogue import Catalogue
 from recsmith.core.errors import InputError, listed
 from recsmith.core.hashing import fingerprint, present
@@ -93,10 +93,13 @@ class Dataset:
             self.catalogue.fingerprint, self.users, histories.values, histories.offsets, *present(self.texts)
         )
 
-    def leave_one_out(self) -> Split:
+    def leave_one_out(self, *, refit: bool = False) -> Split:
         """Hold out each user's last event for the test, and the one before it for validation.
 
         Users with fewer than three events are only trained on.
+
+        Args:
+            refit: Put the validation events into `train` too. Such a split is for `Model.refit` alone.
 
         Returns:
             The split, whichever `split=` the dataset was loaded with.
@@ -106,10 +109,13 @@ class Dataset:
             >>> len(data.histories[0]) - len(split.train[0])
             2
         """
-        return self._build_split(self._bound_last_events())
+        return self._build_split(self._bound_last_events(), refit=refit)
 
-    def splits(self) -> list[Split]:
+    def splits(self, *, refit: bool = False) -> list[Split]:
         """Split the log as `load` was told to with `split=`.
+
+        Args:
+            refit: Put every event before the test into `train`. Such a split is for `Model.refit` alone.
 
         Returns:
             One split or, with `split="stages"`, one for each stage in order.
@@ -121,7 +127,7 @@ class Dataset:
         splits: list[Split] = []
         for boundaries in self._boundaries:
             follows = splits[-1].training if splits else None
-            splits.append(self._build_split(boundaries, follows))
+            splits.append(self._build_split(boundaries, follows, refit))
         return splits
 
     def to_frame(self) -> pl.DataFrame:
@@ -203,26 +209,38 @@ class Dataset:
         test = np.where(is_tested, lengths - 1, lengths)
         return Boundaries(_LEAVE_ONE_OUT, training=validation, validation=validation, test=test, end=lengths)
 
-    def _build_split(self, boundaries: Boundaries, follows: str | None = None) -> Split:
+    def _build_split(self, boundaries: Boundaries, follows: str | None = None, refit: bool = False) -> Split:
         validation, test = self._build_holdouts(boundaries)
-        texts = None
-        if self.texts is not None:
-            texts = self.texts[spans(self.histories.offsets[:-1], boundaries.training)]
-        train = self.histories.head(boundaries.training)
-        split = Split(boundaries.name, self.catalogue, train, validation, test, follows, texts, self.users)
-        check_lineage(self.provenance.lineage, split, self.users)
+        lengths = boundaries.test if refit else boundaries.training
+        events = spans(self.histories.offsets[:-1], lengths)
+        split = Split(
+            name=boundaries.name,
+            catalogue=self.catalogue,
+            train=Ragged(self.histories.values[events], offsets_of(lengths)),
+            validation=validation,
+            test=test,
+            follows=follows,
+            train_texts=None if self.texts is None else self.texts[events],
+            users=self.users,
+            train_times=None if self.times is None else read_only(self.times[events], np.int64),
+        )
+        if not refit:  # a refit follows a fit, whose split holds more out and has been checked
+            check_lineage(self.provenance.lineage, split, self.users)
         return split
 
     def _build_holdouts(self, boundaries: Boundaries) -> tuple[Holdout, Holdout]:
-        validation = self._build_holdout(boundaries.validation, boundaries.test)
+        cut = boundaries.cut
+        validation = self._build_holdout(
+            boundaries.validation, boundaries.test, None if cut is None else cut.validation
+        )
         if not len(validation):
             raise self._explain_empty("validation", boundaries)
-        test = self._build_holdout(boundaries.test, boundaries.end)
+        test = self._build_holdout(boundaries.test, boundaries.end, None if cut is None else cut.test)
         if not len(test):
             raise self._explain_empty("test", boundaries)
         return validation, test
 
-    def _build_holdout(self, starts: Ints, ends: Ints) -> Holdout:
+    def _build_holdout(self, starts: Ints, ends: Ints, window_start: int | None) -> Holdout:
         """Make a query of each user who has events before their start. The targets run from there to their end."""
         users = np.flatnonzero((starts > 0) & (ends > starts))
         first_targets = self.histories.offsets[users] + starts[users]
@@ -237,7 +255,12 @@ class Dataset:
             query_rows = query_rows[is_same_search]
         targets = Ragged.from_pairs(query_rows, self.histories.values[events], len(users))
         touched = self.histories.take(users)
-        queries = Queries(touched.head(starts[users]), texts)
+        times = None
+        now = None
+        if self.times is not None:
+            times = self.times[spans(self.histories.offsets[users], starts[users])]
+            now = self.times[first_targets - 1] if window_start is None else np.full(len(users), window_start)
+        queries = Queries(touched.head(starts[users]), texts, times, now)
         return Holdout(self.users[users], queries, targets, touched, self._take_negatives(users))
 
     def _take_negatives(self, users: Ints) -> Ragged | None:

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Literal, TypeAlias
 
 import numpy as np
 import polars as pl
@@ -13,6 +14,9 @@ from recsmith.core.errors import InputError
 from recsmith.core.limits import LARGEST_K
 from recsmith.core.ranking import CHUNK_CELLS, Ranking, top_k
 from recsmith.core.split import Queries
+
+Signal: TypeAlias = Literal["ids", "text", "vectors", "time", "query", "content match", "dense base"]
+"""Something that a model's scores depend on."""
 
 
 @dataclass(frozen=True)

@@ -25,6 +25,9 @@ class Queries:
     Args:
         histories: One row for each query, with the user's item indices, oldest first.
         texts: In the search task, what each user typed, or null.
+        times: If the log has times, the time of each event of `histories.values`, in the log's own unit.
+        now: If the log has times, the moment of each query: the start of its window, or else its last event. It is
+            never a target's time.
 
     Example:
         >>> from recsmith.core.arrays import Ragged
@@ -35,6 +38,8 @@ class Queries:
 
     histories: Ragged
     texts: pl.Series | None = None
+    times: Ints | None = None
+    now: Ints | None = None
 
     def __len__(self) -> int:
         return len(self.histories)
@@ -48,7 +53,12 @@ class Queries:
         Returns:
             Those queries, in that order.
         """
-        return Queries(self.histories.take(rows), None if self.texts is None else self.texts[rows])
+        return Queries(
+            histories=self.histories.take(rows),
+            texts=None if self.texts is None else self.texts[rows],
+            times=None if self.times is None else Ragged(self.times, self.histories.offsets).take(rows).values,
+            now=None if self.now is None else self.now[rows],
+        )
 
     def text_list(self) -> list[str | None]:
         """List what each user typed.
@@ -161,6 +171,7 @@ class Split:
         follows: For a stage after the first, the `training` hash of the stage before it.
         train_texts: In the search task, the query that led to each event of `train.values`, or null.
         users: The raw id of the user of each row of `train`.
+        train_times: If the log has times, the time of each event of `train.values`, in the log's own unit.
 
     Example:
         >>> split = data.leave_one_out()
@@ -176,6 +187,7 @@ class Split:
     follows: str | None = None
     train_texts: pl.Series | None = None
     users: pl.Series | None = None
+    train_times: Ints | None = None
 
     @cached_property
     def training(self) -> str:
@@ -193,6 +205,14 @@ class Split:
             self.test.fingerprint,
             *present(self.train_texts),
         )
+
+    @cached_property
+    def time_fingerprint(self) -> str | None:
+        """A hash of every time that a model is told, or None if the log has no times. `fingerprint` leaves them out."""
+        if self.train_times is None:
+            return None
+        asked = (self.validation.queries, self.test.queries)
+        return fingerprint(self.train_times, *(times for queries in asked for times in (queries.times, queries.now)))
 
     def with_catalogue(self, catalogue: Catalogue) -> "Split":
         """Swap in a catalogue that knows more about the items.

@@ -4,7 +4,7 @@ import shutil
 import time
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from inspect import Signature
 from pathlib import Path
@@ -16,11 +16,11 @@ import safetensors.numpy
 from pydantic import JsonValue
 from typing_extensions import TypedDict, TypeVar
 
-from recsmith.core.arrays import NO_ITEM, Floats, Ragged
+from recsmith.core.arrays import NO_ITEM, Floats, Ints, Ragged
 from recsmith.core.catalogue import Catalogue, indices_in
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import fingerprint
-from recsmith.core.recommender import Recommender
+from recsmith.core.recommender import Recommender, Signal
 from recsmith.core.split import Queries, Split, count_held_out, sample_training_events
 from recsmith.core.training_summary import TrainingSummary
 from recsmith.evaluation.evaluator import Evaluator
@@ -71,6 +71,10 @@ class TrainingData:
     texts: pl.Series | None = None
     """For a model that can search: the query beside each training event, if the log has any."""
     group: ProcessGroup = SINGLE_PROCESS
+    times: Ints | None = None
+    """The time of each training event, in the log's own unit, if the log has times."""
+    validation_targets: Ragged | None = None
+    """The targets of `validation_queries`. Only a model that `learns_from_validation` is given them."""
 
     def count_events(self) -> Floats:
         """Count each item's training events."""
@@ -163,6 +167,8 @@ class Model(Recommender, Generic[SettingsT]):
         kind: The model's name in tables, in stored folders and on the command line.
         settings_type: The class that declares and checks its settings.
         reads_content: Whether it needs item text or vectors.
+        reads_time: Whether its cache key covers the log's times.
+        learns_from_validation: Whether it is fitted on validation targets. It must then write `for_validation`.
         can_search: Whether it learns from search queries, where the log has them.
         uses_torch: Whether it runs on `device`. If not, torch is never imported for it.
         inherits: The settings that it takes from its base model, unless it is given its own.
@@ -181,6 +187,8 @@ class Model(Recommender, Generic[SettingsT]):
     kind: ClassVar[str]
     settings_type: ClassVar[type[ModelSettings]] = ModelSettings
     reads_content: ClassVar[bool] = False
+    reads_time: ClassVar[bool] = False
+    learns_from_validation: ClassVar[bool] = False
     can_search: ClassVar[bool] = False
     uses_torch: ClassVar[bool] = False
     inherits: ClassVar[tuple[str, ...]] = ()
@@ -221,6 +229,19 @@ class Model(Recommender, Generic[SettingsT]):
     def time_budget(self) -> float | None:
         """The most seconds that training may take, or None if there is no limit."""
         return None
+
+    @property
+    def reads(self) -> list[Signal]:
+        """What this trained model's scores depend on."""
+        return ["ids"]
+
+    def for_validation(self) -> Recommender:
+        """Give the model as it is to be judged on the validation queries.
+
+        Returns:
+            This model or, if it `learns_from_validation`, one that answers each query without having seen its target.
+        """
+        return self
 
     def clone(self, *, device: str | None = None, **settings: Any) -> Self:
         """Make an untrained model of the same class, with the settings that this one was given.
@@ -312,6 +333,8 @@ class Model(Recommender, Generic[SettingsT]):
             start=start,
             texts=split.train_texts if self.can_search else None,
             group=group,
+            times=split.train_times,
+            validation_targets=holdout.targets if self.learns_from_validation else None,
         )
         self.catalogue = split.catalogue
         started = time.perf_counter()
@@ -330,6 +353,72 @@ class Model(Recommender, Generic[SettingsT]):
             record.validation_users = len(holdout)
         self.record = record
         return self
+
+    def refit(
+        self,
+        split: Split,
+        *,
+        base: "Model | None" = None,
+        workspace: str | Path | None = None,
+        label: str | None = None,
+    ) -> Self:
+        """Train a new model on more events, with all that validation chose for this one. Nothing is validated.
+
+        Args:
+            split: The split to learn from, such as `data.leave_one_out(refit=True)`.
+            base: This model's base, refitted on the same split. It is needed if this model has a base.
+            workspace: A folder for checkpoints and encoded text. With one, the same call resumes after an interruption.
+            label: The model's name in progress messages. By default it is the kind.
+
+        Returns:
+            The new model. Its validation score is this one's, and this one is unchanged.
+
+        Example:
+            >>> model = recsmith.ItemKNN().fit(split)
+            >>> refitted = model.refit(data.leave_one_out(refit=True))
+            >>> refitted.record.details == model.record.details
+            True
+        """
+        if split.catalogue.fingerprint != self.catalogue.fingerprint:
+            raise InputError("The model was trained on another catalogue. Refit it on a split of the same dataset.")
+        if base is not None and base.record.trained_on != split.training:
+            raise InputError("The base model learned from other events. Refit it on this split first.")
+        group = current_group()
+        key = fingerprint("refit", self.record.key, split.training, split.time_fingerprint)
+        folder = None if workspace is None else Path(workspace)
+        model = self.clone(**self.settings.model_dump())
+        with group.main_process_first():
+            catalogue = model._prepare_features(split.catalogue, folder)
+        data = TrainingData(
+            label=label or self.kind,
+            catalogue=catalogue,
+            histories=split.train,
+            validate=lambda _: 0.0,  # the validation targets are among the training events
+            validation_queries=split.validation.queries.take(slice(0)),
+            base=base,
+            checkpoint=None if folder is None else checkpoint_path(folder, key),
+            start=None,
+            texts=split.train_texts if self.can_search else None,
+            group=group,
+            times=split.train_times,
+        )
+        model.catalogue = split.catalogue
+        started = time.perf_counter()
+        record = model._refit(data, self)
+        has_events = split.users is not None and record.training is not None
+        model.record = replace(
+            record,
+            train_seconds=self.record.train_seconds + record.train_seconds + time.perf_counter() - started,
+            base_train_seconds=0.0 if base is None else base.record.train_seconds + base.record.base_train_seconds,
+            selected_by=self.record.selected_by,
+            validation_score=self.record.validation_score,
+            validation_users=self.record.validation_users,
+            trained_on=split.training,
+            events=sample_training_events(split, split.users) if split.users is not None and has_events else "",
+            key=key,
+            recipe=fingerprint("refit", self.record.recipe),
+        )
+        return model
 
     def check_as_start(self, split: Split, owner: str) -> None:
         """Refuse to be the warm start on a split whose held-out events this model was trained on.
@@ -398,6 +487,8 @@ class Model(Recommender, Generic[SettingsT]):
         parts = [self.kind, settings, split.fingerprint, self._hash_item_inputs(split.catalogue), selection, base]
         if start:
             parts.append(start)
+        if self.reads_time and split.time_fingerprint is not None:
+            parts.append(split.time_fingerprint)
         return fingerprint(*parts)
 
     def settle(self, split: Split, base: "Model | None", start: "Model | None") -> None:
@@ -504,6 +595,18 @@ class Model(Recommender, Generic[SettingsT]):
     def _max_validation_users(self) -> int | None:
         """A validation set with more users is sampled. None means that it never is."""
         return None
+
+    def _refit(self, data: TrainingData, selected: Self) -> FitRecord:
+        """Learn from the data with what validation chose for `selected`, and without validating.
+
+        This default suits a model whose record's `details` hold the chosen values under their settings' names.
+        """
+        settings = self.settings
+        chosen = {name: value for name, value in selected.record.details.items() if name in settings.model_dump()}
+        self.settings = settings.model_copy(update=chosen)
+        record = self._fit(data)
+        self.settings = settings
+        return record
 
     def _choose_defaults(self, histories: Ragged) -> dict[str, float]:
         """Return the defaults that follow from the training histories. They never replace a setting that was given."""
