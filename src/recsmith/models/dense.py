@@ -4,7 +4,7 @@ Two terms are added to that product. The repeat bias is one learned number for i
 content match is the cosine between an item's content and the history's, with a weight that validation chooses.
 """
 
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import torch
 from pydantic import Field
@@ -85,6 +85,14 @@ class DenseNetwork(Network):
     def content(self) -> Tensor | None:
         """Each item's frozen content vector, if the network has any."""
         return None
+
+    @property
+    def has_content_match(self) -> bool:
+        """Whether the content match has a part in the scores."""
+        return self.content is not None and bool(self.match_weight)
+
+    def copy_tuned_weights(self, other: Self) -> None:
+        self.match_weight.copy_(other.match_weight)
 
     def item_vectors(self, items: Tensor) -> Tensor:
         """Return the vectors that hidden states are multiplied by, for these item indices."""

@@ -2,8 +2,9 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, ClassVar, Generic, Self, TypeVar, cast
+from typing import Any, ClassVar, Generic, Self, TypeVar, cast, get_args
 
 import numpy as np
 import torch
@@ -13,7 +14,9 @@ from torch import Tensor, nn
 
 from recsmith.core.arrays import Bools, Floats, Ints, Ragged
 from recsmith.core.catalogue import Catalogue, indices_in
+from recsmith.core.errors import InputError
 from recsmith.core.hashing import derive_seed
+from recsmith.core.recommender import Signal
 from recsmith.core.settings import Settings
 from recsmith.core.split import Queries
 from recsmith.core.training_summary import TrainingSummary
@@ -63,6 +66,9 @@ class Network(nn.Module):
     def loss(self, batch: Batch) -> Tensor:
         """Return the cross-entropy of the batch's targets, which is what the plain `Objective` minimises."""
         raise NotImplementedError
+
+    def copy_tuned_weights(self, other: Self) -> None:
+        """Take over the weights that validation chose for another network, as opposed to those that were trained."""
 
     def operations_per_event(self) -> tuple[float, float]:
         """Estimate the floating-point operations to train on one event, and to read one."""
@@ -162,6 +168,13 @@ class NeuralModel(Model, Generic[NetworkT]):
     def time_budget(self) -> float | None:
         return self.settings.time_budget
 
+    @property
+    def reads(self) -> list[Signal]:
+        signals: set[Signal] = {"ids", *self._content_signals, *self._list_own_signals()}
+        if self.reads_queries:
+            signals.add("query")
+        return [signal for signal in get_args(Signal) if signal in signals]
+
     def base_types(self, catalogue: Catalogue) -> tuple[type[Model], ...]:
         return self.objective_type.base_types(self.settings)
 
@@ -205,6 +218,11 @@ class NeuralModel(Model, Generic[NetworkT]):
     def _max_validation_users(self) -> int:
         return self.settings.validation_users
 
+    @property
+    def _content_signals(self) -> list[Signal]:
+        """Whether the items' text or vectors have a part in the scores, directly or through a base."""
+        return self._structure["content"] if "content" in self._structure else self._infer_content_signals()
+
     def _cut_histories(self, queries: Queries) -> Ragged:
         """Return the recent events of each query, which are all that the network reads."""
         return queries.histories.tail(self.settings.max_length)
@@ -220,26 +238,55 @@ class NeuralModel(Model, Generic[NetworkT]):
         return cast(Self | None, data.start)  # `resolve_settings` has checked its class
 
     def _fit(self, data: TrainingData) -> FitRecord:
+        record = self._train(data)
+        with self._hardware.autocast():
+            record.validation_score = self._tune(data, cast(float, record.validation_score))
+        return self._finish(record)
+
+    def _refit(self, data: TrainingData, selected: Self) -> FitRecord:
+        self._check_base_to_refit(data)
+        chosen = cast(TrainingSummary, selected.record.training)
+        if selected._structure.get("warm_start"):  # its few epochs were chosen for weights that had a head start
+            data = replace(data, start=selected)
+        record = self._train(data, chosen["best_epoch"])
+        self.network.copy_tuned_weights(selected.network)
+        # The curve is the one that the length was chosen on. A refit has its own reason to stop only if time ran out.
+        training = cast(TrainingSummary, record.training)
+        training["curve"] = chosen["curve"]
+        training["best_epoch"] = chosen["best_epoch"]
+        if training["stopped_by"] == "max_epochs":
+            training["stopped_by"] = chosen["stopped_by"]
+        return self._finish(record)
+
+    def _check_base_to_refit(self, data: TrainingData) -> None:
+        allowed = self.base_types(data.catalogue)
+        if allowed and type(data.base) not in allowed:
+            kinds = " or ".join(each.kind for each in allowed)
+            raise InputError(f"{data.label} is built on {kinds}. Refit that model first, and give it with `base=`.")
+
+    def _train(self, data: TrainingData, epochs: float | None = None) -> FitRecord:
+        """Build the network and run the loop: for `epochs` epochs, or else until validation stops it."""
         settings = self.settings.select(TrainingSettings)
         batches = Batches(data.histories, settings, self.device, self.target_shift, data.texts, data.group.size)
         with seeded(derive_seed("weights", settings.seed), self.device):
             self._initialise_network(data)
             objective = self.objective_type(self.network, self.settings, data, batches)
         task = self._make_task(data, batches, objective)
-        outcome = Trainer(task, settings, self._hardware, data.checkpoint, data.group).run()
+        outcome = Trainer(task, settings, self._hardware, data.checkpoint, data.group, epochs).run()
         trained_parameters = sum(weight.numel() for weight in objective.trained.parameters() if weight.requires_grad)
-        with self._hardware.autocast():
-            score = self._tune(data, outcome.best_score)
-        self._prepare_to_serve()
-        self.network.eval()  # drops what was cached in reduced precision
         return FitRecord(
-            parameters=sum(weight.numel() for weight in self.network.parameters()),
             trained_parameters=trained_parameters,
             training=TrainingSummary(**outcome.summary(), hardware=str(self._hardware)),
             train_seconds=outcome.earlier_seconds,
-            validation_score=score,
-            details=self._describe(),
+            validation_score=outcome.best_score if epochs is None else None,
         )
+
+    def _finish(self, record: FitRecord) -> FitRecord:
+        """Make the network ready to serve, and add what it then holds to the record."""
+        self._prepare_to_serve()
+        self.network.eval()  # drops what was cached in reduced precision
+        parameters = sum(weight.numel() for weight in self.network.parameters())
+        return replace(record, parameters=parameters, details=self._describe())
 
     def _initialise_network(self, data: TrainingData) -> None:
         self._structure, self.network = self._build_network(data)
@@ -247,6 +294,7 @@ class NeuralModel(Model, Generic[NetworkT]):
         if start is not None:
             earlier_indices = indices_in(start.catalogue.ids, data.catalogue.ids)
             warm_start(self.network, start.network.state_dict(), earlier_indices, data.label)
+            self._structure["warm_start"] = True
         self.network.counts.copy_(to_tensor(data.count_events()))
         self.network.to(self.device)
 
@@ -286,6 +334,7 @@ class NeuralModel(Model, Generic[NetworkT]):
     def _build_network(self, data: TrainingData) -> tuple[Structure, NetworkT]:
         """Return the JSON values that `_rebuild_network` will need, and an untrained network.
 
+        Among the values, `content` lists which of `text` and `vectors` the network reads.
         The order in which modules are built decides which seeded weights each one gets.
         """
 
@@ -296,6 +345,16 @@ class NeuralModel(Model, Generic[NetworkT]):
     @abstractmethod
     def _score(self, queries: Queries, candidates: Tensor | None) -> Tensor:
         """Do the work of `score`, for queries that all give the network something to read."""
+
+    # What a subclass may replace, to say what it reads.
+
+    def _list_own_signals(self) -> list[Signal]:
+        """List which of `content match` and `dense base` the scores depend on."""
+        return []
+
+    def _infer_content_signals(self) -> list[Signal]:
+        """Tell from the weights which content a stored model reads, if its structure does not say."""
+        return []
 
     # What a subclass may replace. These run after the training loop, in this order.
 

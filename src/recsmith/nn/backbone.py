@@ -76,6 +76,15 @@ def load_to_fine_tune(name: str, layers: int, device: torch.device) -> Any:
     return load_decoder(name, layers, stride=1, half=False, device=device)
 
 
+def redraw_layers(decoder: Any) -> None:
+    """Replace every weight but the token embeddings by what the architecture starts its pretraining from."""
+    from transformers import AutoModel
+
+    untrained = AutoModel.from_config(copy.deepcopy(decoder.config), dtype=torch.float32, trust_remote_code=False)
+    untrained.set_input_embeddings(decoder.get_input_embeddings())
+    decoder.load_state_dict(untrained.state_dict())
+
+
 def drop_vocabulary(backbone: Any) -> dict[str, Any]:
     """Remove the token embeddings, in place. Returns the config from which `build_backbone` builds what is left."""
     backbone.set_input_embeddings(nn.Identity())

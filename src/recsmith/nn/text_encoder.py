@@ -60,13 +60,18 @@ def _load_text_encoder(name: str, device: torch.device) -> Any:
     return model
 
 
+def count_whitened_dims(items: int, max_dims: int) -> int:
+    """Return how many components `whiten` keeps, of vectors that have enough."""
+    # As many dimensions as items would put every item equally far from every other.
+    return max(1, min(max_dims, items // 4))
+
+
 def whiten(vectors: Floats, max_dims: int) -> Floats:
     """Apply PCA whitening, keep at most `max_dims` components, and scale each vector to unit length.
 
     Raw text vectors spend most of their range on a few directions.
     """
-    # As many dimensions as items would put every item equally far from every other.
-    dims = max(1, min(max_dims, len(vectors) // 4))
+    dims = count_whitened_dims(len(vectors), max_dims)
     mean, eigenvalues, axes = principal_axes(vectors)
     has_variance = eigenvalues > 1e-6 * eigenvalues[0] + _TINY
     scales = np.where(has_variance, np.maximum(eigenvalues, _TINY) ** -0.5, 0)

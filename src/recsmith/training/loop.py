@@ -27,7 +27,7 @@ from recsmith.parallel.distributed import all_reduce_gradients, broadcast_tensor
 from recsmith.parallel.process_group import SINGLE_PROCESS, ProcessGroup
 from recsmith.training.optimiser import Optimiser
 from recsmith.training.settings import LoopSettings
-from recsmith.training.state import TrainingState, plan_schedule
+from recsmith.training.state import TrainingState, plan_fixed_schedule, plan_schedule
 
 _CHECKPOINT_SECONDS = 60.0
 _MIN_INTERVAL_IN_SAVES = 30
@@ -73,6 +73,8 @@ class Trainer:
         hardware: The device that the network is on, and the number format.
         checkpoint: The file to save progress in, and to resume from if it exists. None saves nothing.
         group: The processes that train together. Each takes its own batches, and only the main one touches the file.
+        epochs: Train for this long and keep the last averaged weights, without validating. By default, validation
+            decides when to stop and which weights to keep.
     """
 
     def __init__(
@@ -82,6 +84,7 @@ class Trainer:
         hardware: Hardware,
         checkpoint: Path | None,
         group: ProcessGroup = SINGLE_PROCESS,
+        epochs: float | None = None,
     ) -> None:
         self._task = task
         self._settings = settings
@@ -91,14 +94,19 @@ class Trainer:
         self._steps_per_epoch = task.batches.per_epoch / settings.accumulation / group.size
         self._optimiser = Optimiser(task.network, settings, self._steps_per_epoch)
         step_seconds = hardware.estimate_seconds(task.step_operations * settings.accumulation)
-        self._validation_seconds = hardware.estimate_seconds(task.validation_operations)  # until one is measured
-        self._schedule = plan_schedule(settings, self._steps_per_epoch, step_seconds, self._validation_seconds)
+        self._validates = epochs is None
+        if epochs is None:
+            self._validation_seconds = hardware.estimate_seconds(task.validation_operations)  # until one is measured
+            self._schedule = plan_schedule(settings, self._steps_per_epoch, step_seconds, self._validation_seconds)
+        else:
+            self._validation_seconds = 0.0
+            self._schedule = plan_fixed_schedule(settings, self._steps_per_epoch, step_seconds, epochs)
         self._state = TrainingState()
         self._clock_origin = 0.0
         self._next_checkpoint_at = 0.0
 
     def run(self) -> TrainingState:
-        """Train until a stopping rule holds, and leave the best validated weights in the network."""
+        """Train until a stopping rule holds, and leave the weights that were kept in the network."""
         self._resume()
         state = self._state
         step_to_time = state.steps + _STEP_TO_TIME
@@ -114,7 +122,7 @@ class Trainer:
                 state.stopped_by = self._group.broadcast(self._check_limits())  # the processes' clocks differ
                 ends_round = state.steps % self._schedule.round_steps == 0 or state.stopped_by is not None
                 if ends_round:
-                    self._validate()
+                    self._end_round()
                     state.seconds = self._read_clock()
                 if ends_round or state.seconds > self._next_checkpoint_at:
                     self._save()
@@ -169,6 +177,13 @@ class Trainer:
             return "clock"
         return None
 
+    def _end_round(self) -> None:
+        if self._validates:
+            self._validate()
+            return
+        self._state.round_losses.clear()
+        self._optimiser.keep_as_best()
+
     def _validate(self) -> None:
         """Score the averaged weights, and keep them if they are the best so far."""
         started = time.perf_counter()
@@ -204,10 +219,11 @@ class Trainer:
             max_seconds = min(max_seconds, budget)
             budget_note = f" Its time_budget is {duration(budget)}."
         logger.info(
-            "%s: about %s an epoch (%s). It stops when validation stops improving, or after %.3g epochs, about %s.%s",
+            "%s: about %s an epoch (%s). It stops %s %.3g epochs, about %s.%s",
             self._task.label,
             duration(step_seconds * self._steps_per_epoch),
             self._hardware,
+            "when validation stops improving, or after" if self._validates else "after",
             last_step / self._steps_per_epoch,
             duration(max_seconds),
             budget_note,

@@ -92,8 +92,7 @@ class Optimiser:
     @contextmanager
     def use_average(self) -> Iterator[None]:
         """Put the averaged weights into the network for the block."""
-        for name, table in self._sparse.items():
-            table.catch_up(self._average[name])
+        self._catch_up()
         self._swap_with_average()
         try:
             yield
@@ -101,7 +100,8 @@ class Optimiser:
             self._swap_with_average()
 
     def keep_as_best(self) -> None:
-        """Remember the average that was last validated."""
+        """Remember the present average."""
+        self._catch_up()
         for name, average in self._average.items():
             self._best[name].copy_(average)
 
@@ -130,6 +130,10 @@ class Optimiser:
         gradients += [gradient.values() for gradient in sparse_gradients.values()]
         norm = nn.utils.get_total_norm(gradients, foreach=True)
         nn.utils.clip_grads_with_norm_(self._dense.values(), _MAX_GRADIENT_NORM, norm, foreach=True)
+
+    def _catch_up(self) -> None:
+        for name, table in self._sparse.items():
+            table.catch_up(self._average[name])
 
     def _swap_with_average(self) -> None:
         for name, weight in self._weights.items():

@@ -61,6 +61,19 @@ def plan_schedule(
     return Schedule(last_step, round_steps, "max_epochs")
 
 
+def plan_fixed_schedule(settings: LoopSettings, steps_per_epoch: float, step_seconds: float, epochs: float) -> Schedule:
+    """Plan a training of `epochs` epochs with no validation, or of as many updates as `time_budget` allows.
+
+    It is one round, which ends with its last update.
+    """
+    last_step = max(1, round(epochs * steps_per_epoch))
+    budget = settings.time_budget
+    if budget is not None and last_step * step_seconds > budget:
+        last_step = max(1, int(budget / step_seconds))
+        return Schedule(last_step, last_step, "time_budget")
+    return Schedule(last_step, last_step, "max_epochs")
+
+
 @dataclass
 class TrainingState:
     """How far a training has come. Checkpoints store these fields by name, so renaming one would break them."""

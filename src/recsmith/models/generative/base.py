@@ -23,6 +23,7 @@ from recsmith.core.split import Queries, Split
 from recsmith.data.sid_tables import read_semantic_ids
 from recsmith.io.tables.sources import source_of
 from recsmith.models.base import Details, Model, Structure, TrainingData
+from recsmith.models.content_signals import list_content
 from recsmith.models.generative.beam import StepScorer, beam_search
 from recsmith.models.generative.sid_network import SidNetwork
 from recsmith.models.generative.sid_table import (
@@ -35,6 +36,8 @@ from recsmith.models.generative.sid_table import (
 from recsmith.models.neural import NeuralModel
 from recsmith.nn.hardware import to_tensor
 from recsmith.sid.inspect import describe_usage
+
+QUERIES_AT_ONCE = 64
 
 SidNetworkT = TypeVar("SidNetworkT", bound=SidNetwork)
 
@@ -127,6 +130,7 @@ class SidModel(NeuralModel[SidNetworkT]):
             "has_suffix": table.has_suffix,
             "sids": table.fingerprint,
             "search": data.texts is not None,
+            "content": list_content(data.base),  # through its features, or the SIDs that were built from them
         }
         return structure, to_tensor(table.codes)
 
@@ -209,6 +213,8 @@ class SidModel(NeuralModel[SidNetworkT]):
     def _make_step_scorer(self, queries: Queries) -> StepScorer:
         """Encode the queries once, and return the function that scores each step of their search."""
 
-    @abstractmethod
+    # What a subclass may replace.
+
     def _choose_batch_size(self, beam_width: int) -> int:
         """Return how many queries to search at once with a beam of this width."""
+        return QUERIES_AT_ONCE

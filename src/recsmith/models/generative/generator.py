@@ -1,4 +1,4 @@
-"""`generator`: a small network that recommends by producing the Semantic ID of the next item."""
+"""`generator` and `generator-codes`: a small network that recommends by producing the Semantic ID of the next item."""
 
 from functools import partial
 from typing import ClassVar
@@ -10,19 +10,21 @@ from torch import Tensor
 
 from recsmith.core.arrays import Ragged, chunks
 from recsmith.core.catalogue import Catalogue
+from recsmith.core.recommender import Signal
 from recsmith.core.settings import Settings
 from recsmith.core.split import Queries
 from recsmith.models.base import Model, ModelState, Structure, TrainingData
-from recsmith.models.generative.base import SidModel
+from recsmith.models.content_signals import infer_content
+from recsmith.models.generative.base import QUERIES_AT_ONCE, SidModel
 from recsmith.models.generative.beam import StepScorer
-from recsmith.models.generative.history_bias import SeenItems
+from recsmith.models.generative.history_bias import HistoryBias, SeenItems
 from recsmith.models.generative.network import GeneratorNetwork
 from recsmith.models.sequential.features import ItemFeatures, list_sasrec_types
 from recsmith.models.sequential.sasrec import AttentionSettings
 from recsmith.models.settings import adapt_defaults
 from recsmith.nn.hardware import to_tensor
 
-_QUERIES_AT_ONCE = 64
+_ROUNDING = 1e-4
 
 
 class FeatureSettings(Settings):
@@ -69,30 +71,83 @@ class Generator(SidModel[GeneratorNetwork]):
             tensors["codes"], structure["levels"], tensors.get("features"), self.settings, search
         )
         # A stored model may have no history bias, which is the same as a bias of zero.
-        tensors.setdefault("familiarity.weights", network.history_bias.weights.detach())
+        tensors.setdefault("familiarity.weights", HistoryBias(len(structure["levels"])).weights.detach())
         return network
 
+    def _list_own_signals(self) -> list[Signal]:
+        return [] if self.network.features is None else ["dense base"]
+
+    def _infer_content_signals(self) -> list[Signal]:
+        features = self.network.features
+        if features is None:
+            return []
+        # Behaviour comes first and has unit length, so the columns after that is reached are content.
+        squared_lengths = features.square().mean(dim=0).cumsum(dim=0)
+        width = int((squared_lengths > 1 + _ROUNDING).sum())
+        return infer_content(self.catalogue, width) if width else []
+
     def _score(self, queries: Queries, candidates: Tensor | None) -> Tensor:
-        items = self._list_candidates(queries, candidates)
-        parts = []
-        for rows in chunks(len(queries), _QUERIES_AT_ONCE):
-            states, seen = self._encode(queries.take(rows))
-            parts.append(self.network.log_likelihood(states, seen, items[rows]))
-        return torch.cat(parts)
+        return _score_items(self, queries, self._list_candidates(queries, candidates))
 
     def _make_step_scorer(self, queries: Queries) -> StepScorer:
-        states, seen = self._encode(queries)
-        return partial(self.network.score_step, states, seen)
+        return partial(self.network.score_step, *_encode(self, queries))
 
-    def _choose_batch_size(self, beam_width: int) -> int:
-        return _QUERIES_AT_ONCE
 
-    def _encode(self, queries: Queries) -> tuple[Tensor, SeenItems]:
-        """Return each query's hidden state and recent items. A search may come with no history."""
-        states = torch.zeros(len(queries), self.settings.dim, device=self.device)
-        with_history = np.flatnonzero(queries.histories.lengths > 0)
-        if len(with_history):
-            states[to_tensor(with_history, self.device)] = self.hidden_states(queries.take(with_history))
-        if self.reads_queries:
-            states = self.network.add_queries(states, queries.text_list()).float()
-        return states, SeenItems.from_histories(self._cut_histories(queries), self.device)
+class GeneratorCodes(SidModel[GeneratorNetwork]):
+    """A `Generator` that knows an item by its codes alone: it has no item features and no history bias.
+
+    Its figures can stand beside those of published generators, and can judge a SID table. It needs a base only to build
+    SIDs from, if the catalogue has none.
+
+    Example:
+        >>> coded = split.with_catalogue(split.catalogue.with_sids(recsmith.SidBundle.load("sids").table))
+        >>> recsmith.GeneratorCodes(dim=16, max_epochs=1).fit(coded).reads
+        ['ids']
+    """
+
+    kind = "generator-codes"
+    settings_groups = (AttentionSettings,)
+    defaults: ClassVar = {"validation_users": 5_000}
+
+    def base_types(self, catalogue: Catalogue) -> tuple[type[Model], ...]:
+        return list_sasrec_types(catalogue) if catalogue.sids is None else ()
+
+    def _choose_defaults(self, histories: Ragged) -> dict[str, float]:
+        return adapt_defaults(self.settings_type, histories)
+
+    def _build_network(self, data: TrainingData) -> tuple[Structure, GeneratorNetwork]:
+        structure, codes = self._prepare_table(data)
+        return structure, self._make_network(structure, codes)
+
+    def _rebuild_network(self, state: ModelState[Tensor]) -> GeneratorNetwork:
+        return self._make_network(state.structure, state.tensors["codes"])
+
+    def _make_network(self, structure: Structure, codes: Tensor) -> GeneratorNetwork:
+        return GeneratorNetwork(
+            codes, structure["levels"], None, self.settings, structure["search"], history_bias=False
+        )
+
+    def _score(self, queries: Queries, candidates: Tensor | None) -> Tensor:
+        return _score_items(self, queries, self._list_candidates(queries, candidates))
+
+    def _make_step_scorer(self, queries: Queries) -> StepScorer:
+        return partial(self.network.score_step, *_encode(self, queries))
+
+
+def _score_items(model: SidModel[GeneratorNetwork], queries: Queries, items: Tensor) -> Tensor:
+    parts = []
+    for rows in chunks(len(queries), QUERIES_AT_ONCE):
+        states, seen = _encode(model, queries.take(rows))
+        parts.append(model.network.log_likelihood(states, seen, items[rows]))
+    return torch.cat(parts)
+
+
+def _encode(model: SidModel[GeneratorNetwork], queries: Queries) -> tuple[Tensor, SeenItems]:
+    """Return each query's hidden state and recent items. A search may come with no history."""
+    states = torch.zeros(len(queries), model.settings.dim, device=model.device)
+    with_history = np.flatnonzero(queries.histories.lengths > 0)
+    if len(with_history):
+        states[to_tensor(with_history, model.device)] = model.hidden_states(queries.take(with_history))
+    if model.reads_queries:
+        states = model.network.add_queries(states, queries.text_list()).float()
+    return states, SeenItems.from_histories(queries.histories.tail(model.settings.max_length), model.device)

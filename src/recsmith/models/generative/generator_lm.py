@@ -13,7 +13,7 @@ from recsmith.core.errors import InputError
 from recsmith.core.settings import Settings
 from recsmith.core.split import Queries
 from recsmith.models.base import Model, ModelState, Structure, TrainingData
-from recsmith.models.generative.base import SidModel
+from recsmith.models.generative.base import QUERIES_AT_ONCE, SidModel
 from recsmith.models.generative.beam import StepScorer
 from recsmith.models.generative.language_network import DecoderNetwork, T5Network, TokenNetwork
 from recsmith.models.generative.language_steps import DecoderSteps, T5Steps
@@ -24,7 +24,6 @@ from recsmith.nn.hardware import to_tensor
 from recsmith.training.settings import MaxLength
 
 _PREFIXES_AT_ONCE = 2048
-_MOST_QUERIES = 64
 
 
 class BackboneSettings(Settings):
@@ -119,4 +118,4 @@ class GeneratorLM(SidModel[TokenNetwork]):
         return steps_type(self.network, self._cut_histories(queries), queries.text_list())
 
     def _choose_batch_size(self, beam_width: int) -> int:
-        return min(_MOST_QUERIES, _PREFIXES_AT_ONCE // beam_width)
+        return min(QUERIES_AT_ONCE, _PREFIXES_AT_ONCE // beam_width)

@@ -58,6 +58,11 @@ class SparseBias(NamedTuple):
     """Ascending indices in the flattened table."""
     values: Tensor
 
+    @classmethod
+    def empty(cls, device: torch.device) -> Self:
+        """Make a table of zeros."""
+        return cls(torch.zeros(0, dtype=torch.long, device=device), torch.zeros(0, device=device))
+
 
 class HistoryBias(nn.Module):
     """Learns three weights for each level: on having visited a prefix, on how lately, and on having seen all of it."""

@@ -41,7 +41,13 @@ class GeneratorNetwork(SidNetwork):
     """Self-attention over the history, and a head for each level of the SIDs."""
 
     def __init__(
-        self, codes: Tensor, levels: Sequence[int], features: Tensor | None, settings: ModelSettings, search: bool
+        self,
+        codes: Tensor,
+        levels: Sequence[int],
+        features: Tensor | None,
+        settings: ModelSettings,
+        search: bool,
+        history_bias: bool = True,
     ) -> None:
         super().__init__(codes)
         dim = settings.dim
@@ -57,14 +63,14 @@ class GeneratorNetwork(SidNetwork):
         self.encoder = SelfAttention(settings.select(AttentionSettings))
         self.heads = nn.ModuleList(_make_mlp(dim, dim) for _ in levels)
         self.output_dropout = Dropout(settings.output_dropout)
-        self.familiarity = HistoryBias(len(levels))  # the name is a key in stored weights
+        self.familiarity = HistoryBias(len(levels)) if history_bias else None  # the name is a key in stored weights
         if search:
             self.query = QueryEncoder(dim)
             self.query_mixer = _make_mlp(2 * dim, dim)
 
     @property
-    def history_bias(self) -> HistoryBias:
-        """The bias for prefixes that the history has visited."""
+    def history_bias(self) -> HistoryBias | None:
+        """The bias for prefixes that the history has visited, if the network has one."""
         return self.familiarity
 
     def hidden_states(self, packed: Packed) -> Tensor:
@@ -108,7 +114,7 @@ class GeneratorNetwork(SidNetwork):
         rows = rows[has_siblings]
         nodes = nodes[has_siblings]
         heads = self.output_dropout(states + self.heads[depth](states)).float()
-        bias = self.history_bias(seen, depth, level)
+        bias = SparseBias.empty(nodes.device) if self.history_bias is None else self.history_bias(seen, depth, level)
 
         # One softmax is needed for each distinct pair of a history and a parent.
         pairs, pair_of_node = (rows * level.parent_count + level.parent[nodes]).unique_consecutive(return_inverse=True)

@@ -1,9 +1,9 @@
-"""`teacher`, `student` and `teacher-inner`: a pretrained decoder, adapted to items with LoRA (the E4SRec design)."""
+"""`teacher` and its controls: a pretrained decoder, adapted to items with LoRA (the E4SRec design)."""
 
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, cast
+from typing import Annotated, Any, ClassVar, Self, cast
 
 import torch
 from pydantic import Field
@@ -11,8 +11,11 @@ from torch import Tensor
 
 from recsmith.core.catalogue import Catalogue
 from recsmith.core.errors import InputError
+from recsmith.core.hashing import derive_seed
+from recsmith.core.recommender import Signal
 from recsmith.core.split import Queries
 from recsmith.models.base import Details, FitRecord, Model, ModelState, Structure, TrainingData
+from recsmith.models.content_signals import infer_content, list_content
 from recsmith.models.dense import DenseSettings, MatchSettings, tune_match_weight
 from recsmith.models.language.network import FrozenInputs, LanguageNetwork
 from recsmith.models.language.tokens import embed_item_texts, embed_prompt
@@ -23,6 +26,7 @@ from recsmith.nn import backbone
 from recsmith.nn.hardware import Hardware, seeded
 from recsmith.nn.lora import add_lora
 from recsmith.nn.pretrained import loading_pretrained
+from recsmith.nn.text_encoder import count_whitened_dims
 
 DecoderLayers = Annotated[int, Field(ge=1, description="How many of the backbone's layers to keep.")]
 
@@ -48,6 +52,11 @@ class LanguageSettings(MatchSettings):
         default=False, description="Save memory by computing activations again in the backward pass."
     )
 
+    @property
+    def reads_tokens(self) -> bool:
+        """Whether the embeddings of the item text's tokens are read, where the base has content."""
+        return self.token_dim > 0 and self.backbone != backbone.RANDOM_BACKBONE
+
 
 @dataclass(frozen=True, eq=False)
 class AdaptedBackbone:
@@ -60,13 +69,23 @@ class AdaptedBackbone:
 
 
 def adapt_backbone(
-    settings: ModelSettings, data: TrainingData, device: torch.device, earlier: LanguageNetwork | None = None
+    settings: ModelSettings,
+    data: TrainingData,
+    device: torch.device,
+    earlier: LanguageNetwork | None = None,
+    pretrained: bool = True,
 ) -> AdaptedBackbone:
-    """Load the backbone, and add new adapters. They go on top of an `earlier` network, whose own are merged in."""
+    """Load the backbone, and add new adapters. They go on top of an `earlier` network, whose own are merged in.
+
+    Unless it is to be `pretrained`, its layers are drawn at random.
+    """
     language = settings.select(LanguageSettings)
     name = language.backbone
     in_bf16 = Hardware.detect(device, settings.precision).bf16
     decoder = backbone.load_decoder(name, language.layers, language.layer_stride, in_bf16, device)
+    if not pretrained:
+        with seeded(derive_seed("layers", settings.seed), device):  # so the other weights start as a teacher's do
+            backbone.redraw_layers(decoder)
     if earlier is not None:
         decoder.load_state_dict(earlier.decoder.state_dict(), strict=False)  # it has no vocabulary
 
@@ -76,33 +95,44 @@ def adapt_backbone(
     available = getattr(decoder.config, "max_position_embeddings", needed)
     if needed > available:
         raise InputError(f"{name} has {available} positions, but max_length and the prompts need {needed}.")
-    features, table = _take_item_tensors(language, data, decoder)
+    items = _take_items(language, data, decoder)
 
     adapters = add_lora(decoder, language.lora_rank, language.lora_alpha, language.lora_dropout)
-    structure = {"decoder": backbone.drop_vocabulary(decoder)}
+    structure = {"decoder": backbone.drop_vocabulary(decoder), "content": items.content}
     if language.gradient_checkpointing:
         decoder.activation_checkpointing_enable({"use_reentrant": False})
-    network = LanguageNetwork(decoder, FrozenInputs(features, table, instruction, response), settings)
+    network = LanguageNetwork(decoder, FrozenInputs(items.features, items.table, instruction, response), settings)
     return AdaptedBackbone(network, structure, adapters)
 
 
-def _take_item_tensors(settings: LanguageSettings, data: TrainingData, decoder: Any) -> tuple[Tensor, Tensor]:
-    """Return the item features to read and the item vectors to score. A teacher passes on its own."""
+@dataclass(frozen=True, eq=False)
+class _Items:
+    """The item features to read, the item vectors to score, and the content that they were made from."""
+
+    features: Tensor
+    table: Tensor
+    content: list[Signal]
+
+
+def _take_items(settings: LanguageSettings, data: TrainingData, decoder: Any) -> _Items:
+    """Take the base's item vectors, and add the tokens of the items' text. A teacher passes on what it has."""
+    content = list_content(data.base)
     if isinstance(data.base, LanguageModel):
-        return data.base.network.features.cpu(), data.base.network.table.cpu()
+        return _Items(data.base.network.features.cpu(), data.base.network.table.cpu(), content)
     items = ItemFeatures.from_base(data)
     features = items.concatenate()
     texts = data.catalogue.texts
-    reads_tokens = settings.token_dim > 0 and settings.backbone != backbone.RANDOM_BACKBONE
-    if reads_tokens and items.content is not None and texts is not None:
+    if settings.reads_tokens and items.content is not None and texts is not None:
         tokens = embed_item_texts(decoder, settings.backbone, texts, settings.token_dim)
         features = torch.cat([features, tokens], dim=1)
-    return features, items.vectors
+        content = sorted({*content, "text"})
+    return _Items(features, items.vectors, content)
 
 
 class LanguageModel(NeuralModel[LanguageNetwork]):
     """A pretrained decoder that reads a trained SASRec's item vectors, unless its objective names another base."""
 
+    _is_pretrained: ClassVar[bool] = True
     settings_groups = (DenseSettings, LanguageSettings)
     defaults: ClassVar = {
         "input_dropout": 0.5,
@@ -124,7 +154,8 @@ class LanguageModel(NeuralModel[LanguageNetwork]):
 
     def _build_network(self, data: TrainingData) -> tuple[Structure, LanguageNetwork]:
         start = self._get_start(data)
-        adapted = adapt_backbone(self.settings, data, self.device, None if start is None else start.network)
+        earlier = None if start is None else start.network
+        adapted = adapt_backbone(self.settings, data, self.device, earlier, self._is_pretrained)
         self._adapters = adapted.adapters
         return adapted.structure, adapted.network
 
@@ -139,6 +170,19 @@ class LanguageModel(NeuralModel[LanguageNetwork]):
 
     def _score(self, queries: Queries, candidates: Tensor | None) -> Tensor:
         return self.network.score(self.hidden_states(queries), self._cut_histories(queries), candidates)
+
+    def _list_own_signals(self) -> list[Signal]:
+        return ["dense base", "content match"] if self.network.has_content_match else ["dense base"]
+
+    def _infer_content_signals(self) -> list[Signal]:
+        content = self.network.content
+        if content is None:
+            return []
+        settings = self.settings.select(LanguageSettings)
+        if not settings.reads_tokens or self.catalogue.titles is None:
+            return infer_content(self.catalogue, content.shape[1])
+        token_width = count_whitened_dims(len(self.catalogue), min(settings.token_dim, self.network.width))
+        return ["text", *infer_content(self.catalogue, content.shape[1] - token_width)]
 
     def _tune(self, data: TrainingData, score: float) -> float:
         return tune_match_weight(self, data, score)
@@ -172,6 +216,22 @@ class Teacher(LanguageModel):
     kind = "teacher"
 
 
+class TeacherUntrained(LanguageModel):
+    """A `Teacher` whose layers are drawn at random: the control that tells what the pretrained layers add.
+
+    It has the same width, depth, token features and time budget. Only the token embeddings are the backbone's.
+
+    Example:
+        >>> base = recsmith.SASRec(dim=16, max_epochs=1).fit(split)
+        >>> model = recsmith.TeacherUntrained(backbone="tiny-random", layers=1, max_epochs=1).fit(split, base=base)
+        >>> model.reads
+        ['ids', 'dense base']
+    """
+
+    kind = "teacher-untrained"
+    _is_pretrained = False
+
+
 class Student(LanguageModel):
     """A `Teacher` at the student's depth, with no distillation: the control for `SLMRec`.
 
@@ -197,19 +257,30 @@ class TeacherInner(LanguageModel):
         return (Teacher,)
 
     def _fit(self, data: TrainingData) -> FitRecord:
+        self._cut_teacher(data)
+        with self._hardware.autocast():
+            score = self._tune(data, data.validate(self))
+        return self._finish(FitRecord(validation_score=score))
+
+    def _refit(self, data: TrainingData, selected: Self) -> FitRecord:
+        self._check_base_to_refit(data)
+        self._cut_teacher(data)
+        self.network.copy_tuned_weights(selected.network)
+        return self._finish(FitRecord())
+
+    def _prepare_to_serve(self) -> None:
+        """The teacher's adapters are merged already."""
+
+    def _cut_teacher(self, data: TrainingData) -> None:
         teacher = cast(Teacher, data.base)
         layers = self.settings.layers
         if layers > teacher.settings.layers:
             raise InputError(f"{data.label}: the teacher has {teacher.settings.layers} layers, not {layers}.")
         whole = teacher._state()
-        structure = {"decoder": backbone.truncate_config(whole.structure["decoder"], layers)}
+        decoder = backbone.truncate_config(whole.structure["decoder"], layers)
+        structure = {"decoder": decoder, "content": list_content(teacher)}
         with seeded(0, self.device):
             kept_names = self._rebuild_network(ModelState(structure, whole.tensors)).state_dict().keys()
         self._restore(ModelState(structure, {name: whole.tensors[name] for name in kept_names}))
         # A new tensor, since tuning it in place would change the teacher's too.
         self.network.match_weight = torch.zeros_like(self.network.match_weight)
-        with self._hardware.autocast():
-            score = self._tune(data, data.validate(self))
-        self.network.eval()  # drops what was cached in reduced precision
-        parameters = sum(weight.numel() for weight in self.network.parameters())
-        return FitRecord(parameters=parameters, validation_score=score, details=self._describe())

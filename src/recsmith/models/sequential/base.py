@@ -10,9 +10,11 @@ from torch.nn import functional
 
 from recsmith.core.arrays import Ragged
 from recsmith.core.catalogue import Catalogue
+from recsmith.core.recommender import Signal
 from recsmith.core.settings import Settings
 from recsmith.core.split import Queries
 from recsmith.models.base import Details, ModelState, Structure, TrainingData
+from recsmith.models.content_signals import TEXT_WIDTH, infer_content
 from recsmith.models.dense import DenseNetwork, DenseSettings, tune_match_weight
 from recsmith.models.neural import NeuralModel
 from recsmith.models.settings import ModelSettings, adapt_defaults
@@ -242,7 +244,10 @@ class SequentialModel(NeuralModel[SequentialNetwork]):
     def _build_network(self, data: TrainingData) -> tuple[Structure, SequentialNetwork]:
         start = self._get_start(data)
         table = self.table_type.build(data.catalogue, self.settings, None if start is None else start.network.table)
-        return {}, self._add_encoder(table)
+        content: list[Signal] = []
+        if self.reads_content:  # `data.catalogue` has vectors in either case, since its text has been encoded
+            content.append("text" if self.catalogue.vectors is None else "vectors")
+        return {"content": content}, self._add_encoder(table)
 
     def _rebuild_network(self, state: ModelState[Tensor]) -> SequentialNetwork:
         tensors = {
@@ -256,6 +261,15 @@ class SequentialModel(NeuralModel[SequentialNetwork]):
 
     def _score(self, queries: Queries, candidates: Tensor | None) -> Tensor:
         return self.network.score(self.hidden_states(queries), self._cut_histories(queries), candidates)
+
+    def _list_own_signals(self) -> list[Signal]:
+        return ["content match"] if self.network.has_content_match else []
+
+    def _infer_content_signals(self) -> list[Signal]:
+        content = self.network.content
+        if content is None:
+            return []
+        return infer_content(self.catalogue, content.shape[1], getattr(self.settings, "content_dim", TEXT_WIDTH))
 
     def _tune(self, data: TrainingData, score: float) -> float:
         return tune_match_weight(self, data, score)
