@@ -45,6 +45,11 @@ from .models.language.teacher import Teacher as Teacher
 from .models.loading import load_model as load_model
 from .models.rules.item_knn import ItemKNN as ItemKNN
 from .models.rules.popularity import Popularity as Popularity
+from .models.rules.transitions import ContentKNN as ContentKNN
+from .models.rules.transitions import Transitions as Transitions
+from .models.rules.transitions import TransitionsContent as TransitionsContent
+from .models.rules.trending import Repeat as Repeat
+from .models.rules.trending import Trending as Trending
 from .models.sequential.base import Encoder as Encoder
 from .models.sequential.base import EncoderSettings as EncoderSettings
 from .models.sequential.base import SequentialModel as SequentialModel

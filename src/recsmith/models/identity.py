@@ -39,9 +39,16 @@ _LORA = {"gradient_checkpointing", "lora_alpha", "lora_dropout", "lora_rank"}
 _BACKBONE = {"backbone", "instruction", "layer_stride", "layers", "response", "token_dim"}
 _LANGUAGE = _TRAINING | _LORA | _BACKBONE | {"match_weight", "negatives", "repeat_bias"}
 _BLOCKS = {"block_weight", "blocks", "cosine_weight", "norm_weight", "online_teacher_layers"}
+_LINKS = {"max_length", "recency", "seed", "validation_users"}
+_TRANSITIONS = _LINKS | {"gap_power", "popularity_weight", "smoothing", "window"}
 
 ORIGINAL_SETTINGS = {
     "popularity": {"seed"},
+    "trending": {"half_life", "seed", "validation_users"},
+    "repeat": {"half_life", "seed", "trend_half_life", "validation_users"},
+    "transitions": _TRANSITIONS,
+    "content-knn": _LINKS | {"neighbours"},
+    "transitions-content": _TRANSITIONS | {"content_weight", "neighbours"},
     "item-knn": {"damping", "max_length", "neighbours", "recency", "seed", "validation_users", "window"},
     "sasrec": _ATTENTION,
     "gru4rec": _SEQUENTIAL | {"layers"},

@@ -8,6 +8,11 @@ from recsmith.models.base import Model
 
 _CHEAPEST_FIRST = {
     "popularity": "rules.popularity:Popularity",
+    "trending": "rules.trending:Trending",
+    "repeat": "rules.trending:Repeat",
+    "transitions": "rules.transitions:Transitions",
+    "content-knn": "rules.transitions:ContentKNN",
+    "transitions-content": "rules.transitions:TransitionsContent",
     "item-knn": "rules.item_knn:ItemKNN",
     "sasrec": "sequential.sasrec:SASRec",
     "gru4rec": "sequential.gru4rec:GRU4Rec",
