@@ -1,9 +1,9 @@
 import numpy as np
 import polars as pl
 import pytest
-from scipy import stats
 
 import recsmith
+from recsmith.evaluation.statistics import paired_difference
 from recsmith.experiment.config import build_config
 from recsmith.experiment.study import run_splits
 from recsmith.parallel.process_group import SINGLE_PROCESS
@@ -31,10 +31,13 @@ def test_differences_seeds_and_slices_follow_from_the_ranks(cli, study):
     values = {
         name: np.mean([1 / (table["better"].to_numpy() + 1) for table in both], axis=0) for name, both in tables.items()
     }
-    test = stats.ttest_rel(values["wide"], values["sasrec"])
+    by_seeds = [
+        np.array([1 / (table["better"].to_numpy() + 1) for table in tables[name]]) for name in ("wide", "sasrec")
+    ]
+    test = paired_difference(*by_seeds)
     wide = found["differences"][1]
     assert (wide["model"], wide["against"]) == ("wide", "sasrec")
-    assert (wide["low"], wide["high"], wide["p_value"]) == pytest.approx((*test.confidence_interval(), test.pvalue))
+    assert (wide["low"], wide["high"], wide["p_value"]) == pytest.approx((test.low, test.high, test.p_value))
     assert found["differences"][0]["p_holm"] == pytest.approx(2 * found["differences"][0]["p_value"], abs=0)
 
     by_seed = [document["results"][3]["metrics"]["MRR"] for document in documents]

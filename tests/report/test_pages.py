@@ -77,29 +77,37 @@ def test_the_command_in_a_report_repeats_the_run(pages, cli):
 
 
 def comparison(*models):
-    """Each model is a name, its figure, its milliseconds, and whether the first beats it significantly."""
-    best = models[0]
-    gaps = [{"model": m[0], "mean": m[1] - best[1], "significant": m[3]} for m in models[1:]]
+    """Each model is a name, its metric, its milliseconds, and whether it differs significantly from the first."""
+    chosen, mean, *_ = models[0]
+    gaps = [{"model": name, "mean": value - mean, "significant": differs} for name, value, _, differs in models[1:]]
+    summaries = [{"model": name, "mean": value, "latency_seconds": ms / 1000} for name, value, ms, _ in models]
     return {
         "protocol": "full",
         "metric": "NDCG@10",
         "percent": False,
-        "baseline": best[0],
-        "models": [{"model": m[0], "mean": m[1], "interval": (0, 1), "latency_seconds": m[2] / 1000} for m in models],
+        "masked_share": 0.0,
+        "baseline": chosen,
+        "chosen": chosen,
+        "models": [each | {"interval": (0, 1), "rule_of_thumb": each["model"] == "pop"} for each in summaries],
         "differences": [gap | {"low": gap["mean"] - 0.02, "high": gap["mean"] + 0.02} for gap in gaps],
     }
 
 
-def test_the_finding_names_the_best_its_lead_and_the_cheapest_as_good():
-    best, lead, cheap = state_findings(
-        comparison(("big", 0.5, 20, 0), ("pop", 0.1, 1, 1), ("b", 0.49, 9, 0), ("c", 0.485, 2, 0))
-    )
-    assert best.startswith("big did best, with a test NDCG@10 of 0.5000")
-    assert lead.startswith("Its lead over b, 0.0100 [-0.0100, 0.0300], is not significant")
+def test_the_finding_names_the_chosen_model_its_leads_and_the_cheapest_as_good():
+    models = [("big", 0.5, 20, False), ("pop", 0.1, 1, True), ("b", 0.49, 9, False), ("c", 0.485, 2, False)]
+    chosen, lead, lead_over_rule, cheap = state_findings(comparison(*models))
+    assert chosen.startswith("Validation chose big, which has a test NDCG@10 of 0.5000")
+    assert "leads b, the best of the others, by 0.0100 [-0.0100, 0.0300], which is not significant" in lead
+    assert "leads pop, the best rule of thumb, by 0.4000 [0.3800, 0.4200], which is significant" in lead_over_rule
     assert "is c: 2 ms a request against 20 ms. It could still be up to 7% behind." in cheap
-    _, lead, cheap = state_findings(comparison(("big", 0.5, 20, 0), ("pop", 0.1, 1, 1)))
-    assert lead.endswith("is significant.")
+    _, _, cheap = state_findings(comparison(*models[:2]))
     assert cheap.startswith("Every other model is significantly worse")
+
+
+def test_the_finding_says_so_when_a_rule_does_better_on_the_test():
+    _, lead, cheap = state_findings(comparison(("big", 0.5, 20, False), ("pop", 0.6, 1, True)))
+    assert "trails pop, the best rule of thumb, by 0.1000 [0.0800, 0.1200], which is significant" in lead
+    assert cheap.endswith("is pop: 1 ms a request against 20 ms.")
 
 
 def test_a_formula_stays_text_in_a_workbook_and_is_warned_of_in_csv(cli, write, tmp_path):

@@ -48,7 +48,7 @@ def compare(
     if plot:
         refuse_to_overwrite(plot, overwrite)
     result = comparison.compare(runs, protocol, metric, baseline=baseline, all_pairs=all_pairs)
-    write_report(lambda command: comparison_page(result, comparison.compare_with_best(runs, protocol, metric), command))
+    write_report(lambda command: comparison_page(result, comparison.compare(runs, protocol, metric), command))
     if plot:
         write_text(plot, draw_latency(result))
     if as_json:

@@ -40,9 +40,7 @@ def embed(
     image_column: _ImageColumn = None,
     fusion: Annotated[Path | None, Option(metavar="DIR", help="Apply an earlier fusion, to new items.")] = None,
     cache: _Cache = None,
-    seed: Annotated[
-        int | None, Option(metavar="N", min=0, help="The random seed of the fusion.")
-    ] = None,
+    seed: Annotated[int | None, Option(metavar="N", min=0, help="The random seed of the fusion.")] = None,
     assignments: flags.Assignments = None,
     overwrite: flags.Overwrite = False,
     device: flags.Device = None,

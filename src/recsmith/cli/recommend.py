@@ -14,7 +14,7 @@ from recsmith.core.errors import InputError, listed
 if TYPE_CHECKING:
     import polars as pl
 
-    from recsmith.core.recommender import Recommender
+    from recsmith.core.recommender import Suggestions
 
 
 @flags.reads_tables
@@ -35,6 +35,14 @@ def recommend(
     ] = None,
     k: Annotated[int, Option("--k", min=1, help="How many items to recommend.")] = 10,
     keep_seen: flags.KeepSeen = False,
+    times: Annotated[
+        str | None,
+        Option(metavar="A,B,C", help="When each event of --history happened, as in the log or as ISO dates."),
+    ] = None,
+    now: Annotated[
+        str | None,
+        Option(metavar="TIME", help="The moment to recommend for. By default, that of the latest event known."),
+    ] = None,
     sids: Annotated[
         Path | None,
         Option(
@@ -60,6 +68,8 @@ def recommend(
     has_query_alone = bool(query) and history is None and histories is None
     if not has_one_source and not has_query_alone:
         raise InputError("Give either --history a,b,c or --histories FILE, or a --query alone.")
+    if times is not None and history is None:
+        raise InputError("--times goes with --history. A log has times of its own.")
     if out and not histories:
         raise InputError("--out goes with --histories.")
 
@@ -71,9 +81,14 @@ def recommend(
         refuse_to_overwrite(out, overwrite)
     model = open_model(model_dir, sids, device or "auto", model_class)
     if histories is None:
-        _show_one_list(model, history or "", query, k, keep_seen, as_json)
+        ids = [
+            raw for row in csv.reader((history or "").splitlines(), skipinitialspace=True) for raw in row if raw.strip()
+        ]
+        moments = None if times is None else flags.split_names(times)
+        found = model.suggest(ids, k, keep_seen=keep_seen, query=query, times=moments, now=now)
+        _show_one_list(found, len(found.unknown) < len(ids) or bool((query or "").strip()), as_json)
         return
-    _show_lists(recommend_for_log(model, load(histories), k, keep_seen, query), out, as_json)
+    _show_lists(recommend_for_log(model, load(histories), k, keep_seen, query, now), out, as_json)
 
 
 def _show_lists(batches: "Iterable[pl.DataFrame]", out: Path | None, as_json: bool) -> None:
@@ -98,19 +113,15 @@ def _show_lists(batches: "Iterable[pl.DataFrame]", out: Path | None, as_json: bo
             print(batch.write_csv(include_header=number == 0), end="")
 
 
-def _show_one_list(
-    model: "Recommender", history: str, query: str | None, k: int, keep_seen: bool, as_json: bool
-) -> None:
+def _show_one_list(found: "Suggestions", is_personal: bool, as_json: bool) -> None:
     from dataclasses import asdict
 
     from recsmith.core.progress import logger
     from recsmith.report.grid import Grid, print_grid
 
-    ids = [raw for row in csv.reader(history.splitlines(), skipinitialspace=True) for raw in row if raw.strip()]
-    found = model.suggest(ids, k, keep_seen=keep_seen, query=query)
     if found.unknown:
         logger.warning("Passing over ids that the model does not know: %s.", listed(found.unknown))
-    if len(found.unknown) == len(ids) and not (query or "").strip():
+    if not is_personal:
         logger.warning("With no known item in the history, these are the most popular items.")
     if as_json:
         print_json(asdict(found))

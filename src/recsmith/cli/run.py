@@ -40,6 +40,13 @@ def run(
     protocols: Annotated[str | None, Option(metavar="A,B", help=_PROTOCOLS_HELP)] = None,
     metrics: Annotated[str | None, Option(metavar="A,B", help=_METRICS_HELP)] = None,
     keep_seen: flags.KeepSeen = False,
+    refit: Annotated[
+        bool,
+        Option(
+            "--refit",
+            help="Once validation has chosen, train each model on the validation events too, and then test it.",
+        ),
+    ] = False,
     seed: Annotated[str | None, Option(metavar="N", help="The training seed, or several, as in 0,1,2.")] = None,
     negatives_seed: Annotated[
         int | None, Option(metavar="N", help="The seed of the sampled negatives and of samples of users.")
@@ -88,7 +95,8 @@ def _show(study: "list[Repeats]", as_json: bool) -> None:
     from recsmith.evaluation.run_folder import REPORT
     from recsmith.experiment.study import combine_runs
     from recsmith.report.comparison import mean_grid
-    from recsmith.report.grid import print_grid
+    from recsmith.report.grid import Grid, print_grid
+    from recsmith.report.model_pages import state_run_findings
     from recsmith.report.results import headline_grid, new_item_grids, warm_start_grids
 
     if as_json:
@@ -98,9 +106,12 @@ def _show(study: "list[Repeats]", as_json: bool) -> None:
         for each in repeats:
             for grid in (headline_grid(each), *new_item_grids(each), *warm_start_grids(each)):
                 print_grid(grid)
+        comparison = compare([each["folder"] for each in repeats], repeats[0]["results"][0]["protocol"])
         if len(repeats) > 1:
-            protocol = repeats[0]["results"][0]["protocol"]
-            print_grid(mean_grid(compare([each["folder"] for each in repeats], protocol)))
+            print_grid(mean_grid(comparison))
+        if len(comparison["models"]) == len({row["model"] for row in repeats[0]["results"]}):
+            # Otherwise the folder holds more models than the table above, and the findings would be about those too.
+            print_grid(Grid("Findings", [], [], state_run_findings(repeats[0], comparison)))
     for repeats in study:
         for each in repeats:
             print(f"Report: {Path(each['folder']) / REPORT}")

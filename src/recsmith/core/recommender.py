@@ -14,6 +14,7 @@ from recsmith.core.errors import InputError
 from recsmith.core.limits import LARGEST_K
 from recsmith.core.ranking import CHUNK_CELLS, Ranking, top_k
 from recsmith.core.split import Queries
+from recsmith.core.times import Moment, parse_moments
 
 Signal: TypeAlias = Literal["ids", "text", "vectors", "time", "query", "content match", "dense base"]
 """Something that a model's scores depend on."""
@@ -134,7 +135,14 @@ class Recommender(ABC):
         return Ranking(items, scores)
 
     def suggest(
-        self, history: Iterable[str | int], k: int = 10, *, keep_seen: bool = False, query: str | None = None
+        self,
+        history: Iterable[str | int],
+        k: int = 10,
+        *,
+        keep_seen: bool = False,
+        query: str | None = None,
+        times: Iterable[Moment] | None = None,
+        now: Moment | None = None,
     ) -> Suggestions:
         """Find the best items for one user, with raw ids in and out.
 
@@ -143,6 +151,9 @@ class Recommender(ABC):
             k: How many items to find.
             keep_seen: Whether the items of the history may be recommended.
             query: What the user has just searched for, if the model reads queries.
+            times: When each event of the history happened: numbers as in the log, dates, or ISO 8601 text.
+            now: The moment to recommend for. By default it is the end of training, or the last of `times` if that is
+                later. A model that does not read time gives the same answer at any moment.
 
         Returns:
             At most k items, with their scores and titles.
@@ -156,7 +167,14 @@ class Recommender(ABC):
             raise InputError(f"A history is a list of ids; for one item, pass [{history!r}].")
         ids = [str(raw) for raw in history]
         indices = self.catalogue.indices(ids)
-        queries = Queries(Ragged.from_lists([indices[indices != NO_ITEM]]), self.repeat_query(query, 1))
+        known = indices != NO_ITEM
+        event_times, moment = self._convert_times(len(ids), times, now)
+        queries = Queries(
+            histories=Ragged.from_lists([indices[known]]),
+            texts=self.repeat_query(query, 1),
+            times=None if event_times is None else event_times[known],
+            now=moment,
+        )
         ranking = self.recommend(queries, min(k, len(self.catalogue)), keep_seen=keep_seen)
         found = ranking.items[0] != NO_ITEM
         items = ranking.items[0][found]
@@ -167,6 +185,28 @@ class Recommender(ABC):
             titles=[None] * len(items) if titles is None else titles.gather(items).to_list(),
             unknown=[raw for raw, index in zip(ids, indices, strict=True) if index == NO_ITEM],
         )
+
+    @property
+    def last_training_time(self) -> int | None:
+        """The time of the last training event, which tells the unit of the log's times. It is None if unknown."""
+        return None
+
+    def _convert_times(
+        self, events: int, times: Iterable[Moment] | None, now: Moment | None
+    ) -> tuple[Ints | None, Ints | None]:
+        """Return the `times` and the `now` of one query, in the unit of the training log."""
+        if times is None and now is None:
+            return None, None
+        reference = self.last_training_time
+        if reference is None:
+            raise InputError("This model keeps no record of times, so it cannot use `times=` or `now=`. Drop them.")
+        event_times = parse_moments(() if times is None else times, reference)
+        if times is not None and (len(event_times) != events or (np.diff(event_times) < 0).any()):
+            raise InputError(f"`times=` must hold one time for each of the {events} events, oldest first.")
+        moment = event_times.max(initial=reference) if now is None else parse_moments([now], reference)[0]
+        if (event_times > moment).any():
+            raise InputError("`now=` is earlier than the last of `times=`.")
+        return None if times is None else event_times, np.array([moment])
 
     def repeat_query(self, query: str | None, users: int) -> pl.Series | None:
         """Give the same search query to several users.

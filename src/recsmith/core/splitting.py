@@ -1,9 +1,8 @@
 """How a log is to be split: the settings, the times at which they cut it, and where that divides each history."""
 
-import math
 import re
 from dataclasses import dataclass
-from datetime import UTC, date, datetime, timedelta
+from datetime import date, datetime
 from itertools import pairwise
 from typing import Literal, Self
 
@@ -14,15 +13,13 @@ from pydantic import Field, field_validator, model_validator
 from recsmith.core.arrays import Ints, Ragged
 from recsmith.core.errors import InputError
 from recsmith.core.settings import Settings
+from recsmith.core.times import count_ticks, infer_ticks_per_second
 
 _TIME_CUTOFFS = ("0.8", "0.9")
 # FORGE's stages are periods of 4, 3 and 3 days, with one more day to test the last on.
 _STAGE_CUTOFFS = tuple(str(end / 11) for end in (4, 7, 10))
 _STAGE_WINDOW = str(1 / 11)
 _SECONDS_IN = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
-_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
-_EARLIEST_SECOND = 10**8
-"""1973. Times are taken to be in the unit that puts them between this and a thousand times later."""
 
 
 @dataclass(frozen=True)
@@ -176,17 +173,13 @@ class _Timeline:
                 f"The cutoff {text!r} is not a share of the events (0.8), a date (2024-03-31, 2024-03-31T14:00Z) "
                 "or a time as the log writes it."
             ) from None
-        if moment.tzinfo is None:
-            moment = moment.replace(tzinfo=UTC)
-        microseconds = (moment - _EPOCH) // timedelta(microseconds=1)
-        # Rounded up, in integers: a float cannot hold nanoseconds since 1970.
-        return (microseconds * self._infer_ticks_per_second() + 10**6 - 1) // 10**6
+        return count_ticks(moment, self._infer_ticks_per_second())
 
     def _infer_ticks_per_second(self) -> int:
-        median = int(self.times[len(self.times) // 2])
-        if median < _EARLIEST_SECOND:
+        ticks = infer_ticks_per_second(int(self.times[len(self.times) // 2]))
+        if ticks is None:
             raise InputError("This log's times are not counted from 1970. Cut it by shares of events, such as 0.8.")
-        return 1000 ** int(math.log(median / _EARLIEST_SECOND, 1000))
+        return ticks
 
 
 def _parse_share(text: str) -> float | None:

@@ -18,8 +18,15 @@ from recsmith.evaluation.metrics import Metric, MetricLike, is_built_in, per_que
 from recsmith.evaluation.protocols import PROTOCOLS, ProtocolDefinition, ProtocolLike, resolve_protocol
 from recsmith.evaluation.ranks import Ranks
 from recsmith.evaluation.run_folder import METRIC_PREFIX, RunFolder, find_runs
-from recsmith.evaluation.run_results import Costs, ResultRow, RunResults, describe_rules, find_protocol
-from recsmith.evaluation.statistics import holm, interval, paired_difference
+from recsmith.evaluation.run_results import (
+    Costs,
+    ResultRow,
+    RunResults,
+    describe_rules,
+    find_protocol,
+    is_rule_of_thumb,
+)
+from recsmith.evaluation.statistics import holm, interval_over_seeds, paired_difference
 
 _SLICES = ("item_popularity", "history_length")
 _SIGNIFICANCE = 0.05
@@ -37,6 +44,8 @@ class ModelSummary(Costs):
     by_seed: dict[str, float]
     seed_sd: float | None
     validation_score: float | None
+    """Its score on the validation users that all the models share or, where the runs have none, on its own."""
+    rule_of_thumb: bool
     beam_width: int | None
 
 
@@ -72,6 +81,10 @@ class Comparison(TypedDict):
     baseline: str | None
     """The model that the others are set against, or None if all pairs are compared."""
     best_on_validation: str | None
+    chosen: str | None
+    """The same as `best_on_validation`."""
+    masked_share: float
+    """The share of the test targets that repeat the history, and that this protocol therefore counts as misses."""
     models: list[ModelSummary]
     differences: list[PairedDifference]
     slices: dict[str, list[Band]]
@@ -85,6 +98,7 @@ class _Repeats:
     label: str
     rows: list[ResultRow] = field(default_factory=list)
     values: list[Floats] = field(default_factory=list)
+    validation_scores: list[float | None] = field(default_factory=list)
 
     @property
     def per_query(self) -> Floats:
@@ -93,7 +107,7 @@ class _Repeats:
 
     @property
     def validation_score(self) -> float | None:
-        return _average_known(row["validation_score"] for row in self.rows)
+        return _average_known(self.validation_scores)
 
 
 def compare(
@@ -130,12 +144,16 @@ def compare(
     _check_comparable(stored, definition)
     measure = _resolve_measure(metric or definition["selects_on"])
     metric_name = measure if isinstance(measure, str) else measure.name
-    models, queries = _group_repeats(stored, definition["name"], measure)
+    models, ranks = _group_repeats(stored, definition["name"], measure)
 
-    best = _find_best_on_validation(models)
+    best = _find_best_on_validation(models, _share_validation(stored))
+    chosen = best if any(model.validation_score for model in models.values()) else None
     baseline = baseline or best
     if baseline not in models:
         raise unknown_name("model in these runs called", baseline, models)
+    targets = ranks.height
+    median = pl.col(_SLICES).quantile(0.5, "lower").cast(pl.Int64)
+    queries = ranks.group_by("query_id", maintain_order=True).agg(median)
     against_baseline = [(name, baseline) for name in models if name != baseline]
     first_row = models[baseline].rows[0]
     return {
@@ -147,19 +165,13 @@ def compare(
         "queries": first_row["queries"],
         "sampled": first_row["sampled"],
         "baseline": None if all_pairs else baseline,
-        "best_on_validation": best if any(model.validation_score for model in models.values()) else None,
+        "best_on_validation": chosen,
+        "chosen": chosen,
+        "masked_share": first_row["counts"].get("masked_targets", 0) / targets,
         "models": [_summarise(model) for model in models.values()],
         "differences": _test_pairs(list(combinations(models, 2)) if all_pairs else against_baseline, models),
         "slices": {name: _slice_by(queries[name].to_numpy(), models) for name in _SLICES},
     }
-
-
-def compare_with_best(
-    runs: Sequence[str | Path], protocol: ProtocolLike | None, metric: MetricLike | None = None
-) -> Comparison:
-    """Set each model against the one with the highest test metric, which is what a report's finding is about."""
-    best = max(compare(runs, protocol, metric)["models"], key=lambda model: model["mean"])
-    return compare(runs, protocol, metric, baseline=best["model"])
 
 
 def _find_shared_protocol(runs: _Runs, wanted: ProtocolLike | None) -> ProtocolDefinition:
@@ -231,24 +243,27 @@ def _resolve_measure(metric: MetricLike) -> Metric | str:
 
 
 def _group_repeats(runs: _Runs, protocol: str, measure: Metric | str) -> tuple[dict[str, _Repeats], pl.DataFrame]:
-    """Return the models by label, and a row for each query with what it can be sliced by."""
+    """Return the models by label, and one table of ranks, which says what the queries can be sliced by."""
     by_recipe: dict[tuple[str, str], _Repeats] = {}
+    is_shared = _share_validation(runs)
+    some_refit = len({results["identity"].get("refit", False) for results in runs.values()}) > 1
     for folder, results in runs.items():
         for row in results["results"]:
             if row["protocol"] != protocol:
                 continue
             name = row["model"]
-            name_is_taken = any(other == name for other, _ in by_recipe)
-            label = f"{name} ({folder.path})" if name_is_taken else name
+            label = f"{name} (refit)" if some_refit and row.get("refit") else name
+            if any(other.label == label for other in by_recipe.values()):
+                label = f"{label} ({folder.path})"
             repeats = by_recipe.setdefault((name, row["fingerprints"]["recipe"]), _Repeats(label))
             if any(other["seed"] == row["seed"] for other in repeats.rows):
                 continue  # the same model twice would pass for agreement between seeds
             ranks = folder.read_ranks(name, protocol)
             repeats.rows.append(row)
+            score = results["validation"]["scores"].get(name) if is_shared else row["validation_score"]
+            repeats.validation_scores.append(score)
             repeats.values.append(_measure_queries(row, ranks, measure))
-    median = pl.col(_SLICES).quantile(0.5, "lower").cast(pl.Int64)
-    queries = ranks.group_by("query_id", maintain_order=True).agg(median)
-    return {repeats.label: repeats for repeats in by_recipe.values()}, queries
+    return {repeats.label: repeats for repeats in by_recipe.values()}, ranks
 
 
 def _measure_queries(row: ResultRow, ranks: pl.DataFrame, measure: Metric | str) -> Floats:
@@ -265,8 +280,21 @@ def _measure_queries(row: ResultRow, ranks: pl.DataFrame, measure: Metric | str)
     return ranks.unique("query_id", keep="first", maintain_order=True)[METRIC_PREFIX + measure].to_numpy()
 
 
-def _find_best_on_validation(models: dict[str, _Repeats]) -> str:
-    """Choose among the models that were selected by the same measure as the last one."""
+def _share_validation(runs: _Runs) -> bool:
+    """Tell whether every run has scored its models on the same validation users, by the same measure."""
+    measures = []
+    for results in runs.values():
+        validation = results.get("validation")
+        if validation is None or not validation["scores"]:
+            return False
+        measures.append(({**validation, "scores": {}}, results["identity"]["negatives_seed"]))
+    return all(measure == measures[0] for measure in measures)
+
+
+def _find_best_on_validation(models: dict[str, _Repeats], is_shared: bool) -> str:
+    """Without shared scores, choose among the models that were selected by the same measure as the last one."""
+    if is_shared:
+        return max(models.values(), key=lambda model: model.validation_score or 0.0).label
     measures = [model.rows[0]["selected_by"] for model in models.values()]
     measure = next(filter(None, reversed(measures)), None)
     alike = [model for model in models.values() if model.rows[0]["selected_by"] == measure]
@@ -284,10 +312,11 @@ def _summarise(model: _Repeats) -> ModelSummary:
     return {
         "model": model.label,
         "mean": float(model.per_query.mean()),
-        "interval": interval(model.per_query),
+        "interval": interval_over_seeds(np.array(model.values)),
         "by_seed": by_seed,
         "seed_sd": float(np.std(list(by_seed.values()), ddof=1)) if len(by_seed) > 1 else None,
         "validation_score": model.validation_score,
+        "rule_of_thumb": is_rule_of_thumb(rows[0]),
         "train_seconds": float(np.mean([row["train_seconds"] for row in rows])),
         "base_train_seconds": float(np.mean([row["base_train_seconds"] for row in rows])),
         "inference_seconds": float(np.mean([row["inference_seconds"] for row in rows])),
@@ -301,7 +330,9 @@ def _summarise(model: _Repeats) -> ModelSummary:
 
 
 def _test_pairs(pairs: Sequence[tuple[str, str]], models: dict[str, _Repeats]) -> list[PairedDifference]:
-    differences = [paired_difference(models[name].per_query, models[other].per_query) for name, other in pairs]
+    differences = [
+        paired_difference(np.array(models[name].values), np.array(models[other].values)) for name, other in pairs
+    ]
     corrected = holm([difference.p_value for difference in differences])
     return [
         {

@@ -31,6 +31,10 @@ class RunFolder:
         """Return the folder of one model."""
         return self.path / "models" / name
 
+    def selected_model(self, name: str, refit: bool) -> Path:
+        """Return the folder of a model as validation chose it. In a run that refits, users want the other one."""
+        return self.path / "models" / ".selected" / name if refit else self.model(name)
+
     def _ranks(self, name: str, protocol: str) -> Path:
         return self.path / "ranks" / f"{name}.{protocol}.parquet"
 
@@ -81,7 +85,11 @@ class RunFolder:
 
     def remove_model(self, name: str) -> None:
         """Delete one model and all its ranks."""
-        for path in (self.model(name), *self.path.glob(f"ranks/{name}.*.parquet")):
+        for path in (
+            self.model(name),
+            self.selected_model(name, refit=True),
+            *self.path.glob(f"ranks/{name}.*.parquet"),
+        ):
             remove(path)
 
     def clear(self) -> None:

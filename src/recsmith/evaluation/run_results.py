@@ -72,6 +72,11 @@ class ResultRow(Costs):
     candidates: str
     """The competing items, in words."""
     reads_query: NotRequired[bool]
+    reads: NotRequired[list[str]]
+    """What the model's scores depend on, out of ids, text, vectors, time, query, content match and dense base."""
+    rule_of_thumb: NotRequired[bool]
+    refit: NotRequired[bool]
+    """Whether the model learned from the validation events too, once validation had chosen its settings."""
     metrics: dict[str, float]
     intervals: dict[str, list[float]]
     """The two ends of each metric's 95% interval."""
@@ -98,7 +103,7 @@ class ResultRow(Costs):
 
 
 class RunIdentity(TypedDict):
-    """What all rows of one run folder have in common. `data` and `split` are fingerprints."""
+    """What all rows of one run folder have in common. `data`, `split` and `times` are fingerprints."""
 
     data: str
     split: str
@@ -106,6 +111,8 @@ class RunIdentity(TypedDict):
     negatives_seed: int
     keep_seen: bool
     test_users: int
+    refit: NotRequired[bool]
+    times: NotRequired[str | None]
 
 
 class Environment(TypedDict):
@@ -127,6 +134,16 @@ class Convergence(TypedDict):
     cold: CurvePoint | None
 
 
+class Validation(TypedDict):
+    """Each model's score on the same validation users, from before any refit. The best of them is `chosen`."""
+
+    protocol: str
+    metric: str
+    candidates: str
+    users: int
+    scores: dict[str, float]
+
+
 class RunResults(TypedDict):
     """The results of one split and one seed. `recsmith.run` returns them, and `recsmith run --json` prints them."""
 
@@ -142,6 +159,9 @@ class RunResults(TypedDict):
     skipped: dict[str, str]
     """The default models that were left out, each with the reason."""
     results: list[ResultRow]
+    validation: NotRequired[Validation]
+    chosen: NotRequired[str | None]
+    """The model that validation picks."""
     warm_start: NotRequired[list[Convergence]]
     folder: NotRequired[str]
     """Where the run is stored. The stored file itself lacks this key."""
@@ -152,6 +172,13 @@ class StudyResults(TypedDict):
 
     results: list[ResultRow]
     runs: list[RunResults]
+    chosen: str | None
+    """The best on validation, averaged over seeds, in the last stage. It is None for several logs."""
+
+
+def is_rule_of_thumb(row: ResultRow) -> bool:
+    """Tell whether a row is of a rule of thumb. A row that does not say is from when there were two."""
+    return row.get("rule_of_thumb", row["kind"] in ("popularity", "item-knn"))
 
 
 def find_protocol(row: ResultRow) -> ProtocolDefinition:

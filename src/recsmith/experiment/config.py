@@ -40,6 +40,7 @@ class RunSettings(Settings):
     )
     metrics: tuple[str, ...] = Field(default=(), description="Metrics to report besides those of each protocol.")
     keep_seen: bool = Field(default=False, description="Whether the history competes where it would be masked.")
+    refit: bool = Field(default=False, description="Whether models learn from the validation events before the test.")
     seeds: tuple[int, ...] = Field(default=(0,), min_length=1, description="The training seeds. Each gets a run.")
     negatives_seed: int = Field(default=0, description="The seed of the negatives and of samples of users.")
     test_users: int | None = Field(default=None, ge=1, description="Test on a seeded sample of this many users.")

@@ -11,7 +11,8 @@ from recsmith.core.split import Split
 from recsmith.data.options import DataOptions
 from recsmith.experiment.config import RawSettings, RunConfig, RunSettings, apply_unset
 from recsmith.experiment.warm_start import COLD, WarmStart
-from recsmith.models.base import Model
+from recsmith.models import rules
+from recsmith.models.base import NO_BASE, Model
 from recsmith.models.custom import CustomModel, hash_code, is_from_outside
 from recsmith.models.registry import DEFAULT_MODELS, KINDS, model_type
 
@@ -37,6 +38,11 @@ class PlannedModel:
     def is_custom(self) -> bool:
         """Whether it wraps a user's object, which is always fitted from scratch."""
         return isinstance(self.model, CustomModel)
+
+    @property
+    def is_rule_of_thumb(self) -> bool:
+        """Whether it is one of the built-in models that only count."""
+        return type(self.model).__module__.startswith(rules.__name__)
 
     @property
     def can_save(self) -> bool:
@@ -154,11 +160,16 @@ class _Planner:
         return self.plan.models[label]
 
     def _add_base(self, name: str, model: Model, dependants: tuple[str, ...], cold: bool) -> PlannedModel | None:
-        default = next((kind.kind for kind in model.base_types(self.split.catalogue)), None)
-        base_name = self.config.by_model.get(name, {}).get("base", default)
+        base_name = self.config.by_model.get(name, {}).get("base")
+        if base_name == NO_BASE and model.takes_any_base:
+            return None
+        if base_name is None:
+            base_name = next((kind.kind for kind in model.base_types(self.split.catalogue)), None)
         if base_name is None:
             return None
         base = self.add(str(base_name), dependants)
+        if model.takes_any_base and base.is_from_outside:
+            raise InputError(f"{name} keeps a copy of its base, which must be built in. {base.name} is your own.")
         return self.add(base.name, dependants, cold=True) if cold and base.warm else base
 
     def _find_start(self, label: str, model: Model, cold: bool) -> _Start:

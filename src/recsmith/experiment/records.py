@@ -41,9 +41,11 @@ class Recorder:
     model: Model
     data_fingerprint: str
     split: Split
+    """The split that the model was trained on."""
     holdout: Holdout
     """The users who are tested."""
     keep_seen: bool
+    refit: bool
 
     @cached_property
     def _latency(self) -> float:
@@ -73,6 +75,9 @@ class Recorder:
             "split": self.split.name,
             "candidates": evaluator.candidates,
             "reads_query": self.model.reads_queries,
+            "reads": list(self.model.reads),
+            "rule_of_thumb": self.planned.is_rule_of_thumb,
+            "refit": self.refit,
             "metrics": summary["metrics"],
             "intervals": summary["intervals"],
             "new_items": _summarise_new_items(evaluation, ranks),
@@ -106,7 +111,7 @@ class Recorder:
         fingerprints: Fingerprints = {
             "data": self.data_fingerprint,
             "split": self.split.fingerprint,
-            "model": record.key,
+            "model": self.planned.key,
             "recipe": record.recipe,
         }
         if self.planned.is_from_outside:

@@ -11,9 +11,17 @@ from recsmith.core.progress import logger
 from recsmith.evaluation.metrics import is_built_in
 from recsmith.evaluation.protocols import PROTOCOLS, Protocol
 from recsmith.evaluation.run_folder import RunFolder
-from recsmith.evaluation.run_results import ResultRow, RunResults, describe_rules, find_protocol
+from recsmith.evaluation.run_results import (
+    ResultRow,
+    RunIdentity,
+    RunResults,
+    Validation,
+    describe_rules,
+    find_protocol,
+)
 from recsmith.experiment.plan import Plan, PlannedModel
 from recsmith.experiment.records import Record, recompute_metrics
+from recsmith.experiment.verdict import choose, is_same_measure
 from recsmith.experiment.warm_start import measure_convergence
 from recsmith.io.folders import MODEL
 
@@ -46,7 +54,7 @@ def take_over(
     Every refusal comes before the first change to the folder.
     """
     stored = folder.read() if folder.exists() else None
-    changes = "" if stored is None else _describe_changes(stored["identity"], fresh["identity"])
+    changes = "" if stored is None else _describe_identity_changes(stored["identity"], fresh["identity"])
     if changes and not overwrite:
         raise InputError(f"{folder.path} holds a different run ({changes}). {_CHOICE} it.")
     rows = [] if stored is None or changes else stored["results"]
@@ -55,10 +63,12 @@ def take_over(
         folder.write({**stored, "results": []})
         folder.clear()
 
-    stale_models = _find_stale_models(folder, plan, rows, overwrite)
+    stale_models = _find_stale_models(folder, plan, rows, fresh["identity"]["refit"], overwrite)
     stale_rows = [
         row for row in rows if row["model"] in stale_models or _is_redefined(row, protocols, folder, overwrite)
     ]
+    if stored is not None and not changes and "validation" in stored:
+        fresh = _keep_validation_scores(fresh, stored["validation"], stale_models)
     results = with_rows(fresh, [row for row in rows if row not in stale_rows])
     folder.write(results)
     for name in stale_models:
@@ -73,7 +83,15 @@ def take_over(
 
 def with_rows(results: RunResults, rows: list[ResultRow]) -> RunResults:
     """Return the results with these rows, and with what follows from them."""
-    return {**results, "results": rows, "warm_start": measure_convergence(rows)}
+    chosen = choose([results["validation"]], dict.fromkeys(row["model"] for row in rows))
+    return {**results, "results": rows, "chosen": chosen, "warm_start": measure_convergence(rows)}
+
+
+def _keep_validation_scores(fresh: RunResults, stored: Validation, stale_models: Sequence[str]) -> RunResults:
+    if not is_same_measure(stored, fresh["validation"]):
+        return fresh
+    scores = {name: score for name, score in stored["scores"].items() if name not in stale_models}
+    return {**fresh, "validation": {**stored, "scores": scores}}
 
 
 def is_finished(folder: RunFolder, row: ResultRow, protocol: Protocol) -> bool:
@@ -90,14 +108,16 @@ def _check_names_differ(names: Sequence[str]) -> None:
             raise InputError(f"The models {other} and {name} would share a folder on some systems. Rename one.")
 
 
-def _find_stale_models(folder: RunFolder, plan: Plan, rows: Sequence[ResultRow], overwrite: bool) -> list[str]:
+def _find_stale_models(
+    folder: RunFolder, plan: Plan, rows: Sequence[ResultRow], refit: bool, overwrite: bool
+) -> list[str]:
     """List the planned models under whose names the folder holds something else."""
     stale: list[str] = []
     for name, planned in plan.models.items():
         own_rows = [row for row in rows if row["model"] == name]
         fits = [_StoredFit(row["fingerprints"]["model"], row["config"]) for row in own_rows]
-        if folder.model(name).exists():
-            manifest = MODEL.read_as(folder.model(name), _StoredModel)
+        if folder.selected_model(name, refit).exists():
+            manifest = MODEL.read_as(folder.selected_model(name, refit), _StoredModel)
             fits.append(_StoredFit(manifest["record"]["key"], manifest["settings"]))
         different = [fit for fit in fits if fit.key != planned.key]
         if different and not overwrite:
@@ -145,6 +165,11 @@ def _update_metrics(folder: RunFolder, row: ResultRow, protocols: Sequence[Proto
     record = recompute_metrics(Record(row, folder.read_ranks(row["model"], row["protocol"])), protocol)
     folder.write_ranks(row["model"], row["protocol"], record.ranks)
     return record.row
+
+
+def _describe_identity_changes(stored: RunIdentity, now: RunIdentity) -> str:
+    """A stored run that says nothing of refits or of times did not refit, and its models read no time."""
+    return _describe_changes({"refit": False, "times": now["times"], **stored}, now)
 
 
 def _describe_setting_changes(stored: _StoredFit, planned: PlannedModel) -> str:

@@ -4,6 +4,7 @@ import gc
 import time
 from contextlib import nullcontext
 from pathlib import Path
+from typing import Literal
 
 from recsmith.core.dataset import Dataset
 from recsmith.core.errors import InputError
@@ -11,7 +12,7 @@ from recsmith.core.progress import duration, logger
 from recsmith.core.split import Split
 from recsmith.core.version import VERSION
 from recsmith.data.audit import audit_dataset
-from recsmith.evaluation.comparison import compare_with_best
+from recsmith.evaluation.comparison import compare
 from recsmith.evaluation.evaluator import Evaluator
 from recsmith.evaluation.run_folder import REPORT, RunFolder
 from recsmith.evaluation.run_results import RunResults
@@ -21,14 +22,17 @@ from recsmith.experiment.costs import describe_environment, watching_memory
 from recsmith.experiment.plan import Plan, PlannedModel, make_plan
 from recsmith.experiment.records import Record, Recorder
 from recsmith.experiment.resume import is_finished, take_over, with_rows
+from recsmith.experiment.verdict import Judge, choose
 from recsmith.experiment.warm_start import WarmStart
 from recsmith.io.atomic import write_text
 from recsmith.io.manifest import FORMAT_VERSIONS
-from recsmith.models.base import Model
+from recsmith.models.base import NO_BASE, Model
 from recsmith.models.custom import load_like
 from recsmith.parallel.process_group import ProcessGroup
+from recsmith.report.grid import as_text
 from recsmith.report.html import as_html
 from recsmith.report.model_pages import run_page
+from recsmith.report.results import headline_grid
 from recsmith.training.state import checkpoint_path
 
 _SECONDS_BETWEEN_REPORTS = 30
@@ -48,13 +52,18 @@ class Run:
         config: RunConfig,
         seed: int,
         *,
+        refit_split: Split | None,
         folder: RunFolder,
         workspace: Path,
         earlier: "Run | None",
         group: ProcessGroup,
     ) -> None:
-        """Plan the run. Checkpoints go into `workspace`, and the models continue from those of the `earlier` stage."""
+        """Plan the run. Checkpoints go into `workspace`, and the models continue from those of the `earlier` stage.
+
+        With a `refit_split`, each model is trained on that once validation has chosen, and only then tested.
+        """
         self._split = split
+        self._refit_split = refit_split
         self._config = config
         self._folder = folder
         self._workspace = workspace
@@ -72,6 +81,8 @@ class Run:
             )
             for protocol in config.protocols
         }
+        self._judge = Judge(split, config.protocols[0], settings.negatives_seed, settings.test_users, group)
+        self._has_shown_table = False
         self._results = self._describe(dataset, seed)
         self._reported_at = time.monotonic()
 
@@ -90,11 +101,14 @@ class Run:
                 "negatives_seed": self._config.run.negatives_seed,
                 "keep_seen": self._config.run.keep_seen,
                 "test_users": len(self._holdout),
+                "refit": self._config.run.refit,
+                "times": self._split.time_fingerprint,
             },
             "config": self._config.to_json(),
             "environment": describe_environment(uses_torch, self._group.size),
             "skipped": self._plan.skipped,
             "results": [],
+            "validation": self._judge.describe(),
         }
 
     def complete(self, overwrite: bool) -> RunResults:
@@ -111,11 +125,12 @@ class Run:
             self._write_report()
         rows = {(row["model"], row["protocol"]): row for row in self._results["results"]}
         asked = [rows[name, protocol] for name in self._plan.reported for protocol in self._evaluators]
-        return {**self._results, "results": asked, "folder": str(self._folder.path)}
+        chosen = choose([self._results["validation"]], self._plan.reported)
+        return {**self._results, "results": asked, "chosen": chosen, "folder": str(self._folder.path)}
 
     def _announce(self) -> None:
         for name, reason in self._plan.skipped.items():
-            logger.warning("Leaving out %s: %s. Give them with `items=` or `embeddings=`.", name, reason)
+            logger.warning("Leaving out %s: %s.", name, reason)
         steps = []
         for name, planned in self._plan.models.items():
             budget = planned.model.time_budget
@@ -135,26 +150,55 @@ class Run:
         ]
 
     def _finish(self, planned: PlannedModel) -> None:
-        pending = self._group.on_main_process(lambda: self._list_pending(planned))
+        """Take one model through what is left of its steps: train, validate, refit and test."""
+        name = planned.name
+        is_reported = name in self._plan.reported
+        pending = self._group.on_main_process(lambda: self._list_pending(planned)) if is_reported else []
+        lacks_score = is_reported and name not in self._results["validation"]["scores"]
         if not planned.can_save:
-            if pending:  # under every protocol, so that all its rows are of one fit
-                self._test(planned, self._train(planned), list(self._evaluators))
+            if pending or lacks_score:
+                model = self._train(planned)
+                self._validate(name, model)
+                self._test(planned, self._refit(planned, model), list(self._evaluators))  # so all rows are of one fit
             return
-        folder = self._folder.model(planned.name)
-        if not self._group.on_main_process(folder.exists):
-            self._save(self._train(planned), folder)
+
+        selected_folder = self._folder.selected_model(name, self._config.run.refit)
+        if not self._group.on_main_process(selected_folder.exists):
+            self._save(self._train(planned), selected_folder)
+        if lacks_score:
+            self._validate(name, self._load_selected(name))
+        if not self._group.on_main_process(self._folder.model(name).exists):
+            self._save(self._refit(planned, self._load_selected(name)), self._folder.model(name))
         checkpoint_path(self._workspace, planned.key).unlink(missing_ok=True)
-        if pending and planned.name in self._plan.reported:
-            self._test(planned, self._load(planned.name), pending)  # the table is of the model that users will load
+        if pending:
+            self._test(planned, self._load(name), pending)  # the table is of the model that users will load
+
+    def _validate(self, name: str, model: Model) -> None:
+        validation = self._results["validation"]
+        scores = validation["scores"] | {name: self._judge.score(model)}
+        self._results = with_rows(
+            {**self._results, "validation": {**validation, "scores": scores}}, self._results["results"]
+        )
+        if self._group.is_main_process:
+            self._folder.write(self._results)
+
+    def _refit(self, planned: PlannedModel, selected: Model) -> Model:
+        if self._refit_split is None:
+            return selected
+        base = None if planned.base is None else self._load(planned.base)
+        model = selected.refit(self._refit_split, base=base, workspace=self._workspace, label=planned.name)
+        model.record.peak_memory_bytes = selected.record.peak_memory_bytes
+        return model
 
     def _train(self, planned: PlannedModel) -> Model:
         self._report_so_far(planned)
         model = planned.model.clone(**planned.model.settings.model_dump())
+        no_base: Literal["none"] | None = NO_BASE if model.takes_any_base else None
         with watching_memory(model) as memory:
             model.fit(
                 self._split,
                 self._config.protocols[0],
-                base=None if planned.base is None else self._load(planned.base),
+                base=no_base if planned.base is None else self._load_selected(planned.base),
                 start=self._load_start(planned),
                 negatives_seed=self._config.run.negatives_seed,
                 workspace=self._workspace,
@@ -165,20 +209,27 @@ class Run:
 
     def _save(self, model: Model, folder: Path) -> None:
         self._group.on_main_process(lambda: model.save(folder))
+        checkpoint_path(self._workspace, model.record.key).unlink(missing_ok=True)
 
     def _load(self, name: str) -> Model:
         return load_like(self._plan.models[name].model, self._folder.model(name))
 
+    def _load_selected(self, name: str) -> Model:
+        return load_like(self._plan.models[name].model, self._folder.selected_model(name, self._config.run.refit))
+
     def _load_start(self, planned: PlannedModel) -> Model | None:
         if self._earlier is not None and not planned.is_custom:
-            return self._earlier._load(planned.name)
+            return self._earlier._load_selected(planned.name)
         if self._warm is not None and planned.warm:
             return self._warm.load(planned.name, planned.model)
         return None
 
     def _test(self, planned: PlannedModel, model: Model, protocols: list[str]) -> None:
         data = self._results["identity"]["data"]
-        recorder = Recorder(planned, model, data, self._split, self._holdout, self._config.run.keep_seen)
+        settings = self._config.run
+        recorder = Recorder(
+            planned, model, data, self._refit_split or self._split, self._holdout, settings.keep_seen, settings.refit
+        )
         for name in protocols:
             evaluator = self._evaluators[name]
             record = recorder.test(evaluator)
@@ -195,17 +246,22 @@ class Run:
             self._folder.write(self._results)
 
     def _report_so_far(self, coming: PlannedModel) -> None:
-        """Give the user something to read while the slow models train, which are those with a time budget."""
-        is_slow = coming.model.time_budget is not None
-        is_due = is_slow or time.monotonic() - self._reported_at > _SECONDS_BETWEEN_REPORTS
+        """Give the user something to read before the first neural model, and before each that has a time budget."""
         selector = self._config.protocols[0].name
-        if is_due and any(row["protocol"] == selector for row in self._results["results"]):
+        if not any(row["protocol"] == selector for row in self._results["results"]):
+            return
+        is_first_slow_one = coming.model.uses_torch and not self._has_shown_table
+        is_overdue = time.monotonic() - self._reported_at > _SECONDS_BETWEEN_REPORTS
+        if is_first_slow_one:
+            self._has_shown_table = True
+            logger.info("The table so far:\n%s", as_text(headline_grid(self._results)))
+        if is_first_slow_one or is_overdue or coming.model.time_budget is not None:
             self._write_report()
             logger.info("The report so far: %s", self._folder.path / REPORT)
 
     def _write_report(self) -> None:
         if self._group.is_main_process:
-            comparison = compare_with_best([self._folder.path], self._config.protocols[0].name)
+            comparison = compare([self._folder.path], self._config.protocols[0].name)
             tested = {row["model"] for row in self._results["results"]}
             waiting = [name for name in self._plan.reported if name not in tested]
             write_text(self._folder.path / REPORT, as_html(run_page(self._results, comparison, waiting)))

@@ -21,6 +21,7 @@ from recsmith.evaluation.run_results import RunResults, StudyResults
 from recsmith.experiment.config import RawSettings, RunConfig, RunSettings, build_config, merge_layers
 from recsmith.experiment.plan import build_model, check_names
 from recsmith.experiment.runner import Run
+from recsmith.experiment.verdict import choose
 from recsmith.io.tables.sources import TableLike
 from recsmith.models.base import Model
 from recsmith.parallel.process_group import ProcessGroup, current_group
@@ -47,6 +48,7 @@ def run(
     protocols: ProtocolLike | Sequence[ProtocolLike] = tuple(PROTOCOLS),
     metrics: MetricLike | Iterable[MetricLike] = (),
     keep_seen: bool = False,
+    refit: bool = False,
     seed: int | Sequence[int] = 0,
     negatives_seed: int = 0,
     test_users: int | None = None,
@@ -68,6 +70,8 @@ def run(
         protocols: The protocols to test under, as names or `Protocol` objects. The first one selects.
         metrics: Metrics to report besides those of each protocol, as names or `Metric` objects.
         keep_seen: Let items of the history compete, where a protocol would mask them.
+        refit: Once validation has chosen each model's settings and length of training, train it on the validation
+            events too, and test that.
         seed: The training seed, or several. A model that was given its own seed keeps it.
         negatives_seed: The seed of the negatives and of samples of users.
         test_users: Test on a seeded sample of this many users.
@@ -78,8 +82,8 @@ def run(
         overwrite: Replace a different run or model that the folder holds, and fit your own models again.
 
     Returns:
-        What the command prints with `--json`. Under `results` is a row for each model and protocol. With several seeds
-        or stages, `results` holds the rows of them all, and `runs` the results of each.
+        What the command prints with `--json`. `chosen` names the winner, and `results` has a row for each model and
+        protocol. With several seeds or stages, `results` holds the rows of them all, and `runs` the results of each.
 
     Example:
         >>> models = {"popular": "popularity", "knn": recsmith.ItemKNN(window=5)}
@@ -96,6 +100,7 @@ def run(
         "protocols": [protocol.name for protocol in resolved_protocols],
         "metrics": [metric.name for metric in resolved_metrics],
         "keep_seen": keep_seen,
+        "refit": refit,
         "seeds": list(seed) if isinstance(seed, Iterable) else [seed],
         "negatives_seed": negatives_seed,
         "test_users": test_users,
@@ -171,7 +176,11 @@ def combine_runs(study: Sequence[Repeats]) -> RunResults | StudyResults:
     runs = [each for repeats in study for each in repeats]
     if len(runs) == 1:
         return runs[0]
-    return StudyResults(results=[row for each in runs for row in each["results"]], runs=runs)
+    last_stage = study[-1]
+    names = dict.fromkeys(row["model"] for row in last_stage[0]["results"])
+    is_one_log = len({each["identity"]["data"] for each in runs}) == 1
+    chosen = choose((each["validation"] for each in last_stage), names) if is_one_log else None
+    return StudyResults(results=[row for each in runs for row in each["results"]], runs=runs, chosen=chosen)
 
 
 def run_logs(config: RunConfig, out: Path | None, overwrite: bool, group: ProcessGroup) -> list[Repeats]:
@@ -206,15 +215,24 @@ def run_splits(dataset: Dataset, config: RunConfig, out: Path, overwrite: bool, 
         return folder / f"seed-{seed}" if len(seeds) > 1 else folder
 
     splits = dataset.splits()
+    refit_splits = dataset.splits(refit=True) if config.run.refit else [None] * len(splits)
     workspace = locate(splits[0], seeds[0]) / WORK  # shared, so that text is encoded once
     latest: dict[int, Run] = {}
     study = []
-    for split in splits:
+    for split, refit_split in zip(splits, refit_splits, strict=True):
         for seed in seeds:
             folder = RunFolder(locate(split, seed))
             earlier = latest.get(seed)
             latest[seed] = Run(
-                dataset, split, config, seed, folder=folder, workspace=workspace, earlier=earlier, group=group
+                dataset,
+                split,
+                config,
+                seed,
+                refit_split=refit_split,
+                folder=folder,
+                workspace=workspace,
+                earlier=earlier,
+                group=group,
             )
         study.append([each.complete(overwrite) for each in latest.values()])
     return study
@@ -239,5 +257,7 @@ def _name_default_folder(dataset: Dataset, config: RunConfig) -> Path:
     ]
     optional = (config.run.warm_start, config.data.validation, config.data.test, config.data.given_negatives)
     parts += [part for part in optional if part is not None]
+    if config.run.refit:
+        parts.append("refit")
     parts += [(name, build_model(name, config, 0).settings.model_dump(mode="json")) for name in config.objects]
     return _RUNS / f"{_shorten(dataset.provenance.source)}-{fingerprint(*parts)[:6]}"

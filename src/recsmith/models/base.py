@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from inspect import Signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, Self, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Final, Generic, Literal, NamedTuple, Self, TypeAlias, cast
 
 import numpy as np
 import polars as pl
@@ -34,6 +34,7 @@ from recsmith.training.state import checkpoint_path
 if TYPE_CHECKING:
     import torch
 
+NO_BASE: Final = "none"
 _ITEMS = "items.parquet"
 _WEIGHTS = "weights.safetensors"
 
@@ -119,6 +120,8 @@ class FitRecord:
     """The same without seeds and data: equal for models that are repeats of one another."""
     details: Details = field(default_factory=dict)
     """What is particular to the kind."""
+    last_time: int | None = None
+    """The time of the last training event, if the log had times."""
 
 
 class StoredRecord(TypedDict):
@@ -169,6 +172,7 @@ class Model(Recommender, Generic[SettingsT]):
         reads_content: Whether it needs item text or vectors.
         reads_time: Whether its cache key covers the log's times.
         learns_from_validation: Whether it is fitted on validation targets. It must then write `for_validation`.
+        takes_any_base: Whether its base may be of any built-in kind, or absent. `base_types` then gives the default.
         can_search: Whether it learns from search queries, where the log has them.
         uses_torch: Whether it runs on `device`. If not, torch is never imported for it.
         inherits: The settings that it takes from its base model, unless it is given its own.
@@ -189,6 +193,7 @@ class Model(Recommender, Generic[SettingsT]):
     reads_content: ClassVar[bool] = False
     reads_time: ClassVar[bool] = False
     learns_from_validation: ClassVar[bool] = False
+    takes_any_base: ClassVar[bool] = False
     can_search: ClassVar[bool] = False
     uses_torch: ClassVar[bool] = False
     inherits: ClassVar[tuple[str, ...]] = ()
@@ -235,6 +240,10 @@ class Model(Recommender, Generic[SettingsT]):
         """What this trained model's scores depend on."""
         return ["ids"]
 
+    @property
+    def last_training_time(self) -> int | None:
+        return self.record.last_time
+
     def for_validation(self) -> Recommender:
         """Give the model as it is to be judged on the validation queries.
 
@@ -275,7 +284,7 @@ class Model(Recommender, Generic[SettingsT]):
         split: Split,
         protocol: ProtocolLike = "slmrec",
         *,
-        base: "Model | None" = None,
+        base: "Model | Literal['none'] | None" = None,
         start: "Model | None" = None,
         keep_seen: bool = False,
         negatives_seed: int = 0,
@@ -288,6 +297,7 @@ class Model(Recommender, Generic[SettingsT]):
             split: The data. Its test targets are never read.
             protocol: The protocol that validation uses, or its name.
             base: The trained model to build on. If one is needed and none is given, a default one is trained first.
+                A model that `takes_any_base` goes without if it is given `"none"`.
             start: A model of the same class, trained on earlier events, whose weights are the starting point.
             keep_seen: Whether validation ranks the items of the user's history too.
             negatives_seed: The seed of validation's sampled negatives and users.
@@ -307,7 +317,11 @@ class Model(Recommender, Generic[SettingsT]):
         selector = resolve_protocol(protocol, keep_seen)
         if self.reads_content and not split.catalogue.has_content:
             raise InputError(f"{self.kind} needs item text or vectors. Give them with `items=` or `embeddings=`.")
-        if base is None and self.base_types(split.catalogue):
+        if isinstance(base, str):
+            if base != NO_BASE or not self.takes_any_base:
+                raise InputError(f"The base of {self.kind} must be a trained model, and not {base!r}.")
+            base = None
+        elif base is None and self.base_types(split.catalogue):
             base = self._make_default_base(split.catalogue)
             base.fit(split, protocol, keep_seen=keep_seen, negatives_seed=negatives_seed, workspace=workspace)
         self.resolve_settings(split, base, start)
@@ -343,6 +357,7 @@ class Model(Recommender, Generic[SettingsT]):
 
         record.trained_on = split.training
         record.key = key
+        record.last_time = _find_last_time(split)
         record.recipe = self._hash_recipe(split, selector, base, start)
         if split.users is not None and record.training is not None:
             record.events = sample_training_events(split, split.users)
@@ -416,6 +431,7 @@ class Model(Recommender, Generic[SettingsT]):
             trained_on=split.training,
             events=sample_training_events(split, split.users) if split.users is not None and has_events else "",
             key=key,
+            last_time=_find_last_time(split),
             recipe=fingerprint("refit", self.record.recipe),
         )
         return model
@@ -458,7 +474,7 @@ class Model(Recommender, Generic[SettingsT]):
         if start is not None and type(start) is not type(self):
             raise InputError(f"{self.kind} cannot start from a {start.kind} model.")
         inherited = {}
-        if base is not None:
+        if base is not None and not self.takes_any_base:
             allowed = self.base_types(split.catalogue)
             if type(base) not in allowed:
                 choices = " or ".join(each.kind for each in allowed) or "no other model"
@@ -625,6 +641,10 @@ class Model(Recommender, Generic[SettingsT]):
 
     def _read_tensors(self, structure: Structure, path: Path) -> ModelState[Any]:
         return ModelState(structure, safetensors.numpy.load_file(path))
+
+
+def _find_last_time(split: Split) -> int | None:
+    return None if split.train_times is None else int(split.train_times.max())
 
 
 def _get_key(model: Model | None) -> str | None:

@@ -15,7 +15,7 @@ from recsmith.core.errors import InputError
 from recsmith.core.hashing import fingerprint
 from recsmith.core.plugins import format_import_path
 from recsmith.core.ranking import Ranking
-from recsmith.core.recommender import Recommender
+from recsmith.core.recommender import Recommender, Signal
 from recsmith.core.split import Queries, Split
 from recsmith.evaluation.protocols import ProtocolLike
 from recsmith.models.base import FitRecord, Model, ModelState, TrainingData
@@ -37,9 +37,12 @@ class CustomModel(Model[CustomSettings]):
 
     kind = "custom"
     settings_type = CustomSettings
+    reads_time = True
 
     own: Any
     """The user's object: untrained before `fit`, and its trained copy afterwards."""
+    untrained: Any = None
+    """The user's object as it was given. A model that `load_model` opened has none."""
 
     @classmethod
     def wrap(cls, own: object, name: str, seed: int = 0) -> Self:
@@ -56,6 +59,7 @@ class CustomModel(Model[CustomSettings]):
         attributes = {key: value for key, value in _list_json_attributes(own).items() if not key.startswith("_")}
         model = cls(seed=seed, model_class=format_import_path(type(own)), attributes=attributes)
         model.own = own
+        model.untrained = own
         return model
 
     @classmethod
@@ -76,7 +80,8 @@ class CustomModel(Model[CustomSettings]):
 
     def clone(self, *, device: str | None = None, **settings: Any) -> Self:
         model = super().clone(device=device, **settings)
-        model.own = self.own
+        model.own = self.untrained
+        model.untrained = self.untrained
         return model
 
     def fit(self, split: Split, protocol: ProtocolLike = "slmrec", **options: Any) -> Self:
@@ -84,12 +89,36 @@ class CustomModel(Model[CustomSettings]):
         return super().fit(split, protocol, **options)
 
     def _fit(self, data: TrainingData) -> FitRecord:
+        self._fit_copy(self._visible_split)
+        return replace(self._count_parameters(), validation_score=data.validate(self))
+
+    def refit(self, split: Split, **options: Any) -> Self:
+        if self.untrained is None:
+            raise InputError("A loaded model of your own cannot be refitted. Run it with `refit=True`.")
+        self._visible_split = withhold_test(split)
+        return super().refit(split, **options)
+
+    def _refit(self, data: TrainingData, selected: Self) -> FitRecord:
+        """An object whose `fit` takes `refit` is given its trained self, with whatever it chose on validation."""
+        keeps_its_choices = "refit" in inspect.signature(selected.own.fit).parameters
+        self.own = selected.own if keeps_its_choices else selected.untrained
+        self._fit_copy(selected._visible_split, refit=True)
+        return self._count_parameters()
+
+    def _fit_copy(self, split: Split, refit: bool = False) -> None:
         self.own = deepcopy(self.own)
         self._share_catalogue()
-        takes_seed = "seed" in inspect.signature(self.own.fit).parameters
-        self.own.fit(self._visible_split, **({"seed": self.settings.seed} if takes_seed else {}))
+        accepted = inspect.signature(self.own.fit).parameters
+        offered = {"seed": self.settings.seed, "refit": refit}
+        self.own.fit(split, **{name: value for name, value in offered.items() if name in accepted})
+
+    def _count_parameters(self) -> FitRecord:
         parameters = int(getattr(self.own, "parameter_count", 0))
-        return FitRecord(parameters=parameters, trained_parameters=parameters, validation_score=data.validate(self))
+        return FitRecord(parameters=parameters, trained_parameters=parameters)
+
+    @property
+    def reads(self) -> list[Signal]:
+        return list(getattr(self.own, "reads", []))
 
     def _share_catalogue(self) -> None:
         if isinstance(self.own, Recommender):
@@ -137,7 +166,9 @@ def withhold_test(split: Split) -> Split:
 def load_like(model: Model, folder: Path) -> Model:
     """Open a saved model by the class of `model`, which the caller holds, and never by one that the folder names."""
     if isinstance(model, CustomModel):
-        return CustomModel.load_own(folder, type(model.own))
+        loaded = CustomModel.load_own(folder, type(model.own))
+        loaded.untrained = model.untrained
+        return loaded
     return type(model).load(folder, model.device_name)
 
 

@@ -10,6 +10,7 @@ from recsmith.report.formatting import format_count, format_interval, format_val
 from recsmith.report.grid import Grid
 
 _SLICE_TITLES = {"item_popularity": "the target's training events", "history_length": "the length of the history"}
+_NOTABLE_SHARE = 0.1
 _COST_HEADER = (
     "model",
     "training",
@@ -67,11 +68,11 @@ def difference_grids(comparison: Comparison) -> list[Grid]:
         for pair in comparison["differences"]
     ]
     header = ["pair", "difference", "95% interval", "p", "at 5%"]
-    note = (
-        "Paired over users, each averaged over seeds. p is corrected for these rows by Holm's method; the intervals "
-        "are not. Neither covers the spread over seeds."
-    )
-    return [Grid(f"Differences in {comparison['metric']}", header, rows, [note])] if rows else []
+    notes = [
+        "Paired over users. p is corrected for these rows by Holm's method; the intervals are not.",
+        _describe_seeds(comparison),
+    ]
+    return [Grid(f"Differences in {comparison['metric']}", header, rows, notes)] if rows else []
 
 
 def _describe_direction(pair: PairedDifference) -> str:
@@ -123,28 +124,56 @@ def cost_grid(models: Mapping[str, Costs], protocol: str) -> Grid:
 
 
 def state_findings(comparison: Comparison) -> list[str]:
-    """Say which model did best, and by how much. `comparison` sets every model against that one."""
+    """Say which model validation chose, and how it did on the test. `comparison` sets every model against that one."""
     percent = comparison["percent"]
-    metric = comparison["metric"]
-    best = next(model for model in comparison["models"] if model["model"] == comparison["baseline"])
-    others = sorted((model for model in comparison["models"] if model is not best), key=lambda model: -model["mean"])
-    value = f"{format_value(best['mean'], percent=percent)} {format_interval(best['interval'], percent=percent)}"
-    result = f"a test {metric} of {value} under the {comparison['protocol']} protocol"
+    chosen = next(model for model in comparison["models"] if model["model"] == comparison["baseline"])
+    others = sorted((model for model in comparison["models"] if model is not chosen), key=lambda model: -model["mean"])
+    value = f"{format_value(chosen['mean'], percent=percent)} {format_interval(chosen['interval'], percent=percent)}"
+    result = f"a test {comparison['metric']} of {value} under the {comparison['protocol']} protocol"
+    findings = state_masked_repeats(comparison["protocol"], comparison["masked_share"])
     if not others:
-        return [f"{best['model']} has {result}. Add models to see how good that is."]
+        return [*findings, f"{chosen['model']} has {result}. Add models to see how good that is."]
+    if comparison["chosen"] is None:
+        findings.append(f"No model has a validation score to be chosen by. {chosen['model']} has {result}.")
+    else:
+        findings.append(f"Validation chose {chosen['model']}, which has {result}.")
 
     gaps = {pair["model"]: pair for pair in comparison["differences"]}
-    second = others[0]["model"]
-    gap = gaps[second]
-    lead = format_value(-gap["mean"], percent=percent)
-    lead_interval = format_interval((-gap["high"], -gap["low"]), percent=percent)
-    verdict = "is significant" if gap["significant"] else "is not significant: on other users, it could go either way"
-    close = [model for model in others if not gaps[model["model"]]["significant"]]
+    runner_up = others[0]
+    best_rule = next((model for model in others if model["rule_of_thumb"]), None)
+    if best_rule is not runner_up:
+        findings.append(
+            _state_lead(f"{runner_up['model']}, the best of the others,", gaps[runner_up["model"]], percent)
+        )
+    if best_rule is not None:
+        role = "the best other rule of thumb" if chosen["rule_of_thumb"] else "the best rule of thumb"
+        findings.append(_state_lead(f"{best_rule['model']}, {role},", gaps[best_rule["model"]], percent))
+    close = [model for model in others if not _is_worse(gaps[model["model"]])]
+    return [*findings, _state_cheapest(chosen, close, gaps)]
+
+
+def state_masked_repeats(protocol: str, share: float) -> list[str]:
+    """Warn if a protocol counts many targets as misses only because they repeat the history."""
+    if share <= _NOTABLE_SHARE:
+        return []
     return [
-        f"{best['model']} did best, with {result}.",
-        f"Its lead over {second}, {lead} {lead_interval}, {verdict}.",
-        _state_cheapest(best, close, gaps),
+        f"{share:.0%} of the test targets repeat the user's history, and {protocol} counts them as misses for every "
+        "model. If repeats matter to you, run again with --keep-seen."
     ]
+
+
+def _is_worse(gap: PairedDifference) -> bool:
+    return gap["significant"] and gap["mean"] < 0
+
+
+def _state_lead(rival: str, gap: PairedDifference, percent: bool) -> str:
+    verdict = "is significant" if gap["significant"] else "is not significant"
+    size = format_value(abs(gap["mean"]), percent=percent)
+    if gap["mean"] > 0:
+        bounds = format_interval((gap["low"], gap["high"]), percent=percent)
+        return f"On the test it trails {rival} by {size} {bounds}, which {verdict}."
+    bounds = format_interval((-gap["high"], -gap["low"]), percent=percent)
+    return f"On the test it leads {rival} by {size} {bounds}, which {verdict}."
 
 
 def _state_cheapest(best: ModelSummary, close: Sequence[ModelSummary], gaps: Mapping[str, PairedDifference]) -> str:
@@ -155,17 +184,27 @@ def _state_cheapest(best: ModelSummary, close: Sequence[ModelSummary], gaps: Map
         return f"{best['model']} is also the cheapest to serve of the models that are not significantly worse."
     own, theirs = (f"{1000 * model['latency_seconds']:.2g} ms" for model in (cheapest, best))
     loss = -gaps[cheapest["model"]]["low"] / (best["mean"] or 1)
+    risk = f" It could still be up to {min(loss, 1):.0%} behind." if loss > 0 else ""
     return (
-        f"The cheapest model that is not significantly worse is {cheapest['model']}: {own} a request against {theirs}. "
-        f"It could still be up to {min(loss, 1):.0%} behind."
+        f"The cheapest model that is not significantly worse is {cheapest['model']}: {own} a request against {theirs}."
+        f"{risk}"
     )
 
 
 def state_caveats(comparison: Comparison) -> list[str]:
-    """Say what the findings do not cover."""
-    notes = ["Brackets hold 95% intervals over users. Tests are paired, with Holm's correction, at the 5% level."]
-    if comparison["best_on_validation"] not in (None, comparison["baseline"]):
-        notes.append(f"By validation alone, one would have chosen {comparison['best_on_validation']}.")
-    if all(len(model["by_seed"]) == 1 for model in comparison["models"]):
-        notes.append("Each model was trained once; --seed 0,1,2 shows how much a seed matters.")
-    return notes
+    """Say what the findings do and do not cover."""
+    return [
+        "Brackets hold 95% intervals. Tests are paired, with Holm's correction, at the 5% level.",
+        _describe_seeds(comparison),
+    ]
+
+
+def _describe_seeds(comparison: Comparison) -> str:
+    trained_once = [model["model"] for model in comparison["models"] if len(model["by_seed"]) == 1]
+    if len(trained_once) == len(comparison["models"]):
+        return (
+            "Each model was trained once, so intervals and p-values count the spread between users, and not that "
+            "between seeds. --seed 0,1,2 counts both."
+        )
+    exception = f", except for the models with one seed: {', '.join(trained_once)}" if trained_once else ""
+    return f"Intervals and p-values count the spread between users and between seeds{exception}."

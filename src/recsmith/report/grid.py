@@ -1,5 +1,6 @@
 """A table of text, formatted for the terminal, Markdown or LaTeX. A cell always stays text."""
 
+import io
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+_ANY_WIDTH = 10_000
 _LATEX = {char: "\\" + char for char in "&%$#_{}"} | {
     "\\": r"\textbackslash{}",
     "~": r"\textasciitilde{}",
@@ -41,13 +43,23 @@ def printable(text: str) -> str:
 
 def print_grid(grid: Grid) -> None:
     """Print a grid. A narrow terminal wraps lines rather than losing digits."""
+    _render(grid, Console(width=_ANY_WIDTH, highlight=False))
+
+
+def as_text(grid: Grid) -> str:
+    """Format a grid as it is printed, without styles."""
+    text = io.StringIO()
+    _render(grid, Console(file=text, width=_ANY_WIDTH, color_system=None))
+    return text.getvalue().rstrip()
+
+
+def _render(grid: Grid, console: Console) -> None:
     table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, 0, 0, 1))
     for index, heading in enumerate(grid.header):
         lines = Text("\n".join(map(printable, heading.split("\n"))))
         table.add_column(lines, justify="left" if index < grid.text_columns else "right")
     for row in grid.rows:
         table.add_row(*(Text(printable(cell)) for cell in row))
-    console = Console(width=10_000, highlight=False)
     console.print(
         Text(printable(grid.title), style="bold"),
         *([table] if grid.header else []),

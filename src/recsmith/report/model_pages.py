@@ -13,12 +13,22 @@ from recsmith.report.comparison import (
     slice_grids,
     state_caveats,
     state_findings,
+    state_masked_repeats,
 )
 from recsmith.report.data import audit_grids, describe_source
 from recsmith.report.grid import Grid
 from recsmith.report.html import Code, Page, Section
 from recsmith.report.plots import Chart
-from recsmith.report.results import group_by_protocol, headline_grid, new_item_grids, protocol_grid, warm_start_grids
+from recsmith.report.results import (
+    find_masked_shares,
+    group_by_protocol,
+    headline_grid,
+    new_item_grids,
+    protocol_grid,
+    signal_grids,
+    validation_grids,
+    warm_start_grids,
+)
 from recsmith.report.sid_pages import usage_parts
 
 _LONGEST_TITLE = 90
@@ -28,31 +38,38 @@ _SPLITS = {
 }
 _BY_TIME = "All users are cut at the same moments. A user's targets are their items in the window."
 _RULES = (
-    "Models learn from training events only, and validation chooses among their checkpoints: test figures choose "
-    "nothing. Every model meets the same users and the same negatives. Tied scores earn their expected value under a "
-    "random order, and K counts items."
+    "Validation chooses each model's checkpoint, and the winner: test figures choose nothing. Every model meets the "
+    "same users and the same negatives. Tied scores earn their expected value under a random order, and K counts items."
 )
 
 
 def run_page(run: RunResults, comparison: Comparison, waiting: Sequence[str] = ()) -> Page:
-    """Build a run's report. `comparison` sets its models against the best, and those `waiting` have no results yet."""
+    """Build a run's report. `comparison` sets its models against the chosen. Those `waiting` are to come."""
     groups = group_by_protocol(run)
     data = run["data"]
     rows = {row["model"]: row for row in groups[comparison["protocol"]]}
-    best = next(row for name, row in rows.items() if name == comparison["baseline"])
+    chosen = next(row for name, row in rows.items() if name == comparison["baseline"])
     sections = [
         Section("Results", [headline_grid(run), *_draw_results(comparison), *difference_grids(comparison)]),
         Section("Every metric", [*map(protocol_grid, groups.values()), *new_item_grids(run)]),
         Section("Cost", [cost_grid(rows, comparison["protocol"])]),
-        Section("Learning", [*_draw_learning_curves(list(rows.values())), *warm_start_grids(run)]),
+        Section(
+            "Learning",
+            [
+                *validation_grids(run),
+                *signal_grids(list(rows.values())),
+                *_draw_learning_curves(list(rows.values())),
+                *warm_start_grids(run),
+            ],
+        ),
         Section("Slices", slice_grids(comparison)),
         Section("Semantic IDs", [part for row in rows.values() for part in _describe_sids(row)]),
-        Section("Samples", _tabulate_samples(best)),
+        Section("Samples", _tabulate_samples(chosen)),
         Section("Data", audit_grids(data)),
         Section("Protocol", [*_describe_method(run), *_list_settings(run)]),
     ]
     sizes = f"{data['users']:,} users, {data['items']:,} items, {data['interactions']:,} events"
-    findings = state_findings(comparison)
+    findings = state_run_findings(run, comparison)
     if waiting:
         findings.append(f"This run is not finished. Still to come: {', '.join(waiting)}.")
     caveats = state_caveats(comparison)
@@ -61,8 +78,19 @@ def run_page(run: RunResults, comparison: Comparison, waiting: Sequence[str] = (
     return Page("Which recommender is best", f"{describe_source(data)}: {sizes}", findings, caveats, sections)
 
 
-def comparison_page(asked: Comparison, with_best: Comparison, command: str) -> Page:
-    """Build the report of `compare`. The tables show the pairs that were `asked` for, and the findings the best."""
+def state_run_findings(run: RunResults, comparison: Comparison) -> list[str]:
+    """State a comparison's findings, after a warning if another of the run's protocols masks many targets."""
+    warnings = [
+        warning
+        for protocol, share in find_masked_shares(run).items()
+        if protocol != comparison["protocol"]
+        for warning in state_masked_repeats(protocol, share)
+    ]
+    return warnings + state_findings(comparison)
+
+
+def comparison_page(asked: Comparison, with_chosen: Comparison, command: str) -> Page:
+    """Build the report of `compare`. The tables show the pairs that were `asked` for, and the findings the chosen."""
     method = f"{asked['protocol']}: {asked['candidates']}. {_RULES}"
     sections = [
         Section("Results", [mean_grid(asked), *_draw_results(asked), *difference_grids(asked)]),
@@ -71,7 +99,9 @@ def comparison_page(asked: Comparison, with_best: Comparison, command: str) -> P
         Section("Protocol", [method, Code("To repeat it", command)]),
     ]
     subject = describe_source(asked["data"])
-    return Page("Which differences are real", subject, state_findings(with_best), state_caveats(with_best), sections)
+    return Page(
+        "Which differences are real", subject, state_findings(with_chosen), state_caveats(with_chosen), sections
+    )
 
 
 def draw_latency(comparison: Comparison) -> str:
@@ -146,6 +176,10 @@ def _describe_method(run: RunResults) -> list[str | Code]:
         " ".join(f"Under {name}, the candidates are {rows[0]['candidates']}." for name, rows in groups.items()),
         f"Measured on {machine['cpu']} ({machine['system']}) with {machine['threads']} threads, and {versions}.",
     ]
+    if run["identity"].get("refit"):
+        parts.insert(
+            1, "This run refits: once validation had chosen, each model learned from the validation events too."
+        )
     if "command" in run:
         parts.append(Code("To repeat it", run["command"]))
     return parts

@@ -43,9 +43,12 @@ def headline_grid(run: RunResults) -> Grid:
         values = [_format_metric(by_cell.get((model, protocol)), metric) for protocol, metric in columns]
         timed = by_cell.get((model, timed_protocol))
         inference = "" if timed is None else duration(timed["inference_seconds"])
-        lines.append([model, *values, duration(row["train_seconds"]), inference, format_count(row["parameters"])])
+        reads = ", ".join(row.get("reads", []))
+        lines.append(
+            [model, reads, *values, duration(row["train_seconds"]), inference, format_count(row["parameters"])]
+        )
     metric_headings = [f"{protocol}\n{metric}" for protocol, metric in columns]
-    header = ["model", *metric_headings, "training", f"{timed_protocol}\ninference", "parameters"]
+    header = ["model", "reads", *metric_headings, "training", f"{timed_protocol}\ninference", "parameters"]
 
     notes = [
         _describe_protocol(rows, [metric for name, metric in columns if name == protocol])
@@ -55,7 +58,8 @@ def headline_grid(run: RunResults) -> Grid:
         list(by_model.values()), run["data"].get("validation_users", run["data"]["test_users"])
     )
     notes += _describe_task(run)
-    return Grid(_title_run(run), header, lines, notes)
+    notes += _describe_choice(run)
+    return Grid(_title_run(run), header, lines, notes, text_columns=2)
 
 
 def _choose_headline_metrics(rows: Sequence[ResultRow], alone: bool) -> list[str]:
@@ -119,6 +123,56 @@ def _describe_selection(rows: Sequence[ResultRow], validation_users: int) -> lis
         if names := [row["model"] for row in rows if row["training"] and row["training"]["stopped_by"] == reason]:
             notes.append(f"{meaning}: {', '.join(names)}.")
     return notes
+
+
+def _describe_choice(run: RunResults) -> list[str]:
+    notes = []
+    if refitted := dict.fromkeys(row["model"] for row in run["results"] if row.get("refit")):
+        notes.append(f"Refitted on the validation events too, before the test: {', '.join(refitted)}.")
+    if ranked := dict.fromkeys(row["model"] for row in run["results"] if row["details"].get("signals")):
+        notes.append(f"Fitted on validation targets, and validated out of fold: {', '.join(ranked)}.")
+    chosen = run.get("chosen")
+    if chosen is not None:
+        validation = run["validation"]
+        notes.append(
+            f"Chosen: {chosen}, by validation {validation['metric']} under {validation['protocol']} "
+            f"on the same {validation['users']:,} users for every model."
+        )
+    return notes
+
+
+def validation_grids(run: RunResults) -> list[Grid]:
+    """Lay out the validation scores that chose the winner, best first."""
+    if not run.get("chosen"):
+        return []
+    validation = run["validation"]
+    ordered = sorted(validation["scores"].items(), key=lambda entry: -entry[1])
+    title = f"Validation under {validation['protocol']}, on {validation['users']:,} users"
+    note = "These scores choose the winner. Test figures only describe it."
+    return [
+        Grid(title, ["model", validation["metric"]], [[name, format_value(score)] for name, score in ordered], [note])
+    ]
+
+
+def signal_grids(rows: Sequence[ResultRow]) -> list[Grid]:
+    """Lay out which signals each learned ranker leaned on."""
+    grids = []
+    for row in rows:
+        shares: dict[str, float] = row["details"].get("signals") or {}
+        lines = [[name, f"{share:.1%}"] for name, share in sorted(shares.items(), key=lambda entry: -entry[1])]
+        note = "A signal's share of the gain in the ranker's trees. Signals that overlap share their credit."
+        if lines:
+            grids.append(Grid(f"What {row['model']} leans on", ["signal", "share"], lines, [note]))
+    return grids
+
+
+def find_masked_shares(run: RunResults) -> dict[str, float]:
+    """Return, for each protocol, the share of the test targets that it masks as repeats of the history."""
+    data = run["data"]
+    window = data.get("window") or data.get("given")
+    targets = data["test_users"] if window is None else window["test_targets"]
+    masking = [row["protocol"] for row in run["results"] if row["counts"].get("masked_targets")]
+    return dict.fromkeys(masking, data["repeated_test_targets"] / targets)
 
 
 def _describe_task(run: RunResults) -> list[str]:

@@ -6,13 +6,14 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from recsmith.core.arrays import NO_ITEM, Ragged, chunks
+from recsmith.core.arrays import NO_ITEM, Ints, Ragged, chunks
 from recsmith.core.catalogue import indices_in
 from recsmith.core.dataset import Dataset
 from recsmith.core.errors import InputError
 from recsmith.core.progress import logger, progress
 from recsmith.core.recommender import Recommender
 from recsmith.core.split import Queries
+from recsmith.core.times import Moment, match_unit, parse_moments
 from recsmith.models.loading import load_model
 
 _ROWS_AT_ONCE = 1 << 18
@@ -28,8 +29,23 @@ def open_model(folder: Path, sids: Path | None, device: str, model_class: str | 
     return model.with_sids(sids)
 
 
+def _convert_times(model: Recommender, log: Dataset, now: Moment | None) -> tuple[Ints | None, Ints | None]:
+    """Return each event's time and each user's moment. By default that is the end of the log or of training."""
+    reference = model.last_training_time
+    if reference is None:
+        if now is not None:
+            raise InputError("This model keeps no record of times, so it cannot use `now=`. Drop it.")
+        return None, None
+    times = None if log.times is None else match_unit(log.times, reference)
+    latest = None if times is None else int(times.max())
+    moment = max(reference, latest or reference) if now is None else parse_moments([now], reference)[0]
+    if latest is not None and latest > moment:
+        raise InputError(f"`now=` is earlier than the last event of {log.provenance.source}.")
+    return times, np.full(len(log.users), moment)
+
+
 def recommend_for_log(
-    model: Recommender, log: Dataset, k: int, keep_seen: bool, query: str | None = None
+    model: Recommender, log: Dataset, k: int, keep_seen: bool, query: str | None = None, now: Moment | None = None
 ) -> Iterator[pl.DataFrame]:
     """Yield `query_id, item_id, score`, best first, for a batch of users at a time. `score` reads this layout."""
     texts = model.repeat_query(query, len(log.users))
@@ -37,7 +53,9 @@ def recommend_for_log(
     known = items != NO_ITEM
     if not known.all():
         logger.warning("Passing over %s events whose items the model does not know.", f"{int((~known).sum()):,}")
-    queries = Queries(Ragged.from_rows(log.histories.rows[known], items[known], len(log.users)), texts)
+    histories = Ragged.from_rows(log.histories.rows[known], items[known], len(log.users))
+    times, moment = _convert_times(model, log, now)
+    queries = Queries(histories, texts, None if times is None else times[known], moment)
     order = log.users.arg_sort().to_numpy().astype(np.int64)
     k = min(k, len(model.catalogue))
     with progress("Recommending", len(order)) as advance:
