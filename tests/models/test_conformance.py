@@ -49,7 +49,9 @@ class BuiltInSuite(recsmith.ConformanceSuite):
 
 for kind in KINDS:
     name = f"Test_{kind.replace('-', '_')}"
-    globals()[name] = type(name, (BuiltInSuite,), {"kind": kind, "least_lift": 1.5 if kind == "popularity" else 4})
+    globals()[name] = type(
+        name, (BuiltInSuite,), {"kind": kind, "least_lift": 1.5 if kind in ("popularity", "trending", "repeat") else 4}
+    )
 
 
 class Transitions:

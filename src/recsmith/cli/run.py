@@ -16,8 +16,8 @@ _Out = Annotated[
 ]
 _Overwrite = Annotated[bool, Option("--overwrite", help="Replace a different run or model that the folder holds.")]
 _MODELS_HELP = (
-    "The models to train. By default: popularity, sasrec, sasrec-content, generator, teacher and slmrec. "
-    "Name your own as my.module:MyClass."
+    "The models to train. By default: the rules of thumb that suit the log, sasrec, sasrec-content, hybrid, generator, "
+    "teacher and slmrec. Name your own as my.module:MyClass."
 )
 _PROTOCOLS_HELP = (
     "The protocols to test under. By default: slmrec, full and forge. Validation uses the first. "

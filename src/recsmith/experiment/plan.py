@@ -15,6 +15,7 @@ from recsmith.models import rules
 from recsmith.models.base import NO_BASE, Model
 from recsmith.models.custom import CustomModel, hash_code, is_from_outside
 from recsmith.models.registry import DEFAULT_MODELS, KINDS, model_type
+from recsmith.models.rules.base import Rule
 
 _NO_CONTENT = "it needs item text or item vectors"
 _CONTENT_ADVICE = "Load the data with `items=` or `embeddings=`."
@@ -96,8 +97,11 @@ def make_plan(
     plan = planner.plan
     names = config.run.models or (*DEFAULT_MODELS, *(name for name in config.by_model if name not in KINDS))
     models = {name: build_model(name, config, seed) for name in names}
-    if not config.run.models and not split.catalogue.has_content:
-        plan.skipped = {name: _NO_CONTENT for name, model in models.items() if model.reads_content}
+    if earlier is not None:  # each model continues from the stage before, so every stage has the same ones
+        plan.skipped = earlier.skipped
+    elif not config.run.models:
+        reasons = {name: _explain_unsuited(model, split, config) for name, model in models.items()}
+        plan.skipped = {name: reason for name, reason in reasons.items() if reason is not None}
     for name in sorted(models, key=lambda name: _rank_by_cost(models[name])):
         if name not in plan.skipped:
             plan.reported.append(planner.add(name).name)
@@ -110,6 +114,14 @@ def make_plan(
         raise InputError(f"{taken[0]} is the name of a warm model's control. Give that variant another name.")
     plan.reported += [planner.add(name, cold=True).name for name in warmed]
     return plan
+
+
+def _explain_unsuited(model: Model, split: Split, config: RunConfig) -> str | None:
+    if model.reads_content and not split.catalogue.has_content:
+        return _NO_CONTENT
+    if isinstance(model, Rule):
+        return model.explain_unsuited(split, any(protocol.keep_seen for protocol in config.protocols))
+    return None
 
 
 def _rank_by_cost(model: Model) -> int:

@@ -130,7 +130,7 @@ class Run:
 
     def _announce(self) -> None:
         for name, reason in self._plan.skipped.items():
-            logger.warning("Leaving out %s: %s.", name, reason)
+            logger.info("Leaving out %s: %s.", name, reason)
         steps = []
         for name, planned in self._plan.models.items():
             budget = planned.model.time_budget

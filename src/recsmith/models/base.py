@@ -72,6 +72,8 @@ class TrainingData:
     texts: pl.Series | None = None
     """For a model that can search: the query beside each training event, if the log has any."""
     group: ProcessGroup = SINGLE_PROCESS
+    protocol: Protocol | None = None
+    """The protocol that `validate` uses. A refit has none."""
     times: Ints | None = None
     """The time of each training event, in the log's own unit, if the log has times."""
     validation_targets: Ragged | None = None
@@ -347,6 +349,7 @@ class Model(Recommender, Generic[SettingsT]):
             start=start,
             texts=split.train_texts if self.can_search else None,
             group=group,
+            protocol=selector,
             times=split.train_times,
             validation_targets=holdout.targets if self.learns_from_validation else None,
         )

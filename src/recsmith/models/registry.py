@@ -47,7 +47,19 @@ class _LazyKinds(Mapping[str, type[Model]]):
 
 KINDS: Mapping[str, type[Model]] = _LazyKinds()
 """Each built-in model's class by its kind, in the order in which a run trains them."""
-DEFAULT_MODELS = ("popularity", "sasrec", "sasrec-content", "generator", "teacher", "slmrec")
+DEFAULT_MODELS = (
+    "popularity",
+    "trending",
+    "repeat",
+    "transitions",
+    "content-knn",
+    "transitions-content",
+    "sasrec",
+    "sasrec-content",
+    "generator",
+    "teacher",
+    "slmrec",
+)
 
 
 def model_type(kind: str) -> type[Model]:
