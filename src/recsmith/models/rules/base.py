@@ -108,19 +108,23 @@ def search_coordinates(axes: Mapping[str, Axis], measure: Callable[[Choice], flo
             measured[key] = measure(choice)
         return measured[key]
 
+    def climb(best: Choice, name: str, values: Sequence[float]) -> Choice:
+        misses = 0
+        for value in values:
+            trial = best | {name: value}
+            if measure_once(best) < measure_once(trial):
+                best = trial
+                misses = 0
+            else:
+                misses += 1
+            if misses == axes[name].patience:
+                break
+        return best
+
     best = {name: axis.start for name, axis in axes.items()}
     for _ in range(rounds):
         for name, axis in axes.items():
             index = axis.values.index(best[name])
-            for onwards in (axis.values[index + 1 :], axis.values[:index][::-1]):
-                misses = 0
-                for value in onwards:
-                    trial = best | {name: value}
-                    if measure_once(best) < measure_once(trial):
-                        best = trial
-                        misses = 0
-                    else:
-                        misses += 1
-                    if misses == axis.patience:
-                        break
+            upwards = climb(best, name, axis.values[index + 1 :])
+            best = upwards if upwards != best else climb(best, name, axis.values[:index][::-1])
     return best

@@ -220,7 +220,7 @@ def _find_rate(half_life: float) -> float:
 
 def _measure_ages(later: Ints | int, earlier: Ints) -> Floats:
     """Subtract as integers, since a float cannot hold nanoseconds since 1970. Unsigned, no difference overflows."""
-    return (later - earlier).view(np.uint64).astype(np.float64)
+    return np.subtract(later, earlier, dtype=np.int64).view(np.uint64).astype(np.float64)
 
 
 def _accumulate(times: Ints, positions: Ints, rate: float) -> Floats:

@@ -85,7 +85,8 @@ class ItemLinks:
         self, histories: Ragged, recency: float, k: int, hidden: Ragged | None, prior: Floats
     ) -> Iterator[tuple[int, Ints, Floats]]:
         """Links only raise a score, so the best items are linked ones, or else the best by their prior."""
-        by_prior = np.argsort(-prior, kind="stable")
+        most_hidden = 0 if hidden is None else int(hidden.lengths.max(initial=0))
+        by_prior, _ = select_best(np.arange(len(self)), prior, k + most_hidden)
         is_free = np.ones(len(self), np.bool_)
         for row, (linked, sums) in enumerate(self._sum_links(histories, recency)):
             barred = linked[:0] if hidden is None else hidden[row]

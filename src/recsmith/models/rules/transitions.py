@@ -23,10 +23,12 @@ _TIE_BREAK = 1e-5
 _LONG_HISTORY = 30
 _RECENCIES = (0.15, 0.3, 0.45, 0.6, 0.7, 0.8, 0.9, 0.95, 1.0)
 _SMOOTHINGS = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
-_POPULARITY_WEIGHTS = (-0.8, -0.6, -0.4, -0.3, -0.2, -0.1, -0.05, 0.0, 0.05, 0.1, 0.2, 0.4, 0.8)
+_POPULARITY_WEIGHTS = (-0.8, -0.6, -0.4, -0.3, -0.2, -0.1, -0.05, 0.0, 0.03, 0.06, 0.1, 0.2, 0.4, 0.8)
 _CONTENT_WEIGHTS = (0.0, 0.25, 0.5, 1.0, 2.0, 4.0, 8.0)
 _GAP_POWERS = (0.0, 0.5, 1.0, 2.0)
 _WINDOWS = (1, 3, 10, 20, 40)
+_MOST_LINKS = 120_000_000
+"""The search leaves out a window that could make more links than this, to bound its memory."""
 
 _CHOSEN = "None lets validation choose."
 Recency = Annotated[float | None, Field(gt=0, le=1, description=f"An event's weight, relative to the next. {_CHOSEN}")]
@@ -102,7 +104,7 @@ class _LinkRule(Rule[SettingsT]):
             if neighbours is not None:
                 self._links = self._links.add(neighbours, choice["content_weight"])
 
-        axes = _make_transition_axes(data.histories)
+        axes = _make_transition_axes(data.histories, len(data.catalogue))
         if neighbours is not None:
             axes = {"content_weight": Axis(_CONTENT_WEIGHTS, 2.0)} | axes
         record = self._choose_settings(data, axes, apply)
@@ -221,19 +223,23 @@ class TransitionsContent(_LinkRule[TransitionsContentSettings]):
     reads_content = True
 
     def _fit(self, data: TrainingData) -> FitRecord:
-        self._reads = ["ids", _name_content(data.catalogue)]
-        return self._fit_transitions(data, find_neighbours(data.catalogue, self.settings.neighbours))
+        record = self._fit_transitions(data, find_neighbours(data.catalogue, self.settings.neighbours))
+        self._reads = ["ids", _name_content(data.catalogue)] if record.details["content_weight"] > 0 else ["ids"]
+        return record
 
 
-def _make_transition_axes(histories: Ragged) -> dict[str, Axis]:
+def _make_transition_axes(histories: Ragged, items: int) -> dict[str, Axis]:
     """Start from PCTM's settings for Amazon's short histories, or from those for MovieLens's long ones."""
     is_long = histories.lengths[histories.lengths > 0].mean() > _LONG_HISTORY
+    positions = histories.positions
+    affordable = [window for window in _WINDOWS if min(items**2, np.minimum(positions, window).sum()) <= _MOST_LINKS]
+    windows = affordable or _WINDOWS[:1]
     return {
         "popularity_weight": Axis(_POPULARITY_WEIGHTS, -0.2 if is_long else 0.0),
         "recency": Axis(_RECENCIES, 0.8 if is_long else 0.6),
         "smoothing": Axis(_SMOOTHINGS, 0.1 if is_long else 1.0),
         "gap_power": Axis(_GAP_POWERS, 1.0 if is_long else 0.5),
-        "window": Axis(_WINDOWS, 20 if is_long else 10),
+        "window": Axis(windows, min(20 if is_long else 10, windows[-1])),
     }
 
 

@@ -18,8 +18,8 @@ from recsmith.training.settings import MaxValidationUsers
 
 _SHARES_OF_SPAN = tuple(2.0**power for power in (*range(-14, 1), 2, 6))
 """The half-lives to choose from, as shares of the time that the log covers."""
-_USUAL_TREND_SHARE = 2.0**-5
-_USUAL_OWN_SHARE = 2.0**-2
+_USUAL_TREND_SHARE = 2.0**-6
+_USUAL_OWN_SHARE = 2.0**-1
 
 
 class _TrendRule(Rule[SettingsT]):
@@ -123,7 +123,7 @@ class Repeat(_TrendRule[RepeatSettings]):
     """Ranks the items of the user's whole history by their decayed count in it, and then the others as `Trending` does.
 
     The trend also breaks ties within the history. Pass `keep_seen=True` to `fit` and `suggest`, or only the trend is
-    left. Where validation masks the history it cannot choose `half_life`, which is then a quarter of the log's span.
+    left. Where validation masks the history it cannot choose `half_life`, which is then half of the log's span.
 
     Example:
         >>> model = recsmith.Repeat().fit(split, "full", keep_seen=True)
@@ -232,4 +232,4 @@ def _measure_usual_gap(histories: Ragged, times: Ints | None) -> float:
     if times is None:
         return 1.0
     gaps = np.diff(times.astype(np.float64))[histories.positions[1:] > 0]
-    return float(gaps.mean()) if gaps.any() else 1.0
+    return float(np.abs(gaps).mean()) if gaps.any() else 1.0
