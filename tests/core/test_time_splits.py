@@ -8,6 +8,7 @@ import pytest
 import torch
 from hypothesis import assume, given
 from hypothesis import strategies as st
+from safetensors.torch import load_file
 
 import recsmith
 from recsmith import InputError
@@ -96,16 +97,22 @@ def timed_shop(shop):
     return build_timed([event for event in events if event[1] not in late or event[2] > 850], split="stages")
 
 
+def read_weights(model, folder):
+    """Save a model and read back its tensors, less those that come from the data and not from training."""
+    model.save(folder)
+    tensors = load_file(folder / "weights.safetensors")
+    return {name: value for name, value in tensors.items() if name not in ("counts", "features", "table")}
+
+
 @pytest.mark.parametrize("kind", ["sasrec", "generator", "generator-lm", "teacher", "slmrec"])
-def test_a_stage_starts_from_the_weights_of_the_one_before(timed_shop, kind):
+def test_a_stage_starts_from_the_weights_of_the_one_before(timed_shop, tmp_path, kind):
     first, second, _ = timed_shop.splits()
     earlier = Zoo(first, max_epochs=2)[kind]
     again = tiny(kind, max_epochs=1, learning_rate=1e-9)
     later = Zoo(second, max_epochs=1).fit(again, start=earlier)
-    trained = {
-        name: value for name, value in earlier._state()[1].items() if name not in ("counts", "features", "table")
-    }
-    torch.testing.assert_close({name: later._state()[1][name] for name in trained}, trained, atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        read_weights(later, tmp_path / "later"), read_weights(earlier, tmp_path / "earlier"), atol=1e-4, rtol=0
+    )
     with pytest.raises(InputError, match="held-out here"):
         Zoo(first, max_epochs=1).fit(tiny(kind), start=later)
 
@@ -124,9 +131,7 @@ def test_stages_from_the_command_line(cli, timed_shop, tmp_path):
     shown = cli(*command)
     assert all(words in shown.out for words in ("stage S3", "New items alone"))
     assert shown.err.count("sasrec (already trained)") == 3
-    assert (
-        sum(band["queries"] for band in recsmith.compare(out / "S3")["slices"]["item_popularity"])
-        == popularity["queries"]
-    )
+    bands = recsmith.compare(out / "S3")["slices"]["item_popularity"]
+    assert sum(band["queries"] for band in bands) == popularity["queries"]
     cli("compare", out).refuses("different splits")
     cli("data", tmp_path / "log.csv", "--split", "time", "--time-column", "none").refuses("--time-column")

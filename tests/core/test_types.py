@@ -48,6 +48,16 @@ def test_an_ids_hash_does_not_depend_on_its_neighbours(ids):
     assert len(set(together)) == len(ids)
 
 
+def test_a_fingerprint_read_in_parts_equals_that_of_the_whole():
+    texts = pl.Series(["ab", "é", "", "c"])
+    numbers = np.arange(6).reshape(3, 2)
+    in_parts = fingerprint(
+        hashing.fingerprint_of_texts(lambda: [texts[:1], texts[1:]], count=4, size=5),
+        hashing.InParts(numbers.dtype, numbers.shape, [numbers[:2], numbers[2:]]),
+    )
+    assert in_parts == fingerprint(texts, numbers)
+
+
 def test_a_fingerprint_sees_where_ids_divide():
     assert fingerprint(pl.Series(["ab", "c"])) != fingerprint(pl.Series(["a", "bc"]))
 
