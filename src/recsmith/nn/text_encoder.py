@@ -9,8 +9,8 @@ import polars as pl
 import torch
 
 from recsmith.core.arrays import Floats, Ints, chunks
-from recsmith.core.axes import principal_axes
 from recsmith.core.catalogue import indices_in
+from recsmith.core.item_vectors import principal_axes
 from recsmith.nn.hardware import Hardware
 from recsmith.nn.pretrained import loading_pretrained
 from recsmith.nn.vector_cache import encode_with_cache, find_cache_folder, hash_content
@@ -78,6 +78,3 @@ def whiten(vectors: Floats, max_dims: int) -> Floats:
     # A vector at the mean, such as that of an item with no text, must stay near zero.
     min_length = max(0.1 * float(lengths.mean()), _TINY)
     return whitened / np.maximum(lengths, min_length)
-
-
-text_vectors = encode_texts  # TRANSITIONAL

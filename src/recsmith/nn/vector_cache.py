@@ -18,7 +18,7 @@ from recsmith.core.catalogue import indices_in
 from recsmith.core.hashing import fingerprint
 from recsmith.core.progress import duration, logger, progress
 from recsmith.io.atomic import write_table
-from recsmith.io.manifest import reading_stored
+from recsmith.io.stored import reading_stored
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,8 +104,3 @@ def _read_cached(keys: pl.Series, folder: Path) -> Iterator[_Part]:
                 continue
             vectors = pl.read_parquet(shard, glob=False)["vector"].to_numpy()[is_wanted]
         yield _Part(indices[is_wanted], vectors)
-
-
-content_key = hash_content  # TRANSITIONAL
-cache_of = find_cache_folder  # TRANSITIONAL
-cached_vectors = encode_with_cache  # TRANSITIONAL

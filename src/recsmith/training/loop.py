@@ -21,7 +21,7 @@ from recsmith.core.hashing import derive_seed
 from recsmith.core.progress import duration, logger, progress
 from recsmith.core.training_summary import StopReason
 from recsmith.io.atomic import replacing
-from recsmith.io.manifest import reading_stored
+from recsmith.io.stored import reading_stored
 from recsmith.nn.hardware import Hardware, seeded
 from recsmith.parallel.distributed import all_reduce_gradients, broadcast_tensors
 from recsmith.parallel.process_group import SINGLE_PROCESS, ProcessGroup

@@ -100,9 +100,6 @@ class TrainingState:
             self.best_epoch = epoch
         return is_best
 
-    def __getitem__(self, key: str) -> object:  # TRANSITIONAL
-        return getattr(self, key)
-
     def summary(self) -> LoopSummary:
         """Return what results report about a finished training."""
         assert self.stopped_by is not None, "training has not finished"

@@ -102,8 +102,6 @@ class TokenNetwork(SidNetwork, ABC):
         codes_by_level = self.codes[items].unbind(-1)
         return torch.stack([self.embed_codes(depth, codes) for depth, codes in enumerate(codes_by_level)], dim=-2)
 
-    tokens = embed_items  # TRANSITIONAL
-
     def embed_start(self, count: int) -> Tensor:
         """Return the start token as (count, 1, width)."""
         return (self.start * self.input_scale).expand(count, 1, -1)

@@ -1,2 +1,0 @@
-# TRANSITIONAL
-from recsmith.training.state import checkpoint_path as checkpoint_path
