@@ -29,9 +29,9 @@ _Cache = Annotated[
 @flags.reads_a_log
 def embed(
     context: Context,
-    items: Annotated[Path, Argument(metavar="ITEMS", help="item_id, and text, image, side or embedding columns.")],
+    items: Annotated[Path, Argument(metavar="ITEMS", help="A table of item_id and what is known of each item.")],
     out: Annotated[Path, Option(metavar="FILE.parquet", help="The vectors. Their fusion goes to FILE.fusion.")],
-    embeddings: Annotated[list[str] | None, Option(metavar="FILE", help="Ready-made vectors. May repeat.")] = None,
+    embeddings: Annotated[list[str] | None, Option(metavar="FILE", help="Ready-made vectors. Repeatable.")] = None,
     log: flags.Log = None,
     pairs: flags.Pairs = None,
     modalities: _Modalities = None,
@@ -40,9 +40,7 @@ def embed(
     image_column: _ImageColumn = None,
     fusion: Annotated[Path | None, Option(metavar="DIR", help="Apply an earlier fusion, to new items.")] = None,
     cache: _Cache = None,
-    seed: Annotated[
-        int | None, Option(metavar="N", min=0, help="The random seed of the fusion.")
-    ] = None,
+    seed: Annotated[int | None, Option(metavar="N", min=0, help="The random seed of the fusion.")] = None,
     assignments: flags.Assignments = None,
     overwrite: flags.Overwrite = False,
     device: flags.Device = None,
@@ -51,18 +49,18 @@ def embed(
     """Fuse what is known about each item into one vector. The same command resumes a job that was stopped."""
     from recsmith.embedding import embed as embedding
     from recsmith.embedding.settings import EmbedSettings
-    from recsmith.experiment.config import plain_settings
+    from recsmith.experiment.config import parse_settings
     from recsmith.report.embedding import embedding_grids
 
-    settings = plain_settings(assignments or ())
-    for name, value in flags.given(context.params).items():
+    settings = parse_settings(assignments or ())
+    for name, value in flags.select_given(context.params).items():
         if name in EmbedSettings.model_fields:
             settings[name] = value
     for name in ("modalities", "text_columns", "side_columns"):
         if isinstance(settings.get(name), str):
-            settings[name] = flags.names(settings[name])
+            settings[name] = flags.split_names(settings[name])
     EmbedSettings.checked(settings, "embed")  # before a long log is read
-    dataset = flags.dataset(context.params, "item_column")
+    dataset = flags.load_log(context.params, "item_column")
     result = embedding.embed(
         items,
         out,

@@ -14,11 +14,11 @@ from recsmith.cli.output import print_json
 def score(
     predictions: Annotated[
         Path,
-        Argument(metavar="PREDICTIONS", help="query_id,item_id,score, or query_id and a ranked list of items or sids."),
+        Argument(metavar="PREDICTIONS", help="A table of query_id, item_id and score, or of ranked items or sids."),
     ],
-    truth: Annotated[Path | None, Option(metavar="FILE", help="query_id,item_id, with a row for each target.")] = None,
+    truth: Annotated[Path | None, Option(metavar="FILE", help="A table of query_id and item_id: the targets.")] = None,
     sids: Annotated[
-        Path | None, Option(metavar="TABLE", help="For ranked SIDs: a bundle, or item_id,code_0,code_1,...")
+        Path | None, Option(metavar="TABLE", help="For ranked SIDs: a bundle, or a table of items and their codes.")
     ] = None,
     levels: Annotated[str | None, Option(help="The shape of the SIDs. For FORGE's files, 3x8192 by default.")] = None,
     k: Annotated[str, Option("--k", help="The cut-offs, counted in items.")] = "1,5,10",
@@ -39,11 +39,11 @@ def score(
     evaluation = scoring.score(
         predictions,
         truth,
-        k=flags.cutoffs(k),
+        k=flags.parse_cutoffs(k),
         sids=sids,
         levels=levels,
         within_sid=within_sid,
-        metrics=flags.names(metrics),
+        metrics=flags.split_names(metrics),
     )
     summary = summarise_score(evaluation)
     if as_json:

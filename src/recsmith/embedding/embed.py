@@ -20,7 +20,7 @@ from recsmith.embedding.fusion import Fusion
 from recsmith.embedding.inputs import store_inputs
 from recsmith.embedding.partitions import ITEMS_IN_A_SHARD, Partitioning
 from recsmith.embedding.result import EmbedResult
-from recsmith.embedding.settings import EmbedSettings
+from recsmith.embedding.settings import EmbedSettings, Modality
 from recsmith.embedding.steps import Embedded, Recipe, embed_items
 from recsmith.io.atomic import refuse_to_overwrite, replacing
 from recsmith.io.download import cache_folder
@@ -34,8 +34,8 @@ from recsmith.parallel.sizing import is_large, size_of
 _FREE_WITH_A_FUSION = {"device", "item_column", "text_columns", "image_column"}
 """The settings that say where things are, and do not change what a fusion computes."""
 _ITEMS_IN_MEMORY = 1_000_000
-_ENCODED_VALUES = 1_000
-"""About as many values as text, a picture and side fields give an item."""
+_USUAL_WIDTHS: dict[Modality, int] = {"text": 384, "image": 384, "side": 232}
+"""About how many values each modality gives an item, for an estimate before any is encoded."""
 _FLOAT_BYTES = 4
 _WORKING_COPIES = 3
 
@@ -65,7 +65,8 @@ def embed(
         log: A log or a dataset. The fusion is then trained to place co-occurring items close together.
         pairs: `item_id, related_id`, to train on instead of a log.
         fusion: The folder of an earlier fusion to apply, so that new items get vectors in the same space as the old.
-        cache: The folder for encoded texts and pictures and for checkpoints. By default it is in the user's cache.
+        cache: The folder for checkpoints and, unless the job works in shards, for encoded texts and pictures. By
+            default it is in the user's cache.
         overwrite: Whether to replace the output if it exists.
         **settings: Any field of `EmbedSettings`, such as `dim`, `modalities` or `text_columns`.
 
@@ -101,7 +102,7 @@ def embed(
     vectors = [VectorTable.open(each, job) for each in vector_sources] if chosen.uses("vectors") else []
     related_ids = pl.Series(dtype=pl.String) if related.relations is None else related.relations.ids
     partitioning = Partitioning.plan(job, size_of(source).rows, related_ids, large=large)
-    _require_room(job, [source, *vector_sources], vectors, partitioning, chosen.dim, path)
+    _require_room(job, [source, *vector_sources], vectors, partitioning, chosen, path)
     with job.running():
         inputs = store_inputs(job, source, vectors, partitioning, chosen)
         embedded = embed_items(job, inputs, recipe)
@@ -122,22 +123,29 @@ def _require_room(
     sources: Sequence[File | Frame],
     vectors: Sequence[VectorTable],
     partitioning: Partitioning,
-    dim: int,
+    settings: EmbedSettings,
     out: Path,
 ) -> None:
     shard_rows = job.shard_rows(ITEMS_IN_A_SHARD)
     if shard_rows is None:
         return
     rows = size_of(sources[0]).rows
-    item_bytes = _FLOAT_BYTES * (_ENCODED_VALUES + sum(table.width for table in vectors))
+    encoded_width = sum(width for modality, width in _USUAL_WIDTHS.items() if settings.uses(modality))
+    item_bytes = _FLOAT_BYTES * (encoded_width + sum(table.width for table in vectors))
     sampled = partitioning.estimate_sample_size(rows)
-    written = _FLOAT_BYTES * rows * dim
+    written = _FLOAT_BYTES * rows * settings.dim
+    advice = "Lower `scaling(shard_rows=)`."
+    if sampled >= min(rows, shard_rows):
+        advice = (
+            f"The fusion is fitted on {sampled:,} items at once. Name only the `modalities=` that they have, give "
+            "fewer pairs, or embed some of the items first and apply their `fusion=` to all."
+        )
     job.require_room(
         f"Embedding {rows:,} items",
         memory=_WORKING_COPIES * item_bytes * max(sampled, min(rows, shard_rows)),
         work=2 * sum(size_of(source).bytes for source in sources) + sampled * item_bytes + written,
         outputs={out: 2 * written},
-        advice="Lower `scaling(shard_rows=)`, or give fewer pairs.",
+        advice=advice,
     )
 
 

@@ -157,9 +157,9 @@ def _explaining_failures(path: Path) -> Iterator[None]:
 
 def _select_columns(path: Path, scan: pl.LazyFrame, request: Request, skipped: int) -> Table:
     names = scan.collect_schema().names()
-    places = request.choose(path, names)
-    frame = scan.select(pl.nth(place).alias(role) for role, place in places.items()).collect()
-    headings = {role: names[place] for role, place in places.items()}
+    indices = request.choose(path, names)
+    frame = scan.select(pl.nth(index).alias(role) for role, index in indices.items()).collect()
+    headings = {role: names[index] for role, index in indices.items()}
     return Table(frame.with_row_index(ROW, skipped + 1), (path,), headings)
 
 
@@ -178,22 +178,30 @@ def check_same_columns(found: Sequence[FoundColumns]) -> None:
             )
 
 
-def _as_json(frame: pl.DataFrame, names: set[str]) -> pl.DataFrame:
-    """Parquet's lists as text, where other shards are text."""
-    nested = (name for name, kind in frame.schema.items() if name in names and kind.is_nested())
-    texts = {name: pl.struct(v=pl.col(name)).struct.json_encode().str.extract(r'(?s)^\{"v":(.*)\}$') for name in nested}
-    return frame.with_columns(**{name: text.replace("null", None) for name, text in texts.items()})
-
-
-def join_shards(source: Source, tables: list[Table]) -> Table:
+def join_shards(source: Source, tables: Sequence[Table]) -> Table:
     """Join one or more batches into a table that still knows the file of each row."""
-    files = {file: shard for shard, file in enumerate(dict.fromkeys(table.files[0] for table in tables))}
     check_same_columns([describe_columns(table) for table in tables])
+    files = tuple(dict.fromkeys(table.files[0] for table in tables))
     if len(files) == 1:
         return replace(tables[0], frame=pl.concat([table.frame for table in tables]))
-    texts = {name for table in tables for name, kind in table.frame.schema.items() if kind == pl.String}
-    frames = [_as_json(table.frame, texts).with_columns(pl.lit(files[table.files[0]]).alias(SHARD)) for table in tables]
+    shard_of_file = {file: shard for shard, file in enumerate(files)}
+    text_columns = {name for table in tables for name, dtype in table.frame.schema.items() if dtype == pl.String}
+    frames = []
+    for table in tables:
+        shard = pl.lit(shard_of_file[table.files[0]]).alias(SHARD)
+        frames.append(_convert_lists_to_json(table.frame, text_columns).with_columns(shard))
     try:
-        return Table(pl.concat(frames, how="diagonal_relaxed"), tuple(files), tables[0].headings)
+        return Table(pl.concat(frames, how="diagonal_relaxed"), files, tables[0].headings)
     except pl.exceptions.PolarsError as error:
         raise InputError(f"{source}: the shards store a column in types that do not agree ({error}).") from None
+
+
+def _convert_lists_to_json(frame: pl.DataFrame, names: set[str]) -> pl.DataFrame:
+    """Write Parquet's lists as JSON, in the named columns, which other shards hold as text."""
+    for name, dtype in frame.schema.items():
+        if name in names and dtype.is_nested():
+            # polars writes only records as JSON, so each list is wrapped in one and cut out again.
+            record = pl.struct(v=pl.col(name)).struct.json_encode()
+            text = record.str.extract(r'(?s)^\{"v":(.*)\}$').replace("null", None)
+            frame = frame.with_columns(text.alias(name))
+    return frame
