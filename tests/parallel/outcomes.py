@@ -1,4 +1,4 @@
-"""Running a job in one partition and in many, and keeping all that its caller can see."""
+"""Running a job at some scale, and keeping all that its caller can see."""
 
 import logging
 from dataclasses import dataclass
@@ -6,6 +6,8 @@ from logging.handlers import BufferingHandler
 
 import recsmith
 from recsmith.core.progress import logger
+
+FORMS = ["frame", "jsonl", "parquet", "folder"]
 
 
 @dataclass
@@ -42,9 +44,6 @@ def write_in_form(frame, form, path):
             write_in_form(shard, ["jsonl", "parquet"][number % 2], path / str(number))
         return path
     path = path.with_suffix(f".{form}")
-    writers = {"jsonl": frame.write_ndjson, "parquet": frame.write_parquet, "csv": frame.write_csv}
+    writers = {"jsonl": frame.write_ndjson, "parquet": frame.write_parquet}
     writers[form](path)
     return path
-
-
-FORMS = ["frame", "jsonl", "parquet", "folder"]

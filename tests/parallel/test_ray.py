@@ -23,12 +23,13 @@ def start(*arguments, environment=None):
 def test_the_table_equals_that_of_one_process_even_if_a_worker_is_killed(tmp_path):
     source = write_vectors(tmp_path / "vectors.parquet", *clustered(6000))
     expected = recsmith.build_sids(source, levels="8,8,32", collisions="knn:5").table
-    flags = "--levels", "8,8,32", "--collisions", "knn:5", "--shard-rows", 150, "--out", tmp_path / "sids"
+    flags = ["--levels", "8,8,32", "--collisions", "knn:5", "--shard-rows", 150, "--out", tmp_path / "sids"]
     with two_nodes() as cluster:
         with start("sid", "build", source, *flags, "--ray", cluster.address, environment=cluster.environment) as build:
-            while build.poll() is None and not (
-                any(tmp_path.glob(".*.work/encoding/0*")) and cluster.kill_a_busy_worker()
-            ):
+            while build.poll() is None:
+                is_encoding = any(tmp_path.glob(".*.work/encoding/0*"))
+                if is_encoding and cluster.kill_a_busy_worker():
+                    break
                 time.sleep(0.005)
             assert build.poll() is None, "no worker was killed"
             figures = json.loads(build.stdout.read())
