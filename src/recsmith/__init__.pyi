@@ -16,6 +16,10 @@ from .core.split import Queries as Queries
 from .core.split import Split as Split
 from .data.loading import load as load
 from .embedding.embed import embed as embed
+from .embedding.result import EmbedResult as EmbedResult
+from .embedding.result import FusionTraining as FusionTraining
+from .embedding.result import ModalitySummary as ModalitySummary
+from .embedding.settings import EmbedSettings as EmbedSettings
 from .evaluation.comparison import Comparison as Comparison
 from .evaluation.comparison import compare as compare
 from .evaluation.evaluator import evaluate as evaluate

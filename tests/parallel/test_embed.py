@@ -61,7 +61,7 @@ def item_tables(draw, pictures):
     """Some of the columns, with gaps in each, and with items that have several rows."""
     columns = draw(st.lists(st.sampled_from(list(CELLS)), min_size=1, unique=True))
     row = st.tuples(IDS, *(CELLS[name] for name in columns))
-    rows = draw(st.lists(row, min_size=3, max_size=20))
+    rows = draw(st.lists(row, min_size=8, max_size=20))
     table = pl.DataFrame(rows, dict.fromkeys(["item_id", *columns], pl.String), orient="row")
     if "image" in columns:
         table = table.with_columns(pl.col("image").str.replace(r"^(\w+\.png)$", f"{pictures.as_posix()}/${{1}}"))
@@ -72,9 +72,11 @@ def embed_both_ways(folder, shard_rows, items, **options):
     """Assert that all that `embed` writes, returns and warns of is the same, and return the outcome."""
     out = folder / "out.parquet"
     vectors = []
+    if "fusion" not in options:
+        options |= {"dim": 4, "hidden_dim": 4}
 
     def work():
-        result = recsmith.embed(items, out, cache=folder / "cache", overwrite=True, dim=4, hidden_dim=4, **options)
+        result = recsmith.embed(items, out, cache=folder / "cache", overwrite=True, **options)
         if result["training"] is not None:
             for point in result["training"]["curve"]:
                 point["seconds"] = 0
@@ -91,13 +93,22 @@ def embed_both_ways(folder, shard_rows, items, **options):
     return whole
 
 
-@settings(max_examples=25)
+@pytest.fixture(params=["fitted on all", "fitted on a sample"])
+def input_size(request, monkeypatch):
+    """Make even a few rows count as large, in the second case."""
+    if request.param == "fitted on a sample":
+        monkeypatch.setattr(entry_point, "_ITEMS_IN_MEMORY", 0)
+        monkeypatch.setattr(partitions, "_SAMPLE_SIZE", 6)
+
+
+@pytest.mark.usefixtures("input_size")
+@settings(max_examples=12)
 @given(data=st.data(), form=st.sampled_from(FORMS), shard_rows=st.integers(2, 6))
 def test_the_outcome_does_not_depend_on_the_partitions(tmp_path_factory, pictures, data, form, shard_rows):
     folder = tmp_path_factory.mktemp("embed")
     items = write_in_form(data.draw(item_tables(pictures)), form, folder / "items")
     embeddings = []
-    for number, ids in enumerate(data.draw(st.lists(st.lists(IDS, min_size=4, unique=True), max_size=2))):
+    for number, ids in enumerate(data.draw(st.lists(st.lists(IDS, min_size=13, unique=True), max_size=2))):
         table = pl.DataFrame({"item_id": ids, "embedding": clustered(len(ids), width=3, seed=number)[1]})
         embeddings.append(write_in_form(table, form, folder / f"vectors-{number}"))
     fitted = embed_both_ways(folder, shard_rows, items, embeddings=embeddings)

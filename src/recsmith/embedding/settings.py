@@ -11,7 +11,12 @@ Modality: TypeAlias = Literal["text", "image", "side", "vectors"]
 
 
 class EmbedSettings(LoopSettings):
-    """What `embed` reads, how it encodes that, and how it trains the fusion."""
+    """What `embed` reads, how it encodes that, and how it trains the fusion. Each is a keyword argument of `embed`.
+
+    Example:
+        >>> recsmith.EmbedSettings(modalities=["text", "side"]).uses("image")
+        False
+    """
 
     modalities: tuple[Modality, ...] = Field(
         default=(), description="Which of text, image, side and vectors to use. By default, all that the input has."
@@ -49,5 +54,12 @@ class EmbedSettings(LoopSettings):
     device: str = Field(default="auto", description="Where to encode and train: auto, cpu, cuda, cuda:1 or mps.")
 
     def uses(self, modality: Modality) -> bool:
-        """Tell whether a modality is to be embedded where the input has it."""
+        """Tell whether a modality is to be embedded where the input has it.
+
+        Args:
+            modality: `text`, `image`, `side` or `vectors`.
+
+        Returns:
+            True if `modalities` names it, or names none.
+        """
         return not self.modalities or modality in self.modalities
