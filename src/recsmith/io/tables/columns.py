@@ -35,8 +35,6 @@ class Column:
 
     def named(self, given: str | None, argument: str | None = None) -> "Column":
         """Return the column as the user named it with `argument`. One that they named is required."""
-        if argument and argument.startswith("--"):  # TRANSITIONAL
-            argument = argument[2:].replace("-", "_")
         return replace(self, given=given, argument=argument, required=self.required or given is not None)
 
     def optional(self) -> "Column":
