@@ -63,12 +63,19 @@ from .models.sequential.sasrec import SASRecContent as SASRecContent
 from .nn.packing import Packed as Packed
 from .parallel.distributed import together as together
 from .parallel.scale import scaling as scaling
+from .sid.append import append_sids as append_sids
+from .sid.append import append_sids_into as append_sids_into
+from .sid.build import build_sids as build_sids
+from .sid.build import build_sids_into as build_sids_into
 from .sid.bundle import SidBundle as SidBundle
-from .sid.commands import append_sids as append_sids
-from .sid.commands import build_sids as build_sids
-from .sid.commands import export_sids as export_sids
-from .sid.commands import inspect_sids as inspect_sids
-from .sid.sid_folders import append_sids_into as append_sids_into
-from .sid.sid_folders import build_sids_into as build_sids_into
+from .sid.export import export_sids as export_sids
+from .sid.inspect import inspect_sids as inspect_sids
+from .sid.results import AppendIntoResult as AppendIntoResult
+from .sid.results import AppendResult as AppendResult
+from .sid.results import BuildResult as BuildResult
+from .sid.results import ExportResult as ExportResult
+from .sid.results import InspectResult as InspectResult
+from .sid.results import SweepResult as SweepResult
+from .sid.results import SweepRow as SweepRow
 
 __version__: str

@@ -1,6 +1,11 @@
+"""The `sid` commands, from end to end."""
+
+from unittest import mock
+
 import polars as pl
 import pytest
 
+from recsmith.sid.quantizers import checked
 from tests.helpers import clustered, tiny_flags, write_shop, write_vectors
 
 
@@ -40,21 +45,19 @@ def test_from_items_to_a_generator_that_outlives_an_append(cli, files, shop):
 
     asked = ["--sids", "sids", "--history", shop.catalogue.ids[1], "--k", "1000", "--json"]
     items = cli("recommend", "run/models/generator", *asked).json["items"]
-    assert ("new" in items, shop.catalogue.ids[5] in items) == (True, False)
+    assert "new" in items
+    assert shop.catalogue.ids[5] not in items
     cli("recommend", "run/models/sasrec", *asked).refuses("uses no SIDs")
     assert "generator (already trained)" in cli(*run, "--sids", "sids").err
     cli(*run, "--sids", "sids/sids.parquet").refuses("lacks items", shop.catalogue.ids[5])
 
 
 def test_a_sweep_shares_fits_puts_the_control_last_and_saves_the_best(cli, files, monkeypatch):
-    from recsmith.sid.encoded import Encoded
-
-    fit = Encoded.by_fitting
-    fitted = []
-    monkeypatch.setattr(Encoded, "by_fitting", lambda *arguments: fitted.append(1) or fit(*arguments))
+    fit = mock.Mock(wraps=checked.fit)
+    monkeypatch.setattr(checked, "fit", fit)
     grid = ["--levels", "2x8", "--levels", "12,4", "--collisions", "none,knn:3", "--k", "10", "--log", "log.csv"]
     rows = cli("sid", "sweep", "vectors.parquet", *grid, "--out", "best", "--json").json["results"]
-    assert (len(rows), len(fitted), rows[-1]["quantizer"]) == (9, 5, "random")
+    assert (len(rows), fit.call_count, rows[-1]["quantizer"]) == (9, 5, "random")
     assert [row["score"] for row in rows] == sorted((row["quantized_hitrate"]["10"] for row in rows), reverse=True)
     assert cli("sid", "inspect", "best", *grid[-4:], "--json").json["quantized_hitrate"] == rows[0]["quantized_hitrate"]
     assert "variance explained" in cli("sid", "sweep", "vectors.parquet", "--levels", "2x8").out
@@ -96,7 +99,7 @@ def test_build_warns_loudly_even_under_json(cli, tmp_path):
         ("sid build vectors.parquet --out s --items nothing.csv", "does not exist"),
         ("sid build items.csv --out s", "no embedding column"),
         ("sid append . vectors.parquet", "has no sids.json"),
-        ("sid sweep vectors.parquet --set rounds=2", "whose setting"),
+        ("sid sweep vectors.parquet --set rounds=2", "must say whose"),
         ("sid sweep vectors.parquet --rank-by hitrate", "--log or --pairs"),
         ("embed items.csv --out vectors.parquet", "already exists"),
         ("embed items.csv --out s.csv", ".parquet"),

@@ -1,3 +1,5 @@
+"""Appending to a bundle, storing it, and exporting its table."""
+
 import json
 
 import numpy as np
@@ -21,11 +23,12 @@ def test_a_retired_item_leaves_keeps_its_suffix_and_can_return(bundle, tmp_path)
     last = max(sid, key=lambda item: sid[item][-1])
     vector = OLD[1][[OLD[0].index(last)]]
     without, report = recsmith.append_sids(bundle, retire=[last, "nobody"])
-    assert (last not in sids_of(without.table), report["retired"], report["unknown_retirements"]) == (True, 1, 1)
+    assert last not in sids_of(without.table)
+    assert (report["retired"], report["unknown_retirements"]) == (1, 1)
     without.save(tmp_path / "sids")
-    with_twin = recsmith.append_sids(SidBundle.load(tmp_path / "sids"), (["twin"], vector))[0]
-    assert sids_of(with_twin.table)["twin"] == (*sid[last][:-1], sid[last][-1] + 1)
-    back, report = recsmith.append_sids(with_twin, ([last], vector + 5))
+    with_duplicate = recsmith.append_sids(SidBundle.load(tmp_path / "sids"), (["duplicate"], vector))[0]
+    assert sids_of(with_duplicate.table)["duplicate"] == (*sid[last][:-1], sid[last][-1] + 1)
+    back, report = recsmith.append_sids(with_duplicate, ([last], vector + 5))
     assert (sids_of(back.table)[last], report["returned"], len(back.retired)) == (sid[last], 1, 0)
 
 
@@ -41,14 +44,18 @@ def test_todays_whole_catalogue_adds_retires_and_notes_changed_vectors(bundle):
 
 def test_the_kept_sample_stays_the_start_of_the_table():
     small = recsmith.build_sids(OLD, levels="12,6", sample=200)
-    after = recsmith.append_sids(small, clustered(100, seed=1, prefix="new"), retire=OLD[0][:400])[0]
+    new_ids, new_vectors = clustered(100, seed=1, prefix="new")
+    after = recsmith.append_sids(small, (new_ids, new_vectors), retire=OLD[0][:400])[0]
     assert 100 < len(after.sample) <= 200
     assert after.sample.ids.equals(after.table.ids[: len(after.sample)])
+    vector_of = dict(zip([*OLD[0], *new_ids], np.vstack([OLD[1], new_vectors]).tolist(), strict=True))
+    assert after.sample.values.tolist() == [vector_of[item] for item in after.sample.ids]
 
 
 def test_drift_is_reported_only_where_there_is_some(bundle):
     ids, vectors = clustered(200, seed=1, prefix="new")
-    alike, moved = (recsmith.append_sids(bundle, (ids, values))[1] for values in (vectors, vectors / 2 + 3))
+    alike = recsmith.append_sids(bundle, (ids, vectors))[1]
+    moved = recsmith.append_sids(bundle, (ids, vectors / 2 + 3))[1]
     assert alike["verdict"]["findings"] == []
     assert [each["name"] for each in moved["verdict"]["findings"]] == ["drift", "shift"]
     assert moved["refit"]["mse_new_after"] < 0.2 * moved["refit"]["mse_new_now"]
@@ -87,13 +94,13 @@ def test_a_generator_trained_before_an_append_uses_the_table_after_it(zoo, split
     best = model.suggest(ids[:2], k=2).items
     assert model.with_sids(before.table).suggest(ids[:2]) == model.suggest(ids[:2])
 
-    twins = [f"twin-{number}" for number in range(30)]
-    after = recsmith.append_sids(before, (twins, vectors[[ids.index(best[0])] * 30]), retire=[best[1]])[0]
+    duplicates = [f"duplicate-{number}" for number in range(30)]
+    after = recsmith.append_sids(before, (duplicates, vectors[[ids.index(best[0])] * 30]), retire=[best[1]])[0]
     assert after.table.levels[-1] > before.table.levels[-1]
     later = model.with_sids(after.table)
     everything = later.suggest(ids[:2], k=1000).items
-    assert set(everything) == {*ids[2:], *twins} - {best[1]}
-    assert later.suggest(twins[:1]).unknown == []
+    assert set(everything) == {*ids[2:], *duplicates} - {best[1]}
+    assert later.suggest(duplicates[:1]).unknown == []
     with pytest.raises(InputError, match="another SID table"):
         model.with_sids(recsmith.build_sids((ids, vectors), levels="2x6", seed=1).table)
 
@@ -111,5 +118,5 @@ def test_exports_in_both_directions(write, tmp_path):
     assert json.loads(exported("x.json", "letter")) == {"<a_0><b_3>": ["007"], "<a_1><b_0>": ["a", "b"]}
     assert exported("x.csv", "forge", "item-to-sid").startswith("base62_string,codebook_lv1,codebook_lv2\n007,0,3\n")
     assert json.loads(exported("x.json", "letter", "item-to-sid"))["007"] == ["<a_0>", "<b_3>"]
-    with pytest.raises(InputError, match="--levels"):
+    with pytest.raises(InputError, match="`levels=`"):
         recsmith.export_sids(table, tmp_path / "y.csv", layout="forge", direction="sid-to-items")

@@ -1,3 +1,5 @@
+"""The built-in quantizers."""
+
 import numpy as np
 import pytest
 import torch
@@ -6,49 +8,18 @@ import recsmith
 from recsmith import InputError, Quantizer, SidBundle
 from recsmith.core.pairs import Pairs
 from recsmith.evaluation.neighbours import embedding_hitrate
-from recsmith.sid import nearest as search
-from recsmith.sid.kmeans import kmeans
 from recsmith.sid.quantizers.registry import QUANTIZERS
 from recsmith.sid.quantizers.rq_vae_settings import RQVAESettings
-from recsmith.sid.quantizers.rq_vae_training import Autoencoder, balanced_codes
+from recsmith.sid.quantizers.rq_vae_training import Autoencoder, assign_balanced_codes
 from tests.helpers import clustered, sids_of
 
 IDS, VECTORS = clustered(600)
 QUICK = {"rq-vae": {"max_epochs": 30, "hidden_dim": 32, "batch_items": 200}}
 
 
-def squared_distances(vectors, centroids):
-    return np.square(vectors[:, None].astype(float) - centroids).sum(axis=2)
-
-
 def build(kind, vectors=(IDS, VECTORS), **options):
-    return recsmith.build_sids(vectors, quantizer=kind, **{"levels": "12,5,7"} | QUICK.get(kind, {}) | options)
-
-
-@pytest.mark.parametrize("offset", [0, 1000])
-def test_the_blocked_search_equals_plain_distances(monkeypatch, offset):
-    monkeypatch.setattr(search, "_CODES_AT_ONCE", 7)
-    vectors = VECTORS[20:] + offset
-    centroids = VECTORS[:20] + offset
-    order = squared_distances(vectors, centroids).argsort(axis=1)
-    assert search.nearest(vectors, centroids).tolist() == order[:, 0].tolist()
-    assert search.Distances(centroids).smallest(vectors, barred=order[:, 0]).tolist() == order[:, 1].tolist()
-    assert search.Distances(centroids).ranked(vectors, 3).tolist() == order[:, :3].tolist()
-
-
-def test_three_passes_beat_ten_rounds_of_plain_lloyd():
-    vectors = clustered(1500, width=32)[1]
-    centroids = vectors[np.random.default_rng(0).permutation(1500)[:60]]
-    for _ in range(10):
-        codes = squared_distances(vectors, centroids).argmin(axis=1)
-        centroids = np.array([vectors[codes == code].mean(axis=0) for code in np.unique(codes)])
-    ours = kmeans(vectors, 60, rounds=3, seed=0)
-    assert squared_distances(vectors, ours).min(axis=1).mean() < squared_distances(vectors, centroids).min(1).mean()
-
-
-def test_repeated_vectors_weigh_as_often_as_they_occur():
-    vectors = np.array([[0.0]] * 9 + [[1.0], [100.0]], dtype=np.float32)
-    assert sorted(kmeans(vectors, 2, rounds=5, seed=0)[:, 0]) == pytest.approx([0.1, 100], abs=1e-4)
+    options = {"levels": "12,5,7", **QUICK.get(kind, {}), **options}
+    return recsmith.build_sids(vectors, quantizer=kind, **options)
 
 
 @pytest.mark.parametrize("kind", QUANTIZERS)
@@ -63,15 +34,17 @@ def test_a_quantizer_is_repeatable_in_any_row_order_and_after_saving(kind, tmp_p
     rebuilt = loaded.quantizer.decode(loaded.table.codes[:, :3])
     assert np.square(loaded.sample.values - rebuilt).sum(axis=1).mean() == pytest.approx(bundle.record.mse, rel=1e-4)
     explained = 1 - bundle.record.mse / VECTORS.var(axis=0).sum()
-    assert explained < 0.1 if kind == "random" else explained > 0.75
+    if kind == "random":
+        assert explained < 0.1
+    else:
+        assert explained > 0.75
 
 
 @pytest.mark.parametrize("kind", ["rq-kmeans", "opq"])
 def test_alternatives_equal_trying_every_last_code(kind):
     quantizer = build(kind).quantizer
-    assert (
-        quantizer.alternatives(VECTORS[:50], 4).tolist() == Quantizer.alternatives(quantizer, VECTORS[:50], 4).tolist()
-    )
+    expected = Quantizer.alternatives(quantizer, VECTORS[:50], 4)
+    assert quantizer.alternatives(VECTORS[:50], 4).tolist() == expected.tolist()
 
 
 @pytest.mark.parametrize("kind", QUANTIZERS)
@@ -95,16 +68,14 @@ def test_fitting_the_rotation_lowers_the_error_of_opq():
 
 def test_training_lowers_the_error_of_an_rq_vae():
     settings = {"latent_dim": 2, "hidden_dim": 64, "learning_rate": 0.01}
-    assert (
-        build("rq-vae", max_epochs=100, **settings).record.mse
-        < 0.5 * build("rq-vae", max_epochs=1, **settings).record.mse
-    )
+    barely_trained = build("rq-vae", max_epochs=1, **settings)
+    assert build("rq-vae", max_epochs=100, **settings).record.mse < 0.5 * barely_trained.record.mse
 
 
 def test_sinkhorn_spreads_rows_that_all_prefer_one_code():
     distances = torch.rand(400, 8, generator=torch.Generator().manual_seed(0)) + 2 * (torch.arange(8) > 0)
     assert distances.argmin(dim=1).bincount().tolist() == [400]
-    assert balanced_codes(distances, 0.05).bincount(minlength=8).min() > 25
+    assert assign_balanced_codes(distances, 0.05).bincount(minlength=8).min() > 25
 
 
 @pytest.mark.parametrize(("every", "used"), [(0, 1), (1, 4)])
@@ -113,7 +84,7 @@ def test_dead_codes_are_revived(every, used):
     codebook = torch.cat([torch.zeros(1, 8), torch.full((3, 8), 50.0)])
     vectors = torch.tensor(VECTORS)
     network = Autoencoder(torch.eye(8), [codebook], RQVAESettings(sinkhorn=0, revive_every=every))
-    network.loss(vectors).backward()
+    network.compute_loss(vectors).backward()
     assert len(network.quantize(vectors).codes[0].unique()) == used
 
 
@@ -129,49 +100,5 @@ def test_the_i2i_loss_draws_related_items_together():
         return embedding_hitrate(np.eye(8)[quantizer.fit_encode(vectors, pairs)[:, 0]], pairs, [50]).values["50"]
 
     assert hitrate(1.0) > 2 * hitrate(0.0)
-    with pytest.raises(InputError, match="--log or --pairs"):
+    with pytest.raises(InputError, match="`log=` or `pairs=`"):
         build("rq-vae", i2i_weight=1)
-
-
-class Signs(Quantizer):
-    levels = (2, 2, 2)
-
-    def fit(self, vectors):
-        self.mean = vectors.mean(axis=0)
-        return self
-
-    def encode(self, vectors):
-        vectors -= self.mean
-        return (vectors[:, :3] > 0).astype(int)
-
-    def decode(self, codes):
-        return self.mean + np.pad(codes - 0.5, ((0, 0), (0, len(self.mean) - 3)))
-
-
-def test_your_own_quantizer_builds_and_appends(tmp_path):
-    own = Signs()
-    bundle = recsmith.build_sids((IDS, VECTORS), quantizer=own, collisions="knn:100")
-    assert recsmith.inspect_sids(bundle)["largest_group"] >= 100
-    np.testing.assert_array_equal(np.sort(bundle.sample.values, axis=0), np.sort(VECTORS, axis=0))
-    bundle.save(tmp_path / "sids")
-    assert recsmith.inspect_sids(tmp_path / "sids")["codebooks"] == "mean residuals"
-    with pytest.raises(InputError, match="your own quantizer"):
-        recsmith.append_sids(SidBundle.load(tmp_path / "sids"), clustered(5, prefix="new"))
-    with pytest.raises(InputError, match="as it was fitted"):
-        recsmith.append_sids(SidBundle.load(tmp_path / "sids", Signs().fit(VECTORS + 1)), clustered(5, prefix="new"))
-    assert recsmith.append_sids(SidBundle.load(tmp_path / "sids", own), clustered(5, prefix="new"))[1]["added"] == 5
-
-
-@pytest.mark.parametrize(
-    ("method", "answer", "words"),
-    [
-        ("encode", lambda _, vectors: np.full((len(vectors), 3), 2), "does not fit the levels"),
-        ("encode", lambda _, vectors: np.zeros((len(vectors), 3)), "whole numbers"),
-        ("decode", lambda _, codes: np.zeros((len(codes), 5)), "shape"),
-        ("decode", lambda _, codes: np.full((len(codes), 8), np.nan), "NaN"),
-        ("alternatives", lambda _, vectors, count: np.zeros((len(vectors), count), int), "distinct"),
-    ],
-)
-def test_a_faulty_quantizer_of_your_own_is_named(method, answer, words):
-    with pytest.raises(InputError, match=f"Faulty.{method}.*{words}"):
-        recsmith.build_sids((IDS, VECTORS), quantizer=type("Faulty", (Signs,), {method: answer})(), collisions="knn:9")

@@ -1,4 +1,7 @@
-"""Which items go together, from a log or from a file of pairs."""
+"""Which items go together, from the `log=` or the `pairs=` of `embed` and the `sid` commands."""
+
+from dataclasses import dataclass
+from typing import TypeAlias
 
 import numpy as np
 import polars as pl
@@ -8,32 +11,89 @@ from recsmith.core.catalogue import indices_in
 from recsmith.core.dataset import Dataset
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import fingerprint, in_hash_order
-from recsmith.core.leaks import sample_training_events
-from recsmith.core.lineage import Behaviour
+from recsmith.core.lineage import Behaviour, Lineage
 from recsmith.core.pairs import Pairs, Relations
 from recsmith.core.progress import logger
-from recsmith.io.tables.columns import ITEM_KEY, Column
+from recsmith.core.split import check_lineage, sample_training_events
+from recsmith.data.loading import load
+from recsmith.io.tables.columns import ITEM_KEY, Column, Request
 from recsmith.io.tables.reader import read_table
-from recsmith.io.tables.request import Request
-from recsmith.io.tables.sources import Source
+from recsmith.io.tables.sources import File, Frame, TableLike, source_of
+
+Log: TypeAlias = TableLike | Dataset
+"""A log as a file or a frame, or one that was loaded."""
 
 _RELATED = Column("related", ("relatedid", "related(item)?(id)?|(target|neighbou?r|other)(item)?(id)?"))
 _WINDOW = 3
 """Events this close in a user's training history co-occur."""
 
 
+@dataclass(frozen=True, eq=False)
+class Related:
+    """The related items that the user gave, if any, with the log that they came from."""
+
+    dataset: Dataset | None = None
+    relations: Relations | None = None
+
+    @classmethod
+    def read(cls, log: Log | None, pairs: TableLike | None) -> "Related":
+        """Read the arguments of an entry point."""
+        if log is not None and pairs is not None:
+            raise InputError("Give `log=` or `pairs=`, not both.")
+        if pairs is not None:
+            return cls(relations=read_pairs(source_of(pairs, "pairs")))
+        if log is None:
+            return cls()
+        dataset = log if isinstance(log, Dataset) else load(log)
+        return cls(dataset, find_relations(dataset))
+
+    @property
+    def fingerprint(self) -> str | None:
+        return None if self.relations is None else self.relations.behaviour.fingerprint
+
+    def check(self, *lineages: Lineage) -> None:
+        """Refuse vectors or SIDs that learned from the log's held-out events."""
+        learned = [behaviour for lineage in lineages for behaviour in lineage.behaviour]
+        if self.dataset is not None and learned:
+            check_lineage(Lineage().including(*learned), self.dataset.splits()[0], self.dataset.users)
+
+    def among(self, ids: pl.Series, *, example: str | None = None) -> Relations | None:
+        """Keep the pairs among some items, and say how many are left out. If that is all of them, refuse.
+
+        `example` is an id to show in the refusal, where `ids` may be empty.
+        """
+        if self.relations is None:
+            return None
+        kept = self.relations.among(ids)
+        source = self.relations.behaviour.source
+        if not len(kept.judged):
+            raise InputError(
+                f"{source}: no pair of its items (such as {self.relations.ids[0]!r}) is among those given (such as "
+                f"{example or ids[0]!r}). Check that the files are of the same shop and spell ids alike."
+            )
+        total = len(self.relations.judged)
+        lost = total - len(kept.judged)
+        if lost:
+            logger.info("%s: leaving out %s of %s pairs, for an item that is not given.", source, lost, total)
+        return kept
+
+
 def co_occurrences(histories: Ragged) -> Pairs:
-    items = histories.values
+    """Count, in both directions, the pairs of items that are close together in a history."""
     users = histories.rows
-    starts = [np.flatnonzero(users[gap:] == users[:-gap]) for gap in range(1, _WINDOW + 1)]
-    later = [start + gap for gap, start in enumerate(starts, 1)]
-    return Pairs.of(items[np.concatenate(starts)], items[np.concatenate(later)]).both_ways()
+    earlier = []
+    later = []
+    for gap in range(1, _WINDOW + 1):
+        events = np.flatnonzero(users[gap:] == users[:-gap])
+        earlier.append(histories.values[events])
+        later.append(histories.values[events + gap])
+    return Pairs.of(np.concatenate(earlier), np.concatenate(later)).both_ways()
 
 
-def relations_of_log(dataset: Dataset) -> Relations:
-    """Learn from co-occurring training events. Judge on each user's last training item and validation items.
+def find_relations(dataset: Dataset) -> Relations:
+    """Pair co-occurring training events to learn from, and each last training item with its targets to judge on.
 
-    Of stages the first is taken, so that what is learned can serve them all.
+    The targets are those of validation. Of several stages the first is taken, so that what is learned can serve all.
     """
     split = dataset.splits()[0]
     training = co_occurrences(split.train)
@@ -45,8 +105,8 @@ def relations_of_log(dataset: Dataset) -> Relations:
     return Relations(dataset.catalogue.ids, training, Pairs.of(last[targets.rows], targets.values), behaviour)
 
 
-def read_pairs(source: Source) -> Relations:
-    """`item_id,related_id`. The same pairs serve to learn from and to judge on."""
+def read_pairs(source: File | Frame) -> Relations:
+    """Read a table of `item_id, related_id`. The same pairs serve to learn from and to judge on."""
     table = read_table(source, Request([_RELATED, ITEM_KEY]))
     first = table.ids("item", complete=True)
     second = table.ids("related", complete=True)
@@ -54,19 +114,3 @@ def read_pairs(source: Source) -> Relations:
     pairs = Pairs.of(indices_in(ids, first), indices_in(ids, second))
     behaviour = Behaviour("pairs", str(source), fingerprint(ids, pairs.first, pairs.second))
     return Relations(ids, pairs.both_ways(), pairs, behaviour)
-
-
-def relations_among(relations: Relations, ids: pl.Series) -> Relations:
-    """`Relations.among`, which says what it leaves out and refuses to leave nothing."""
-    kept = relations.among(ids)
-    source = relations.behaviour.source
-    if not len(kept.judged):
-        raise InputError(
-            f"{source}: no pair of its items (such as {relations.ids[0]!r}) is among those given (such as {ids[0]!r}). "
-            "Check that the files are of the same shop and spell ids alike."
-        )
-    if lost := len(relations.judged) - len(kept.judged):
-        logger.info(
-            "%s: leaving out %s of %s pairs, for an item that is not given.", source, lost, len(relations.judged)
-        )
-    return kept

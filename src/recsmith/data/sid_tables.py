@@ -20,13 +20,16 @@ from recsmith.core.item_vectors import refuse_items
 from recsmith.core.limits import MOST_LEVELS
 from recsmith.core.progress import logger
 from recsmith.core.semantic_ids import SemanticIds, format_levels, parse_levels
-from recsmith.io.folders import SID_BUNDLE
-from recsmith.io.manifest import read_manifest, reading_stored
-from recsmith.io.parquet_metadata import TableMetadata, read_metadata, write_with_metadata
-from recsmith.io.tables.columns import ITEM_KEY, Column, plain
+from recsmith.io.stored import (
+    SID_BUNDLE,
+    TableMetadata,
+    read_metadata,
+    reading_stored,
+    write_with_metadata,
+)
+from recsmith.io.tables.columns import ITEM_KEY, Column, Request, plain
 from recsmith.io.tables.reader import Piece
-from recsmith.io.tables.request import Request
-from recsmith.io.tables.sources import File, Frame, Source, file_of, files_of, path_of
+from recsmith.io.tables.sources import File, Frame, Source, files_of, source_of
 from recsmith.io.tables.table import Table
 
 BUNDLE_TABLE = "sids.parquet"
@@ -160,7 +163,6 @@ class LoadedTable:
 
     table: SemanticIds
     levels_guessed: bool
-    uncoded: int  # TRANSITIONAL
 
 
 def level_starts(levels: tuple[int, ...]) -> list[int]:
@@ -168,20 +170,19 @@ def level_starts(levels: tuple[int, ...]) -> list[int]:
     return list(accumulate(levels[:-1], initial=0))
 
 
-def find_bundle(source: Source) -> Path | None:
+def find_bundle(source: File | Frame) -> Path | None:
     """Return the folder of the SID bundle that a source names, or None if it names something else."""
-    path = path_of(source)
-    if path is None or not SID_BUNDLE.is_at(path):
-        return None
-    return path
+    if isinstance(source, File) and SID_BUNDLE.is_at(source.path):
+        return source.path
+    return None
 
 
-def find_table(source: Source) -> File | Frame:
+def find_table(source: File | Frame) -> File | Frame:
     """Return the table inside a bundle, or else the source itself."""
     bundle = find_bundle(source)
     if bundle is None:
-        return source if isinstance(source, Frame) else file_of(source)
-    read_manifest(bundle / SID_BUNDLE.manifest, SID_BUNDLE.kind)  # refuses a format that is too new
+        return source
+    SID_BUNDLE.read_as(bundle, dict)  # refuses a format that is too new
     return File(bundle / BUNDLE_TABLE)
 
 
@@ -271,7 +272,7 @@ def note_uncoded(source: object, count: int) -> None:
         logger.info("%s: %s items have no SID.", source, f"{count:,}")
 
 
-def read_semantic_ids(source: Source, levels: str | None = None) -> LoadedTable:
+def read_semantic_ids(source: File | Frame, levels: str | None = None) -> LoadedTable:
     """Read a bundle's table, a file, a folder of shards or a frame into memory, in hash order."""
     table = find_table(source)
     written = SidRows.concatenate(list(read_sid_batches(Piece(table), levels)))
@@ -282,11 +283,12 @@ def read_semantic_ids(source: Source, levels: str | None = None) -> LoadedTable:
     metadata = read_table_metadata(table)
     suffix_seen = metadata.levels is None and (padding.filler is not None or looks_like_suffix(rows.codes))
     shape = find_shape(source, levels, metadata, rows.codes.max(axis=0).tolist(), suffix_seen)
-    return LoadedTable(make_table(source, rows, shape, metadata), shape.is_guessed, written.ids.n_unique() - len(rows))
+    return LoadedTable(make_table(source, rows, shape, metadata), shape.is_guessed)
 
 
 def read_for_history(source: Source) -> SemanticIds:
     """Read a table together with a bundle's retired items, since a log still holds them."""
+    source = source_of(source, "SID")  # TRANSITIONAL
     table = read_semantic_ids(source).table
     bundle = find_bundle(source)
     if bundle is None:
@@ -366,33 +368,3 @@ def _decode_forge_tokens(table: Table, codes: Ints, are_tokens: Bools, levels: t
     own[are_tokens] -= level_starts(levels)
     is_outside = ((own < 0) | (own >= levels)).any(axis=1)
     table.refuse(pl.Series(are_tokens & is_outside), "sid", problem)
-
-
-# TRANSITIONAL, from here to the end
-distinct_rows = drop_repeated_rows
-bundle_at = find_bundle
-last_level_counts = looks_like_suffix
-
-
-def table_in(source: Source) -> Source:
-    return source if find_bundle(source) is None else Path(str(find_table(source)))
-
-
-def codes_of(table: Table, levels: str | None) -> pl.Series:
-    lists = pl.Series(_parse_codes(table, levels)).cast(pl.List(pl.Int64)).list.filter(pl.element() != NO_CODE)
-    return pl.select(pl.when(lists.list.len() > 0).then(lists)).to_series()
-
-
-def code_matrix(table: Table, levels: str | None) -> tuple[pl.Series, Ints]:
-    rows = SidRows(table.ids("item", complete=True), _parse_codes(table, levels)).drop_uncoded()
-    return rows.ids, rows.codes
-
-
-@dataclass
-class _Rows:
-    rows: pl.DataFrame
-
-
-def read_sid_rows(source: Source, levels: str | None = None) -> _Rows:
-    rows = SidRows.concatenate(list(read_sid_batches(Piece(find_table(source)), levels)))
-    return _Rows(rows.drop_repeats(source).to_frame())

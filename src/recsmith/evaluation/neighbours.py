@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
@@ -13,16 +12,18 @@ from recsmith.core.progress import progress
 from recsmith.evaluation.ranks import count_true
 from recsmith.evaluation.statistics import interval
 
+FEWEST_QUERIES = 2_000
+"""However large the catalogue, so many items are asked."""
+_MOST_COSINES = 1 << 31
 _TIE = 2e-6
 """Cosines closer than this are tied: equal vectors get products that differ by rounding."""
-_CELLS_AT_ONCE = 1 << 21
-_FEWEST_ROWS = 256
-_MOST_COSINES = 1 << 31
+_QUERIES_AT_ONCE = 256
+_ITEMS_AT_ONCE = 1 << 13
 
 
 @dataclass(frozen=True)
 class Hitrate:
-    """Values are keyed by K, as text."""
+    """The hitrate at each K, which is written as text, over so many queries."""
 
     values: dict[str, float]
     intervals: dict[str, tuple[float, float]]
@@ -31,7 +32,7 @@ class Hitrate:
 
 
 def unit_length(vectors: Floats) -> Floats:
-    """A vector of zeros stays as it is."""
+    """Scale vectors to the length 1. A vector of zeros stays as it is."""
     lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
     return vectors / np.where(lengths > 0, lengths, 1).astype(np.float32)[:, None]
 
@@ -39,73 +40,97 @@ def unit_length(vectors: Floats) -> Floats:
 def embedding_hitrate(
     vectors: Floats, pairs: Pairs, cutoffs: Sequence[int], most_queries: int | None = None
 ) -> Hitrate:
-    """For each item with related items, the share of them among its K nearest others; then the mean of that.
+    """Measure the share of an item's related items that are among its K nearest others, on average over the items.
 
     Ties earn their expected value. Where the catalogue is large, a fixed sample of the items is asked.
     """
-    probe_size = most_queries or max(Probe.FEWEST_QUERIES, _MOST_COSINES // len(vectors))
-    directions = unit_length(vectors)
-    probe = Probe.of(directions, pairs, probe_size)
-    better, as_good = probe.counts(directions, np.arange(len(directions)))
-    return probe.hitrate(better, as_good, cutoffs)
+    most = most_queries or max(FEWEST_QUERIES, _MOST_COSINES // len(vectors))
+    queries = NeighbourQueries.choose(vectors, pairs, most)
+    return queries.compute_hitrate(queries.count_neighbours(vectors, np.arange(len(vectors))), cutoffs)
+
+
+def sample_queries(pairs: Pairs, most: int) -> Pairs:
+    """Keep the pairs of at most so many first items, which are drawn by a hash."""
+    items = np.unique(pairs.first)
+    if len(items) <= most:
+        return pairs
+    drawn = items[np.argsort(mix(items.astype(np.uint64)))[:most]]
+    return pairs.where(np.isin(pairs.first, drawn))
 
 
 @dataclass(frozen=True, eq=False)
-class Probe:
-    """The items that are asked, and their pairs. It can be shown the other items a part at a time."""
+class NeighbourQueries:
+    """The items whose neighbours are looked for. They can be compared with the other items a part at a time."""
 
-    FEWEST_QUERIES: ClassVar[int] = 2_000
-
-    asked: Ints
+    items: Ints
     directions: Floats
-    """Of the `asked` items."""
-    query: Ints
-    """For each pair: its place among those, ascending; its related item; and the cosine of the two."""
+    """The unit vector of each of those items."""
+    query_of_pair: Ints
+    """For each pair, the index of its first item in `items`. It ascends."""
     related: Ints
+    """For each pair, its second item."""
     cosines: Floats
-    sampled: bool
+    """For each pair, the cosine of its two items."""
+    is_sample: bool
 
     @classmethod
-    def of(cls, directions: Floats, pairs: Pairs, size: int) -> "Probe":
-        asked = np.unique(pairs.first)
-        if sampled := len(asked) > size:
-            asked = np.sort(asked[np.argsort(mix(asked.astype(np.uint64)))[:size]])
-            pairs = pairs.where(np.isin(pairs.first, asked))
-        ends = ((directions[pairs.first[part]], directions[pairs.second[part]]) for part in chunks(len(pairs), 1 << 13))
-        cosines = np.concatenate([np.einsum("ij,ij->i", *each, dtype=np.float64) for each in ends]).astype(np.float32)
-        return cls(asked, directions[asked], np.searchsorted(asked, pairs.first), pairs.second, cosines, sampled)
+    def choose(cls, vectors: Floats, pairs: Pairs, most: int) -> "NeighbourQueries":
+        """Choose at most so many queries from pairs of rows of the vectors."""
+        asked = sample_queries(pairs, most)
+        items = np.unique(asked.first)
+        cosines = np.empty(len(asked), np.float32)
+        for part in chunks(len(asked), _ITEMS_AT_ONCE):
+            first = unit_length(vectors[asked.first[part]])
+            second = unit_length(vectors[asked.second[part]])
+            cosines[part] = np.einsum("ij,ij->i", first, second, dtype=np.float64)
+        query_of_pair = np.searchsorted(items, asked.first)
+        return cls(items, unit_length(vectors[items]), query_of_pair, asked.second, cosines, len(asked) < len(pairs))
 
-    def counts(self, others: Floats, places: Ints) -> Ints:
-        """For each pair: how many of `others` are nearer than the related item, and how many at least as near.
+    def count_neighbours(self, others: Floats, rows_in_others: Ints) -> Ints:
+        """Count, for each pair, the others that are nearer than the related item, and those at least as near.
 
-        `places` gives each of the probe's items its row among them, or `NO_ITEM`.
+        `rows_in_others` says where each item that the pairs refer to is among the others, or has `NO_ITEM`.
+        The counts, of shape (2, pairs), add up over the parts of a catalogue.
         """
         counts = np.zeros((2, len(self.related)), np.int64)
-        with progress("Finding neighbours", len(self.asked)) as advance:
-            for rows in chunks(len(self.asked), _FEWEST_ROWS):
-                pairs = slice(*np.searchsorted(self.query, [rows.start, rows.stop]))
-                owner = self.query[pairs] - rows.start
-                own = self.cosines[pairs]
-                for columns in chunks(len(others), _CELLS_AT_ONCE // _FEWEST_ROWS):
-                    cosines = self.directions[rows] @ others[columns].T
-                    # Neither the item itself nor the related one is counted, however its cosine was rounded.
-                    _hide(cosines, places[self.asked[rows]] - columns.start)
-                    for part in chunks(len(owner), _FEWEST_ROWS):
-                        rivals = cosines[owner[part]]
-                        _hide(rivals, places[self.related[pairs][part]] - columns.start)
-                        counts[0, pairs][part] += count_true(rivals > own[part, None] + _TIE)
-                        counts[1, pairs][part] += count_true(rivals >= own[part, None] - _TIE)
-                advance(rows.stop - rows.start)
+        with progress("Finding neighbours", len(others)) as advance:
+            for columns in chunks(len(others), _ITEMS_AT_ONCE):
+                directions = unit_length(others[columns])
+                column_of_item = rows_in_others - columns.start
+                for queries in chunks(len(self.items), _QUERIES_AT_ONCE):
+                    self._count_block(counts, queries, directions, column_of_item)
+                advance(len(directions))
         return counts
 
-    def hitrate(self, better: Ints, as_good: Ints, cutoffs: Sequence[int]) -> Hitrate:
-        tied = as_good - better + 1
-        pairs = np.bincount(self.query)
-        shares = {str(k): np.bincount(self.query, np.clip((k - better) / tied, 0, 1)) / pairs for k in cutoffs}
-        values = {k: float(each.mean()) for k, each in shares.items()}
-        return Hitrate(values, {k: interval(each) for k, each in shares.items()}, len(self.asked), self.sampled)
+    def _count_block(self, counts: Ints, queries: slice, directions: Floats, column_of_item: Ints) -> None:
+        cosines = self.directions[queries] @ directions.T
+        # Neither the item itself nor the related one is counted, however its cosine was rounded.
+        _hide(cosines, column_of_item[self.items[queries]])
+        first, last = np.searchsorted(self.query_of_pair, [queries.start, queries.stop])
+        for start in range(first, last, _QUERIES_AT_ONCE):
+            pairs = slice(start, min(start + _QUERIES_AT_ONCE, last))
+            rivals = cosines[self.query_of_pair[pairs] - queries.start]
+            _hide(rivals, column_of_item[self.related[pairs]])
+            own = self.cosines[pairs, None]
+            counts[0, pairs] += count_true(rivals > own + _TIE)
+            counts[1, pairs] += count_true(rivals >= own - _TIE)
+
+    def compute_hitrate(self, counts: Ints, cutoffs: Sequence[int]) -> Hitrate:
+        """Turn the counts over a whole catalogue into the hitrate."""
+        nearer, as_near = counts
+        tied = as_near - nearer + 1
+        pairs_of_query = np.bincount(self.query_of_pair)
+        values = {}
+        intervals = {}
+        for k in cutoffs:
+            hits = np.clip((k - nearer) / tied, 0, 1)
+            shares = np.bincount(self.query_of_pair, hits) / pairs_of_query
+            values[str(k)] = float(shares.mean())
+            intervals[str(k)] = interval(shares)
+        return Hitrate(values, intervals, len(self.items), self.is_sample)
 
 
 def _hide(cosines: Floats, columns: Ints) -> None:
+    """Put one cell of each row out of reach, if its column is in the block."""
     inside = np.flatnonzero((columns >= 0) & (columns < cosines.shape[1]))
     cosines[inside, columns[inside]] = -np.inf

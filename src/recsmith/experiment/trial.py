@@ -9,29 +9,30 @@ from recsmith.core.semantic_ids import SemanticIds
 from recsmith.evaluation.evaluator import evaluate
 from recsmith.models.generative.generator import Generator
 from recsmith.models.sequential.sasrec import SASRec
+from recsmith.sid.results import TrialResult
 
 _PROTOCOL = "forge"
 
 
 class Trial:
-    """The generators read codes alone. If they are given item features, they share a base that knows no content."""
+    """Trains a generator of codes alone on each table. If they are given item features, they share one base."""
 
     def __init__(self, dataset: Dataset | None, seed: int, settings: Mapping[str, Mapping[str, Any]]) -> None:
         if dataset is None:
-            raise InputError("--train needs a log to train on. Give it with --log.")
+            raise InputError("`train=True` needs a log to train on. Give it with `log=`.")
         self._split = dataset.splits()[0]
         self._settings = {"seed": seed, "item_features": False, **settings.get("generator", {})}
         self._base = SASRec(**{"seed": seed, **settings.get("sasrec", {})})
-        self._fitted = False
+        self._base_is_fitted = False
         Generator(**self._settings)  # a faulty setting is refused before any work
 
-    def __call__(self, table: SemanticIds) -> dict[str, Any]:
-        """Validation figures: a sweep chooses, so it never sees the test targets."""
+    def train_on(self, table: SemanticIds) -> TrialResult:
+        """Train a generator, and return its validation metrics: a sweep chooses, so it never sees the test targets."""
         split = self._split.with_catalogue(self._split.catalogue.with_sids(table))
         model = Generator(**self._settings)
-        if model.settings.item_features and not self._fitted:
+        if model.settings.item_features and not self._base_is_fitted:
             self._base = self._base.fit(self._split, _PROTOCOL)
-            self._fitted = True
-        model.fit(split, _PROTOCOL, base=self._base if self._fitted else None)
+            self._base_is_fitted = True
+        model.fit(split, _PROTOCOL, base=self._base if self._base_is_fitted else None)
         result = evaluate(model, split, _PROTOCOL, on="validation")
-        return {"metrics": result.metrics, "intervals": result.intervals, "train_seconds": model.record.train_seconds}
+        return TrialResult(metrics=result.metrics, intervals=result.intervals, train_seconds=model.record.train_seconds)

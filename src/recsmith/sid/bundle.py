@@ -1,12 +1,14 @@
 """A SID table with all that it takes to add to it: the quantizer, the policy and the vectors it was fitted on."""
 
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
 import polars as pl
+from pydantic import JsonValue
 from safetensors.numpy import load
+from typing_extensions import TypedDict
 
 from recsmith.core.errors import InputError
 from recsmith.core.item_vectors import ItemVectors
@@ -15,123 +17,316 @@ from recsmith.core.semantic_ids import SemanticIds, format_levels
 from recsmith.data.sid_tables import BUNDLE_RETIRED, BUNDLE_TABLE
 from recsmith.data.vectors import write_vectors
 from recsmith.io.atomic import write_batches
-from recsmith.io.folders import SID_BUNDLE, write_arrays
-from recsmith.io.manifest import reading_stored
-from recsmith.io.parquet_metadata import TableMetadata, read_metadata, write_with_metadata
-from recsmith.sid.policy import Policy
-from recsmith.sid.quantizers.base import BuiltInQuantizer
-from recsmith.sid.quantizers.registry import quantizer_type
+from recsmith.io.stored import (
+    SID_BUNDLE,
+    TableMetadata,
+    read_metadata,
+    reading_stored,
+    write_arrays,
+    write_with_metadata,
+)
+from recsmith.sid.collisions import Policy
+from recsmith.sid.partitions import SidTable
+from recsmith.sid.quantizers import checked
+from recsmith.sid.quantizers.registry import (
+    CUSTOM,
+    QuantizerLike,
+    dump_settings,
+    find_built_in,
+    find_quantizer,
+    make_quantizer,
+    name_kind,
+)
 
 _SAMPLE = "sample.parquet"
 _WEIGHTS = "quantizer.safetensors"
-_USERS_OWN = "custom"
+_FIT_SAMPLE = "recsmith.fit_sample"
+"""The name, among the weights, of the vectors that a user's quantizer without `get_state` was fitted on."""
+_ROWS_TO_CHECK = 2_048
+_AGREEMENT_AS_GIVEN = 0.9
+"""A quantizer's `fit_encode` may differ a little from its `encode`, and an item may return with another vector."""
+_AGREEMENT_AFTER_FIT = 0.99
+"""A fit that is not repeatable can come close to the first one, and must not pass for it."""
 
 
 @dataclass(frozen=True)
 class BuildRecord:
+    """How a bundle was built, and how far it has grown since."""
+
     collisions: str
     seed: int
     sample_size: int
     """The most vectors that are fitted on, and kept."""
-    items: int
+    items: int = 0
     """At the time of the build, as are the errors."""
-    mse: float
-    mse_before_collisions: float
-    moved: int
+    mse: float = 0.0
+    mse_before_collisions: float = 0.0
+    moved: int = 0
     """Items that the policy took off their nearest code, at the build and since."""
     appended: int = 0
 
 
+class _StoredQuantizer(TypedDict):
+    kind: str
+    levels: list[int]
+    settings: dict[str, JsonValue]
+
+
+class _StoredRecord(TypedDict):
+    collisions: str
+    seed: int
+    sample_size: int
+    items: int
+    mse: float
+    mse_before_collisions: float
+    moved: int
+    appended: int
+
+
+class Manifest(TypedDict):
+    """The content of `sids.json`."""
+
+    quantizer: _StoredQuantizer
+    table: str
+    """The table's fingerprint."""
+    record: _StoredRecord
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class SidBundle:
+    """A SID table, with all that `append_sids` needs to add to it. `build_sids` makes one.
+
+    Args:
+        table: The SID of every item, in hash order.
+        retired: The items that have left. One that returns gets its SID back, and no other item gets its suffix.
+        sample: The vectors of the table's first items: a random sample of them, or all.
+        quantizer: The fitted quantizer. It is None for your own, unless you passed it to `load`.
+        record: The policy, the seed and the error of the build.
+        stored_state: The arrays from which `load` restores your own quantizer, kept so that `save` loses none.
+
+    Example:
+        >>> bundle = recsmith.SidBundle.load("sids")
+        >>> len(bundle.table), bundle.levels
+        (150, (8, 8, 8))
+    """
+
     table: SemanticIds
     retired: SemanticIds
-    """Items that have left. One that returns gets its SID back, and no other item gets its suffix."""
     sample: ItemVectors
-    """The vectors of the table's first items: a random sample of them, or all."""
     quantizer: Quantizer | None
-    """None for a user's own that was not passed to `load`: code is never read from a file."""
     record: BuildRecord
+    stored_state: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"SidBundle({len(self.table):,} items, {format_levels(self.levels)}, {self.kind}, {self.policy})"
 
     @property
     def policy(self) -> Policy:
+        """The collision policy."""
         return Policy.parse(self.record.collisions)
 
     @property
     def levels(self) -> tuple[int, ...]:
-        """The quantizer's, without a suffix."""
-        return self.table.without_suffix().levels
+        """The number of codes at each of the quantizer's levels, so without a suffix."""
+        return self.table.levels[:-1] if self.table.has_suffix else self.table.levels
 
     @property
     def kind(self) -> str:
-        return self.quantizer.kind if isinstance(self.quantizer, BuiltInQuantizer) else _USERS_OWN
+        """The name of the built-in quantizer, or `custom` for your own."""
+        return name_kind(self.quantizer)
 
     def save(self, folder: str | Path, *, overwrite: bool = False) -> None:
+        """Write the bundle as a folder, whole or not at all.
+
+        Args:
+            folder: Where to write it.
+            overwrite: Whether to replace a bundle that is there. Other files in its folder are kept.
+
+        Example:
+            >>> recsmith.build_sids("vectors.parquet", levels="2x8").save("small-sids")
+        """
         self.save_in_parts(Path(folder), overwrite, self.table.fingerprint, [self.table], [self.retired])
 
     def save_in_parts(
         self, folder: Path, overwrite: bool, mark: str, table: Iterable[SemanticIds], retired: Iterable[SemanticIds]
     ) -> None:
-        """With these tables in place of its own, which may hold only the first rows. `mark` is the fingerprint."""
-        built_in = self.quantizer if isinstance(self.quantizer, BuiltInQuantizer) else None
-        settings = built_in.settings.model_dump(mode="json") if built_in else {}
-        manifest = {
-            "quantizer": {"kind": self.kind, "levels": self.levels, "settings": settings},
-            "table": mark,
-            "record": asdict(self.record),
-        }
-        stamp = TableMetadata(self.table.lineage, self.table.levels, self.table.has_suffix)
+        """Write the bundle with tables that come a part at a time, in place of its own.
+
+        Args:
+            folder: Where to write it.
+            overwrite: Whether to replace a bundle that is there.
+            mark: The fingerprint of the whole table.
+            table: The table in hash order, in one part or more.
+            retired: The retired items, likewise.
+        """
+        quantizer = {"kind": self.kind, "levels": self.levels, "settings": dump_settings(self.quantizer)}
+        manifest = {"quantizer": quantizer, "table": mark, "record": asdict(self.record)}
+        metadata = TableMetadata(self.table.lineage, self.table.levels, self.table.has_suffix)
+        state = {} if self.quantizer is None else checked.get_state(self.quantizer)
         with SID_BUNDLE.writing(folder, manifest, overwrite) as draft:
-            write_with_metadata(draft / BUNDLE_TABLE, (part.to_frame() for part in table), stamp)
+            write_with_metadata(draft / BUNDLE_TABLE, (part.to_frame() for part in table), metadata)
             write_batches(draft / BUNDLE_RETIRED, (part.to_frame() for part in retired))
             write_vectors(draft / _SAMPLE, self.sample)
-            write_arrays(draft / _WEIGHTS, built_in.arrays if built_in else {})
+            write_arrays(draft / _WEIGHTS, state or self.stored_state)
 
     @classmethod
-    def load(cls, folder: str | Path, quantizer: Quantizer | None = None) -> "SidBundle":
-        """To append to a bundle that your own quantizer built, pass that quantizer, as it was fitted."""
-        return cls._load(Path(folder).expanduser(), quantizer, whole=True)
+    def load(cls, folder: str | Path, quantizer: QuantizerLike | None = None) -> "SidBundle":
+        """Read a bundle into memory.
+
+        Args:
+            folder: A folder that `save` or `build_sids_into` wrote.
+            quantizer: Your own quantizer, if it built the bundle: no code is ever read from a folder. Give the
+                fitted instance, or its class, or the class's import path such as `"my.module:MyClass"`. What
+                `Quantizer.get_state` gave is put back. Without any, a class is fitted again on the stored sample.
+
+        Returns:
+            The bundle.
+
+        Example:
+            >>> recsmith.SidBundle.load("sids")
+            SidBundle(150 items, 3x8, rq-kmeans, suffix)
+        """
+        return PartitionedBundle.open(Path(folder).expanduser(), quantizer, shard_rows=None).collect()
 
     @classmethod
     def first_rows(cls, path: Path) -> "SidBundle":
-        """With the rows of its sample alone, and no retired ones: for a table that does not fit in memory."""
-        return cls._load(path, None, whole=False)
+        """Read the start of a bundle that may not fit in memory.
+
+        Args:
+            path: The bundle's folder.
+
+        Returns:
+            A bundle whose table holds the items of its sample alone, and that has no retired items.
+        """
+        return _read_head(path, SID_BUNDLE.read_as(path, Manifest))
+
+
+@dataclass(frozen=True, eq=False)
+class PartitionedBundle:
+    """A bundle of any size, as a job sees it."""
+
+    head: SidBundle
+    """All but the tables. Its own table holds the first rows alone: those of the sample."""
+    table: SidTable
+    retired: SidTable
 
     @classmethod
-    def _load(cls, path: Path, quantizer: Quantizer | None, whole: bool) -> "SidBundle":
-        manifest = SID_BUNDLE.read(path)
-        with reading_stored(path):
-            stamp = read_metadata([path / BUNDLE_TABLE])
-            record = manifest["record"]
-            stored = manifest["quantizer"]
-            sample = pl.read_parquet(path / _SAMPLE, glob=False)
-            rows, gone = (
-                pl.scan_parquet(path / name, glob=False).slice(0, None if whole else size).collect()
-                for name, size in ((BUNDLE_TABLE, len(sample)), (BUNDLE_RETIRED, 0))
-            )
-            table = _table_of(rows, stamp)
-            retired = _table_of(gone, stamp)
-            changed = whole and table.fingerprint != manifest["table"]
-            if changed or not sample["item_id"].equals(table.ids[: len(sample)]):
-                raise InputError(f"{path}: its table was changed after it was written. Restore it from a copy.")
-            if stored["kind"] != _USERS_OWN:
-                if quantizer is not None:
-                    raise InputError(f"{path} was built with {stored['kind']}, and takes no other quantizer.")
-                quantizer = quantizer_type(stored["kind"])(stored["levels"], record["seed"], **stored["settings"])
-                quantizer.keep(load((path / _WEIGHTS).read_bytes()))
-                quantizer.decode(np.array([stored["levels"]]) - 1)  # fails now if a codebook is short or missing
-            elif quantizer is not None and list(quantizer.levels) != stored["levels"]:
-                raise InputError(f"{path} has the levels {stored['levels']}, and the quantizer {quantizer.levels}.")
-            vectors = ItemVectors(
-                sample["item_id"], sample["embedding"].to_numpy(), read_metadata([path / _SAMPLE]).lineage
-            )
-            return cls(table, retired, vectors, quantizer, BuildRecord(**record))
+    def from_bundle(cls, bundle: SidBundle, shard_rows: int | None = None) -> "PartitionedBundle":
+        """Cut a bundle that is in memory."""
+        head = replace(bundle, table=bundle.table.take(slice(len(bundle.sample))), retired=bundle.table.take(slice(0)))
+        return cls(head, SidTable.from_table(bundle.table, shard_rows), SidTable.from_table(bundle.retired, shard_rows))
+
+    @classmethod
+    def open(cls, folder: Path, quantizer: QuantizerLike | None, shard_rows: int | None) -> "PartitionedBundle":
+        """Open a stored bundle, and check that its table is the one that was written."""
+        manifest = SID_BUNDLE.read_as(folder, Manifest)
+        head = _read_head(folder, manifest)
+        metadata = TableMetadata(head.table.lineage, head.table.levels, head.table.has_suffix)
+        table = SidTable.from_bundle_file(folder / BUNDLE_TABLE, metadata, shard_rows)
+        retired = SidTable.from_bundle_file(folder / BUNDLE_RETIRED, metadata, shard_rows)
+        if table.compute_fingerprint() != manifest["table"]:
+            raise _changed_table_error(folder)
+        if quantizer is not None:
+            head = _restore_own_quantizer(folder, head, quantizer)
+        return cls(head, replace(table, name=str(folder)), retired)
+
+    def collect(self) -> SidBundle:
+        """Read the whole bundle into memory."""
+        return replace(self.head, table=self.table.collect(), retired=self.retired.collect())
+
+    def save(self, folder: Path, overwrite: bool) -> None:
+        """Write the bundle a partition at a time."""
+        fingerprint = self.table.compute_fingerprint()
+        self.head.save_in_parts(folder, overwrite, fingerprint, self.table.read_parts(), self.retired.read_parts())
 
 
-def _table_of(rows: pl.DataFrame, stamp: TableMetadata) -> SemanticIds:
-    if stamp.levels is None:
-        raise ValueError("its table was saved again by another program")
-    return SemanticIds(rows["item_id"], rows.drop("item_id").to_numpy(), stamp.levels, stamp.lineage, stamp.has_suffix)
+def require_quantizer(bundle: SidBundle) -> Quantizer:
+    """Return the bundle's quantizer, having checked that a user's own gives the codes that were published."""
+    if bundle.quantizer is None:
+        raise InputError(
+            "This bundle was built with your own quantizer, which it cannot hold. Name it with `quantizer=`, or in "
+            "Python pass it to recsmith.SidBundle.load(folder, quantizer)."
+        )
+    if bundle.kind != CUSTOM:
+        return bundle.quantizer
+    try:
+        agreement = _measure_agreement(bundle, bundle.quantizer)
+    except AttributeError as error:
+        raise InputError(
+            f"It seems that this quantizer has not been fitted ({error}). Pass it as it was fitted, or pass its class."
+        ) from error
+    if agreement < _AGREEMENT_AS_GIVEN:
+        raise InputError("This quantizer gives the bundle's own items other codes. Pass it as it was fitted.")
+    return bundle.quantizer
+
+
+def keep_fit_sample(before: SidBundle, after: SidBundle) -> SidBundle:
+    """Keep the vectors that a user's quantizer can be fitted on again, once an append has changed the sample."""
+    has_state = bool(before.stored_state) or before.quantizer is None or bool(before.quantizer.get_state())
+    if has_state or before.sample.ids.equals(after.sample.ids):
+        return after
+    return replace(after, stored_state={_FIT_SAMPLE: before.sample.values})
+
+
+def _changed_table_error(folder: Path) -> InputError:
+    return InputError(f"{folder}: its table was changed after it was written. Restore it from a copy.")
+
+
+def _read_head(folder: Path, manifest: Manifest) -> SidBundle:
+    with reading_stored(folder):
+        frame = pl.read_parquet(folder / _SAMPLE, glob=False)
+        sample = ItemVectors(frame["item_id"], frame["embedding"].to_numpy(), read_metadata([folder / _SAMPLE]).lineage)
+        metadata = read_metadata([folder / BUNDLE_TABLE])
+        if metadata.levels is None:
+            raise ValueError("its table was saved again by another program")
+        rows = pl.scan_parquet(folder / BUNDLE_TABLE, glob=False).head(len(sample)).collect()
+        codes = rows.drop("item_id").to_numpy(order="c")
+        table = SemanticIds(rows["item_id"], codes, metadata.levels, metadata.lineage, metadata.has_suffix)
+        if not sample.ids.equals(table.ids):
+            raise _changed_table_error(folder)
+        head = SidBundle(table, table.take(slice(0)), sample, None, BuildRecord(**manifest["record"]))
+
+        stored = manifest["quantizer"]
+        state = load((folder / _WEIGHTS).read_bytes())
+        if stored["kind"] == CUSTOM:
+            return replace(head, stored_state=state)
+        # Only the built-in names are looked up here: a folder must not be able to name code to import.
+        kind = find_built_in(stored["kind"])
+        quantizer = make_quantizer(kind, stored["levels"], head.record.seed, **stored["settings"])
+        quantizer.set_state(state)
+        quantizer.decode(np.array([stored["levels"]]) - 1)  # fails now if a codebook is short or missing
+        return replace(head, quantizer=quantizer)
+
+
+def _restore_own_quantizer(folder: Path, head: SidBundle, given: QuantizerLike) -> SidBundle:
+    if head.kind != CUSTOM:
+        raise InputError(f"{folder} was built with {head.kind}, and takes no other quantizer.")
+    found = find_quantizer(given)
+    is_fitted = isinstance(found, Quantizer)
+    quantizer = make_quantizer(found, head.levels, head.record.seed)
+    if checked.get_levels(quantizer) != head.levels:
+        raise InputError(f"{folder} has the levels {list(head.levels)}, and the quantizer {quantizer.levels}.")
+    if head.stored_state and _FIT_SAMPLE not in head.stored_state:
+        quantizer.set_state(head.stored_state)
+    elif not is_fitted:
+        quantizer.fit_encode(head.stored_state.get(_FIT_SAMPLE, head.sample.values).copy())
+        if _measure_agreement(head, quantizer) < _AGREEMENT_AFTER_FIT:
+            raise InputError(
+                f"{type(quantizer).__name__} was fitted again on the sample in {folder}, and gives its items other "
+                "codes. Give it the settings of the build. If its fit is not repeatable, write its get_state and "
+                "set_state, and build again."
+            )
+    return replace(head, quantizer=quantizer)
+
+
+def _measure_agreement(bundle: SidBundle, quantizer: Quantizer) -> float:
+    """Measure the share of the first items to which the quantizer gives their published codes."""
+    sample = bundle.sample.take(slice(_ROWS_TO_CHECK))
+    if not len(sample):
+        return 1.0
+    published = bundle.table.codes[: len(sample), : len(bundle.levels)]
+    differs = checked.encode(quantizer, sample) != published
+    other_prefix = int(differs[:, :-1].any(axis=1).sum())
+    other_sid = int(differs.any(axis=1).sum())
+    # The collision policy has changed the last code of so many items, and nothing else.
+    return 1 - max(other_prefix, other_sid - bundle.record.moved) / len(sample)

@@ -1,4 +1,4 @@
-"""A SID table in other tools' layouts, in either direction."""
+"""`sid export`: a SID table in our layout or another tool's, from items to SIDs or from SIDs to items."""
 
 import json
 import string
@@ -9,55 +9,108 @@ import polars as pl
 
 from recsmith.core.errors import InputError, listed, unknown_name
 from recsmith.core.semantic_ids import SemanticIds
-from recsmith.data.sid_tables import level_starts, write_semantic_ids
-from recsmith.io.atomic import write_table, write_text
+from recsmith.data.sid_tables import level_starts, read_semantic_ids, write_semantic_ids
+from recsmith.io.atomic import refuse_to_overwrite, write_table, write_text
+from recsmith.io.tables.sources import source_of
+from recsmith.sid.bundle import SidBundle
+from recsmith.sid.inspect import Sids
+from recsmith.sid.results import ExportResult
 
 Layout: TypeAlias = Literal["recsmith", "forge", "letter"]
 Direction: TypeAlias = Literal["item-to-sid", "sid-to-items"]
 
 
-def write_export(table: SemanticIds, path: Path, layout: Layout, direction: Direction) -> int:
-    """Returns the number of rows."""
-    for kind, name, known in (("layout", layout, Layout), ("direction", direction, Direction)):
-        if name not in get_args(known):
-            raise unknown_name(kind, name, get_args(known))
+def export_sids(
+    sids: Sids,
+    out: str | Path,
+    *,
+    layout: Layout = "recsmith",
+    direction: Direction = "item-to-sid",
+    levels: str | None = None,
+    overwrite: bool = False,
+) -> ExportResult:
+    """Write the map from items to SIDs, or from SIDs to items, in our layout, FORGE's or LETTER's.
+
+    Args:
+        sids: Any table that `inspect_sids` takes. It is read into memory.
+        out: A CSV, TSV, JSON Lines, Parquet or xlsx file, or a `.json` file for LETTER's layout.
+        layout: `"recsmith"`, `"forge"` or `"letter"`.
+        direction: `"item-to-sid"` for a row for each item, or `"sid-to-items"` for a row for each SID.
+        levels: The shape of a table that does not state it, such as `"3x8192"`. FORGE's tokens depend on it.
+        overwrite: Whether to replace a file that is there.
+
+    Returns:
+        The name of the file, its number of rows, and the table's number of items and its levels.
+
+    Example:
+        >>> recsmith.export_sids("sids", "items.index.json", layout="letter")["rows"]
+        150
+    """
+    path = Path(out)
+    refuse_to_overwrite(path, overwrite)
+    if layout not in get_args(Layout):
+        raise unknown_name("layout", layout, get_args(Layout))
+    if direction not in get_args(Direction):
+        raise unknown_name("direction", direction, get_args(Direction))
+    if isinstance(sids, SidBundle):
+        table = sids.table
+    elif isinstance(sids, SemanticIds):
+        table = sids
+    else:
+        source = source_of(sids, "SID")
+        loaded = read_semantic_ids(source, levels)
+        if loaded.levels_guessed and layout == "forge" and direction == "sid-to-items":
+            raise InputError(f"FORGE's tokens depend on the size of each level, which {source} lacks. Give `levels=`.")
+        table = loaded.table
+
     rows = table.to_frame().sort("item_id")
-    codes = rows.columns[1:]
+    code_columns = rows.columns[1:]
     if direction == "sid-to-items":
-        rows = rows.group_by(codes).agg(item_ids="item_id").sort(codes)
+        rows = rows.group_by(code_columns).agg(item_ids="item_id").sort(code_columns)
     if layout == "letter":
-        write_text(path, json.dumps(_letter(rows, codes, path), ensure_ascii=False) + "\n")
+        _write_letter(path, rows, code_columns)
     elif path.suffix.lower() == ".json":
         raise InputError(f"{path}: this layout is a table. Name a .csv, .tsv, .jsonl or .parquet file.")
     elif layout == "forge":
-        write_table(path, _forge(rows, codes, table))
-    elif direction == "item-to-sid" and path.suffix.lower() == ".parquet":
-        write_semantic_ids(path, table)
-    elif direction == "item-to-sid" or path.suffix.lower() in (".parquet", ".jsonl"):
-        write_table(path, rows)
+        _write_forge(path, rows, code_columns, table)
     else:
+        _write_ours(path, rows, table)
+    return ExportResult(out=str(out), rows=rows.height, items=len(table), levels=list(table.levels))
+
+
+def _write_ours(path: Path, rows: pl.DataFrame, table: SemanticIds) -> None:
+    suffix = path.suffix.lower()
+    if "item_id" in rows and suffix == ".parquet":
+        write_semantic_ids(path, table)
+    elif "item_id" in rows or suffix in (".parquet", ".jsonl"):
+        write_table(path, rows)
+    else:  # a cell of text cannot hold a list
         lists = [json.dumps(ids, ensure_ascii=False) for ids in rows["item_ids"].to_list()]
         write_table(path, rows.with_columns(item_ids=pl.Series(lists)))
-    return rows.height
 
 
-def _letter(rows: pl.DataFrame, codes: list[str], path: Path) -> dict[str, list[str]]:
+def _write_letter(path: Path, rows: pl.DataFrame, code_columns: list[str]) -> None:
+    letters = string.ascii_lowercase
     if path.suffix.lower() != ".json":
         raise InputError(f"{path}: LETTER's layout is one JSON object. Name a file such as items.index.json.")
-    if len(codes) > len(string.ascii_lowercase):
-        raise InputError(f"LETTER names each level by a letter, and these SIDs have {len(codes)} levels.")
-    tokens = [pl.format(f"<{letter}_{{}}>", code) for letter, code in zip(string.ascii_lowercase, codes, strict=False)]
+    if len(code_columns) > len(letters):
+        raise InputError(f"LETTER names each level by a letter, and these SIDs have {len(code_columns)} levels.")
+    tokens = [pl.format(f"<{letter}_{{}}>", column) for letter, column in zip(letters, code_columns, strict=False)]
     if "item_id" in rows:
-        return dict(rows.select("item_id", pl.concat_list(tokens).alias("sid")).iter_rows())
-    return dict(rows.select(pl.concat_str(tokens).alias("sid"), "item_ids").iter_rows())
+        entries = rows.select("item_id", pl.concat_list(tokens).alias("sid"))
+    else:
+        entries = rows.select(pl.concat_str(tokens).alias("sid"), "item_ids")
+    write_text(path, json.dumps(dict(entries.iter_rows()), ensure_ascii=False) + "\n")
 
 
-def _forge(rows: pl.DataFrame, codes: list[str], table: SemanticIds) -> pl.DataFrame:
+def _write_forge(path: Path, rows: pl.DataFrame, code_columns: list[str], table: SemanticIds) -> None:
     if "item_id" in rows:
-        names = {code: f"codebook_lv{level}" for level, code in enumerate(codes, 1)}
-        return rows.rename({"item_id": "base62_string"} | names)
-    if (clashing := table.ids.str.contains(";", literal=True)).any():
-        raise InputError(f"FORGE joins ids with ';', which some hold: {listed(table.ids.filter(clashing), 5)}.")
+        names = {column: f"codebook_lv{level}" for level, column in enumerate(code_columns, 1)}
+        write_table(path, rows.rename({"item_id": "base62_string", **names}))
+        return
+    clashing = table.ids.filter(table.ids.str.contains(";", literal=True))
+    if len(clashing):
+        raise InputError(f"FORGE joins ids with ';', which some hold: {listed(clashing, 5)}.")
     starts = level_starts(table.levels)
-    tokens = (pl.format("C{}", pl.col(code) + start) for code, start in zip(codes, starts, strict=True))
-    return rows.select(sid=pl.concat_str(tokens), item_ids=pl.col("item_ids").list.join(";"))
+    tokens = [pl.format("C{}", pl.col(column) + start) for column, start in zip(code_columns, starts, strict=True)]
+    write_table(path, rows.select(sid=pl.concat_str(tokens), item_ids=pl.col("item_ids").list.join(";")))

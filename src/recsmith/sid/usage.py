@@ -1,49 +1,211 @@
-"""How evenly a table uses its codes. These figures need the table alone, and add up over its first codes."""
+"""Usage statistics: how evenly a table uses its codes. They need the table alone, and add up over its first codes."""
 
 import math
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
-from typing import Any
+from functools import cached_property
 
 import numpy as np
+from typing_extensions import TypedDict
 
 from recsmith.core.arrays import Ints, row_groups
-from recsmith.data.sid_tables import last_level_counts
+from recsmith.data.sid_tables import looks_like_suffix
+from recsmith.sid.results import CollisionStatistics, CrowdedPrefix, Group, LevelStatistics, Overflow
 
-_LISTED = 5
-_CODES_TO_LIST = 1 << 20
-
-Tally = dict[str, Any]
-"""JSON values."""
-
-
-def gini(counts: Ints, places: int | None = None) -> float:
-    """Of `counts` and enough zeros to make `places` values. It is exact however many those are."""
-    return _gini(dict(zip(*_histogram(counts), strict=True)), len(counts) if places is None else places)
+_GROUPS_TO_LIST = 5
+_LARGEST_VALUE_TO_BINCOUNT = 1 << 20
+_LORENZ_POINTS = 21
 
 
-def _gini(repeats_of: Mapping[int, int], places: int) -> float:
-    below = places - sum(repeats_of.values())
-    weighted = 0
-    total = 0
-    for value, repeats in sorted(repeats_of.items()):
-        weighted += value * (repeats * below + repeats * (repeats + 1) // 2)
-        below = below + repeats
-        total = total + value * repeats
-    return float(Fraction(2 * weighted - (places + 1) * total, places * total))
+class _Histogram(TypedDict):
+    values: list[int]
+    counts: list[int]
 
 
-def _histogram(values: Ints) -> tuple[list[int], list[int]]:
-    if values.max() >= _CODES_TO_LIST:
+class _LevelCounts(TypedDict):
+    codes: _Histogram
+    """How many items have each code of this level."""
+    group_sizes: _Histogram
+    """How many of the prefixes that end at this level have so many items."""
+    largest: list[CrowdedPrefix]
+    """The fullest of those prefixes. Only the last two levels list any."""
+
+
+class UsageCounts(TypedDict):
+    """What is counted in one partition, which holds every item of its first codes."""
+
+    levels: list[_LevelCounts]
+    crowded_prefixes: int
+    """How many prefixes hold a SID with more items than the cap."""
+    fullest_crowded: list[CrowdedPrefix]
+    looks_like_suffix: bool
+
+
+@dataclass(frozen=True, eq=False)
+class _Runs:
+    """The runs of equal prefixes in sorted codes."""
+
+    starts: Ints
+    sizes: Ints
+
+    def take(self, runs: Ints) -> "_Runs":
+        return _Runs(self.starts[runs], self.sizes[runs])
+
+
+def count_usage(codes: Ints, cap: int | None, looks_for_suffix: bool) -> UsageCounts:
+    """Count some rows of a table, which must hold every item of their first codes."""
+    columns = _sort_columns(codes)
+    is_start = np.zeros(len(codes), dtype=np.bool_)
+    is_start[0] = True
+    runs = _Runs(np.zeros(1, np.int64), np.array([len(codes)]))
+    levels = []
+    for depth, column in enumerate(columns, 1):
+        is_start[1:] |= column[1:] != column[:-1]
+        parents = runs
+        starts = np.flatnonzero(is_start)
+        runs = _Runs(starts, np.diff(starts, append=len(codes)))
+        largest = []
+        if depth >= len(columns) - 1:  # a whole SID, with or without a suffix
+            largest = _list_fullest(columns[:depth], runs.take(np.flatnonzero(runs.sizes > 1)))
+        levels.append(_LevelCounts(codes=_count_values(column), group_sizes=_count_values(runs.sizes), largest=largest))
+
+    over_cap = runs.starts[runs.sizes > (cap or len(codes))]
+    crowded = np.unique(np.searchsorted(parents.starts, over_cap, side="right") - 1)
+    # One first code is tried alone, which rules most tables out at little cost.
+    is_suffix = looks_for_suffix and looks_like_suffix(codes[codes[:, 0] == columns[0][0]]) and looks_like_suffix(codes)
+    return UsageCounts(
+        levels=levels,
+        crowded_prefixes=len(crowded),
+        fullest_crowded=_list_fullest(columns[:-1], parents.take(crowded)),
+        looks_like_suffix=is_suffix,
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Usage:
+    """The counts of all the partitions of a table. A `depth` is a length of prefix."""
+
+    parts: Sequence[UsageCounts]
+
+    @cached_property
+    def _code_counts(self) -> list[Counter[int]]:
+        """For each level, how many items have each code."""
+        return [_add_histograms(level["codes"] for level in levels) for levels in self._by_level()]
+
+    @cached_property
+    def _group_sizes(self) -> list[Counter[int]]:
+        """For each level, how many of the prefixes that end there have so many items."""
+        return [_add_histograms(level["group_sizes"] for level in levels) for levels in self._by_level()]
+
+    def _by_level(self) -> Iterable[tuple[_LevelCounts, ...]]:
+        return zip(*(part["levels"] for part in self.parts), strict=True)
+
+    @cached_property
+    def items(self) -> int:
+        return self._code_counts[0].total()
+
+    @property
+    def largest_codes(self) -> tuple[int, ...]:
+        return tuple(max(counts) for counts in self._code_counts)
+
+    @property
+    def looks_like_suffix(self) -> bool:
+        """Whether the last level only numbers the items of each prefix."""
+        return all(part["looks_like_suffix"] for part in self.parts)
+
+    def compute_chance_of_sharing(self, depth: int) -> float:
+        """Compute the chance that any two items have the same prefix."""
+        pairs = sum(size * (size - 1) * groups for size, groups in self._group_sizes[depth - 1].items())
+        return pairs / (self.items * (self.items - 1))
+
+    def describe_collisions(self, levels: Sequence[int]) -> CollisionStatistics:
+        """Describe the SIDs that are made of the first levels, of these sizes."""
+        sizes = self._group_sizes[len(levels) - 1]
+        distinct = sizes.total()
+        return CollisionStatistics(
+            distinct_sids=distinct,
+            items_sharing_a_sid=self.items - sizes[1],
+            collision_rate=1 - distinct / self.items,
+            largest_group=max(sizes),
+            gini=compute_gini(sizes, distinct),
+            gini_all_codes=compute_gini(sizes, math.prod(levels)),
+        )
+
+    def describe_levels(self, levels: Sequence[int]) -> list[LevelStatistics]:
+        """Describe each level, given its size."""
+        described = []
+        for size, code_counts, group_sizes in zip(levels, self._code_counts, self._group_sizes, strict=True):
+            counts = np.sort(list(code_counts.values()))
+            shares = counts / counts.sum()
+            statistics = LevelStatistics(
+                size=size,
+                codes_used=len(counts),
+                share_used=len(counts) / size,
+                gini=compute_gini(Counter(code_counts.values()), size),
+                entropy_bits=abs(float((shares * np.log2(shares)).sum())),
+                largest_share=float(shares.max()),
+                prefixes=group_sizes.total(),
+                lorenz=_compute_lorenz_curve(counts, size),
+            )
+            described.append(statistics)
+        return described
+
+    def describe_overflow(self, cap: int) -> Overflow:
+        """Describe the prefixes that hold a SID with more items than the cap."""
+        prefixes = sum(part["crowded_prefixes"] for part in self.parts)
+        fullest = _merge_fullest(part["fullest_crowded"] for part in self.parts)
+        if prefixes and len(self._code_counts) == 1:  # one level has one prefix, the empty one, in every partition
+            prefixes = 1
+            fullest = [CrowdedPrefix(prefix=[], items=self.items)]
+        items_over_cap = sum(max(size - cap, 0) * groups for size, groups in self._group_sizes[-1].items())
+        return Overflow(cap=cap, prefixes=prefixes, items_over_cap=items_over_cap, fullest=fullest)
+
+    def find_largest_groups(self, depth: int) -> list[Group]:
+        """Find the SIDs that most items share. Their examples are for the caller to fill in."""
+        largest = _merge_fullest(part["levels"][depth - 1]["largest"] for part in self.parts)
+        return [Group(sid=group["prefix"], items=group["items"], examples=[]) for group in largest]
+
+
+def compute_gini(histogram: Mapping[int, int], total_count: int) -> float:
+    """Compute the Gini coefficient from how often each value occurs, with zeros to make up `total_count` values.
+
+    It is exact however many those are: a table of 3x8192 has 5e11 SIDs.
+    """
+    below = total_count - sum(histogram.values())
+    rank_weighted_sum = 0
+    plain_sum = 0
+    for value, count in sorted(histogram.items()):
+        rank_weighted_sum += value * (count * below + count * (count + 1) // 2)
+        plain_sum += value * count
+        below += count
+    return float(Fraction(2 * rank_weighted_sum - (total_count + 1) * plain_sum, total_count * plain_sum))
+
+
+def _compute_lorenz_curve(ascending_counts: Ints, size: int) -> list[float]:
+    held = np.concatenate([[0], np.cumsum(ascending_counts)]) / ascending_counts.sum()
+    unused = size - len(ascending_counts)
+    return np.interp(np.linspace(0, size, _LORENZ_POINTS) - unused, np.arange(len(held)), held).tolist()
+
+
+def _count_values(values: Ints) -> _Histogram:
+    if values.max() >= _LARGEST_VALUE_TO_BINCOUNT:
         distinct, counts = np.unique(values, return_counts=True)
-        return distinct.tolist(), counts.tolist()
+        return _Histogram(values=distinct.tolist(), counts=counts.tolist())
     counts = np.bincount(values)
-    return np.flatnonzero(counts).tolist(), counts[counts > 0].tolist()
+    return _Histogram(values=np.flatnonzero(counts).tolist(), counts=counts[counts > 0].tolist())
 
 
-def _sorted_columns(codes: Ints) -> list[Ints]:
+def _add_histograms(histograms: Iterable[_Histogram]) -> Counter[int]:
+    total = Counter[int]()
+    for histogram in histograms:
+        total.update(dict(zip(histogram["values"], histogram["counts"], strict=True)))
+    return total
+
+
+def _sort_columns(codes: Ints) -> list[Ints]:
+    """Sort the rows, and return the columns. Rows that fit one number are sorted as numbers, which is much faster."""
     bits = [int(column.max()).bit_length() for column in codes.T]
     if sum(bits) > 63:
         return list(codes[np.argsort(row_groups(codes))].T)
@@ -55,124 +217,18 @@ def _sorted_columns(codes: Ints) -> list[Ints]:
     return [(keys >> sum(bits[level + 1 :])) & ((1 << width) - 1) for level, width in enumerate(bits)]
 
 
-def _fullest(columns: Sequence[Ints], starts: Ints, sizes: Ints) -> list[Any]:
-    """The largest groups, as their size and their codes. Of equal ones, the first."""
-    if len(sizes) > _LISTED:
-        large = np.flatnonzero(sizes >= np.partition(sizes, -_LISTED)[-_LISTED])
-        starts = starts[large]
-        sizes = sizes[large]
-    best = np.argsort(-sizes, kind="stable")[:_LISTED]
-    return [[int(sizes[group]), [int(column[starts[group]]) for column in columns]] for group in best]
+def _list_fullest(columns: Sequence[Ints], runs: _Runs) -> list[CrowdedPrefix]:
+    """List the longest runs, with their codes. Of equal ones, the first are taken."""
+    if len(runs.sizes) > _GROUPS_TO_LIST:
+        threshold = np.partition(runs.sizes, -_GROUPS_TO_LIST)[-_GROUPS_TO_LIST]
+        runs = runs.take(np.flatnonzero(runs.sizes >= threshold))
+    runs = runs.take(np.argsort(-runs.sizes, kind="stable")[:_GROUPS_TO_LIST])
+    return [
+        CrowdedPrefix(prefix=[int(column[start]) for column in columns], items=int(size))
+        for start, size in zip(runs.starts, runs.sizes, strict=True)
+    ]
 
 
-def tally(codes: Ints, cap: int | None) -> Tally:
-    """Of some rows of a table, which hold every item of their first codes."""
-    columns = _sorted_columns(codes)
-    changes = np.zeros(len(codes), dtype=np.bool_)
-    levels = []
-    starts = np.zeros(1, np.int64)
-    sizes = np.array([len(codes)])
-    changes[0] = True
-    for depth, column in enumerate(columns, 1):
-        changes[1:] |= column[1:] != column[:-1]
-        parents = starts
-        parent_sizes = sizes
-        starts = np.flatnonzero(changes)
-        sizes = np.diff(starts, append=len(codes))
-        shared = np.flatnonzero(sizes > 1) if depth >= len(columns) - 1 else starts[:0]
-        largest = _fullest(columns[:depth], starts[shared], sizes[shared])
-        levels.append({"codes": _histogram(column), "sizes": _histogram(sizes), "largest": largest})
-    crowded = np.unique(np.searchsorted(parents, starts[sizes > (cap or len(codes))], side="right") - 1)
-    return {
-        "levels": levels,
-        "crowded": len(crowded),
-        "fullest": _fullest(columns[:-1], parents[crowded], parent_sizes[crowded]),
-        "counts": last_level_counts(codes[codes[:, 0] == columns[0][0]]) and last_level_counts(codes),
-    }
-
-
-@dataclass(frozen=True, eq=False)
-class Usage:
-    """The tallies of a whole table. A `depth` is a length of prefix."""
-
-    tallies: Sequence[Tally]
-
-    def _summed(self, depth: int, name: str) -> Counter[int]:
-        total: Counter[int] = Counter()
-        for each in self.tallies:
-            total.update(dict(zip(*each["levels"][depth - 1][name], strict=True)))
-        return total
-
-    @property
-    def items(self) -> int:
-        return sum(self._summed(1, "codes").values())
-
-    @property
-    def largest_codes(self) -> tuple[int, ...]:
-        return tuple(max(self._summed(depth + 1, "codes")) for depth in range(len(self.tallies[0]["levels"])))
-
-    @property
-    def last_level_counts(self) -> bool:
-        return all(each["counts"] for each in self.tallies)
-
-    def chance_of_sharing(self, depth: int) -> float:
-        """That any two items have the same prefix."""
-        pairs = sum(size * (size - 1) * groups for size, groups in self._summed(depth, "sizes").items())
-        return pairs / (self.items * (self.items - 1))
-
-    def collision_figures(self, levels: Sequence[int]) -> dict[str, Any]:
-        sizes = self._summed(len(levels), "sizes")
-        distinct = sum(sizes.values())
-        return {
-            "distinct_sids": distinct,
-            "items_sharing_a_sid": self.items - sizes[1],
-            "collision_rate": 1 - distinct / self.items,
-            "largest_group": max(sizes),
-            "gini": _gini(sizes, distinct),
-            "gini_all_codes": _gini(sizes, math.prod(levels)),
-        }
-
-    def level_figures(self, levels: Sequence[int]) -> list[dict[str, Any]]:
-        figures = []
-        for depth, size in enumerate(levels, 1):
-            counts = np.sort(list(self._summed(depth, "codes").values()))
-            shares = counts / counts.sum()
-            figures.append(
-                {
-                    "size": size,
-                    "codes_used": len(counts),
-                    "share_used": len(counts) / size,
-                    "gini": gini(counts, size),
-                    "entropy_bits": abs(float((shares * np.log2(shares)).sum())),
-                    "largest_share": float(shares.max()),
-                    "prefixes": sum(self._summed(depth, "sizes").values()),
-                    "lorenz": _lorenz(counts, size),
-                }
-            )
-        return figures
-
-    def overflow(self, cap: int) -> dict[str, Any]:
-        """The prefixes that hold a SID with more items than the cap."""
-        sizes = self._summed(0, "sizes")
-        fullest = _first_few(each["fullest"] for each in self.tallies)
-        return {
-            "cap": cap,
-            "prefixes": sum(each["crowded"] for each in self.tallies),
-            "items_over_cap": sum(max(size - cap, 0) * groups for size, groups in sizes.items()),
-            "fullest": [{"prefix": prefix, "items": items} for items, prefix in fullest],
-        }
-
-    def largest_groups(self, depth: int) -> list[dict[str, Any]]:
-        """The SIDs that most items share."""
-        largest = _first_few(each["levels"][depth - 1]["largest"] for each in self.tallies)
-        return [{"sid": sid, "items": items} for items, sid in largest]
-
-
-def _first_few(lists: Iterable[list[Any]]) -> list[Any]:
-    return sorted((group for groups in lists for group in groups), key=lambda group: (-group[0], group[1]))[:_LISTED]
-
-
-def _lorenz(counts: Ints, size: int) -> list[float]:
-    """The share of the items on the least used 0%, 5%, ... 100% of a level's codes. `counts` ascend."""
-    held = np.concatenate([[0], np.cumsum(counts)]) / counts.sum()
-    return np.interp(np.linspace(0, size, 21) - (size - len(counts)), np.arange(len(held)), held).tolist()
+def _merge_fullest(lists: Iterable[list[CrowdedPrefix]]) -> list[CrowdedPrefix]:
+    groups = [group for groups in lists for group in groups]
+    return sorted(groups, key=lambda group: (-group["items"], group["prefix"]))[:_GROUPS_TO_LIST]

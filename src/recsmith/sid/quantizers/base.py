@@ -1,7 +1,7 @@
 """What the built-in quantizers share: settings, and a state made of named arrays."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, Generic, Self, TypeVar, cast
 
@@ -13,14 +13,17 @@ from recsmith.core.progress import progress
 from recsmith.core.quantizer import Quantizer
 from recsmith.core.semantic_ids import check_learnable, parse_levels
 from recsmith.core.settings import Settings
-from recsmith.sid.nearest import Codebook, Distances, descend
+from recsmith.parallel.process_group import SINGLE_PROCESS, ProcessGroup
+from recsmith.sid.nearest import Codebook, Distances, encode_residuals
 
-_ROWS_AT_ONCE = 1 << 16
+ROWS_TO_ENCODE = 1 << 16
 
 SettingsT = TypeVar("SettingsT", bound=Settings, covariant=True)
 
 
 class BuiltInQuantizer(Quantizer, Generic[SettingsT]):
+    """A quantizer that a bundle can hold whole, as its name, its settings and its arrays."""
+
     kind: ClassVar[str]
     settings_type: ClassVar[type[Settings]] = Settings
     settings: SettingsT
@@ -40,23 +43,27 @@ class BuiltInQuantizer(Quantizer, Generic[SettingsT]):
     def codebooks(self) -> list[Floats]:
         return [self.arrays[f"codebook.{level}"] for level in range(len(self.levels))]
 
-    def _keep_codebooks(self, codebooks: Sequence[Floats]) -> None:
-        self.keep({f"codebook.{level}": codebook for level, codebook in enumerate(codebooks)})
+    def get_state(self) -> Mapping[str, np.ndarray]:
+        return self.arrays
 
-    def keep(self, arrays: dict[str, Floats]) -> None:
-        self.arrays |= arrays
-        self.__dict__.pop("_searchable", None)  # it was made from the codebooks of an earlier fit
+    def set_state(self, arrays: Mapping[str, np.ndarray]) -> None:
+        self.arrays = dict(arrays)
+        self.__dict__.pop("_searchable_codebooks", None)  # they were made from an earlier fit
+
+    def _set_codebooks(self, codebooks: Sequence[Floats]) -> None:
+        self.set_state(self.arrays | {f"codebook.{level}": codebook for level, codebook in enumerate(codebooks)})
 
     def fit(self, vectors: Floats) -> Self:
         self.fit_encode(vectors)
         return self
 
     @abstractmethod
-    def fit_encode(self, vectors: Floats, pairs: Pairs | None = None) -> Ints:
-        """`pairs` are rows of `vectors` that co-occur."""
+    def fit_encode(self, vectors: Floats, pairs: Pairs | None = None, group: ProcessGroup = SINGLE_PROCESS) -> Ints:
+        """Fit, and encode the same vectors. `pairs` are rows that co-occur, and `group` shares any training."""
 
 
-def summed(codebooks: Sequence[Floats], codes: Ints) -> Floats:
+def sum_codebooks(codebooks: Sequence[Floats], codes: Ints) -> Floats:
+    """Add up the vectors of each row's codes."""
     total = codebooks[0][codes[:, 0]]
     for level in range(1, len(codebooks)):
         total += codebooks[level][codes[:, level]]
@@ -64,32 +71,33 @@ def summed(codebooks: Sequence[Floats], codes: Ints) -> Floats:
 
 
 class ResidualQuantizer(BuiltInQuantizer[SettingsT], Generic[SettingsT]):
-    """Each level takes the code nearest to what the levels before it left unexplained."""
+    """A quantizer in which each level takes the code nearest to what the levels before it left unexplained."""
 
-    def _inwards(self, vectors: Floats) -> Floats:
-        """A new array of the vectors, in the space of the codebooks."""
+    def _to_latent(self, vectors: Floats) -> Floats:
+        """Return a new array of the vectors, in the space of the codebooks."""
         return vectors.astype(np.float32)
 
-    def _outwards(self, points: Floats) -> Floats:
+    def _from_latent(self, points: Floats) -> Floats:
         return points
 
     @cached_property
-    def _searchable(self) -> list[Codebook]:
-        return list(map(Codebook, self.codebooks))
+    def _searchable_codebooks(self) -> list[Codebook]:
+        return [Codebook(centroids) for centroids in self.codebooks]
 
     def encode(self, vectors: Floats) -> Ints:
         codes = np.empty((len(vectors), len(self.levels)), dtype=np.int64)
         with progress("Encoding", len(vectors)) as advance:
-            for rows in chunks(len(vectors), _ROWS_AT_ONCE):
-                codes[rows] = descend(self._inwards(vectors[rows]), self._searchable)
+            for rows in chunks(len(vectors), ROWS_TO_ENCODE):
+                codes[rows] = encode_residuals(self._to_latent(vectors[rows]), self._searchable_codebooks)
                 advance(rows.stop - rows.start)
         return codes
 
     def decode(self, codes: Ints) -> Floats:
-        return self._outwards(summed(self.codebooks, codes))
+        return self._from_latent(sum_codebooks(self.codebooks, codes))
 
     def alternatives(self, vectors: Floats, count: int) -> Ints:
-        residuals = self._inwards(vectors)
-        for codebook, codes in zip(self.codebooks, descend(residuals, self._searchable[:-1]).T, strict=False):
+        residuals = self._to_latent(vectors)
+        prefixes = encode_residuals(residuals, self._searchable_codebooks[:-1])
+        for codebook, codes in zip(self.codebooks[:-1], prefixes.T, strict=True):
             residuals -= codebook[codes]
-        return Distances(self.codebooks[-1]).ranked(residuals, count)
+        return Distances(self.codebooks[-1]).rank(residuals, count)

@@ -1,82 +1,97 @@
-"""OPQ (Ge et al.): rotate the vectors, then give each level its own share of the coordinates."""
+"""OPQ (Ge et al.): rotate the vectors, then give each level its own subspace."""
+
+from collections.abc import Sequence
 
 import numpy as np
 from pydantic import Field
 
 from recsmith.core.arrays import Floats, Ints, chunks
-from recsmith.core.axes import principal_axes
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import derive_seed
+from recsmith.core.item_vectors import principal_axes
 from recsmith.core.pairs import Pairs
 from recsmith.core.progress import progress
 from recsmith.core.settings import Settings
-from recsmith.sid.kmeans import kmeans
-from recsmith.sid.nearest import Distances, nearest
-from recsmith.sid.quantizers.base import BuiltInQuantizer
-
-_ROWS_AT_ONCE = 1 << 16
+from recsmith.parallel.process_group import SINGLE_PROCESS, ProcessGroup
+from recsmith.sid.kmeans import fit_kmeans
+from recsmith.sid.nearest import Distances, find_nearest
+from recsmith.sid.quantizers.base import ROWS_TO_ENCODE, BuiltInQuantizer
 
 
 class OPQSettings(Settings):
-    rotations: int = Field(default=4, ge=0, description="times the rotation is fitted anew to the codebooks")
+    """The settings of `opq`."""
+
+    rotations: int = Field(default=4, ge=0, description="How many times the rotation is fitted to the codebooks.")
 
 
 class OPQ(BuiltInQuantizer[OPQSettings]):
-    """Its levels are independent: the first is no coarser than the last."""
+    """Optimised product quantization. Its levels are independent: the first is no coarser than the last."""
 
     kind = "opq"
     settings_type = OPQSettings
 
-    def fit_encode(self, vectors: Floats, pairs: Pairs | None = None) -> Ints:
+    def fit_encode(self, vectors: Floats, pairs: Pairs | None = None, group: ProcessGroup = SINGLE_PROCESS) -> Ints:
         width = vectors.shape[1]
         depth = len(self.levels)
         if width < depth:
             raise InputError(f"opq cannot share {width} dimensions among {depth} levels. Use fewer, or rq-kmeans.")
         mean, _, axes = principal_axes(vectors)
-        # Dealt out forwards and back, so that each level gets about the same variance.
-        turn, place = np.divmod(np.arange(width), depth)
-        share = np.where(turn % 2, depth - 1 - place, place)
-        rotation = axes[:, np.argsort(share, kind="stable")]
-        self.arrays = {"mean": mean.astype(np.float32), "rotation": rotation.astype(np.float32)}
-        codes: Ints | None = None
+        # The axes go to the levels forwards and back, so that each level gets about the same variance.
+        turn, index = np.divmod(np.arange(width), depth)
+        level_of_axis = np.where(turn % 2 == 0, index, depth - 1 - index)
+        rotation = axes[:, np.argsort(level_of_axis, kind="stable")]
+        widths = np.bincount(level_of_axis).tolist()
+        self.set_state({"mean": mean.astype(np.float32), "rotation": rotation.astype(np.float32)})
         with progress("Fitting codebooks", self.settings.rotations + 1) as advance:
-            for _ in range(self.settings.rotations + 1):
-                if codes is not None:  # the rotation that best maps the vectors onto their reconstructions
-                    left, _, right = np.linalg.svd((vectors - self.arrays["mean"]).T @ self._side_by_side(codes))
-                    self.arrays["rotation"] = (left @ right).astype(np.float32)
-                codes = self._cluster(self._parts(vectors, np.bincount(share).tolist()), codes)
+            codes = self._fit_codebooks(self._split(vectors, widths), None)
+            advance(1)
+            for _ in range(self.settings.rotations):
+                self._fit_rotation(vectors, codes)
+                codes = self._fit_codebooks(self._split(vectors, widths), codes)
                 advance(1)
-        return np.asarray(codes)
-
-    def _cluster(self, parts: list[Floats], codes: Ints | None) -> Ints:
-        starts = [None] * len(parts) if codes is None else list(codes.T)
-        self._keep_codebooks(
-            [
-                kmeans(part, size, 2 if start is None else 1, derive_seed(self.seed, level), start)
-                for level, (part, size, start) in enumerate(zip(parts, self.levels, starts, strict=True))
-            ]
-        )
-        return self._nearest(parts)
-
-    def _parts(self, vectors: Floats, widths: list[int] | None = None) -> list[Floats]:
-        ends = np.cumsum(widths or [codebook.shape[1] for codebook in self.codebooks])
-        rotated = (vectors.astype(np.float32) - self.arrays["mean"]) @ self.arrays["rotation"]
-        return np.split(rotated, ends[:-1], axis=1)
-
-    def _nearest(self, parts: list[Floats]) -> Ints:
-        return np.column_stack([nearest(part, codebook) for part, codebook in zip(parts, self.codebooks, strict=True)])
-
-    def _side_by_side(self, codes: Ints) -> Floats:
-        return np.hstack([codebook[column] for codebook, column in zip(self.codebooks, codes.T, strict=True)])
+        return codes
 
     def encode(self, vectors: Floats) -> Ints:
         codes = np.empty((len(vectors), len(self.levels)), dtype=np.int64)
-        for rows in chunks(len(vectors), _ROWS_AT_ONCE):
-            codes[rows] = self._nearest(self._parts(vectors[rows]))
+        for rows in chunks(len(vectors), ROWS_TO_ENCODE):
+            codes[rows] = self._find_codes(self._split(vectors[rows], self._widths))
         return codes
 
     def decode(self, codes: Ints) -> Floats:
-        return self._side_by_side(codes) @ self.arrays["rotation"].T + self.arrays["mean"]
+        return self._concatenate_centroids(codes) @ self.arrays["rotation"].T + self.arrays["mean"]
 
     def alternatives(self, vectors: Floats, count: int) -> Ints:
-        return Distances(self.codebooks[-1]).ranked(self._parts(vectors)[-1], count)
+        return Distances(self.codebooks[-1]).rank(self._split(vectors, self._widths)[-1], count)
+
+    @property
+    def _widths(self) -> list[int]:
+        return [codebook.shape[1] for codebook in self.codebooks]
+
+    def _fit_rotation(self, vectors: Floats, codes: Ints) -> None:
+        """Take the rotation that best maps the vectors onto their centroids (orthogonal Procrustes)."""
+        left, _, right = np.linalg.svd((vectors - self.arrays["mean"]).T @ self._concatenate_centroids(codes))
+        self.arrays["rotation"] = (left @ right).astype(np.float32)
+
+    def _fit_codebooks(self, subvectors: Sequence[Floats], codes: Ints | None) -> Ints:
+        """Cluster each subspace, from scratch or from the earlier codes, and return the new codes."""
+        codebooks = []
+        for level, size in enumerate(self.levels):
+            seed = derive_seed(self.seed, level)
+            if codes is None:
+                codebooks.append(fit_kmeans(subvectors[level], size, rounds=2, seed=seed))
+            else:
+                codebooks.append(fit_kmeans(subvectors[level], size, rounds=1, seed=seed, start=codes[:, level]))
+        self._set_codebooks(codebooks)
+        return self._find_codes(subvectors)
+
+    def _split(self, vectors: Floats, widths: Sequence[int]) -> list[Floats]:
+        """Rotate the vectors, and cut them into the subspace of each level."""
+        rotated = (vectors.astype(np.float32) - self.arrays["mean"]) @ self.arrays["rotation"]
+        return np.split(rotated, np.cumsum(widths)[:-1], axis=1)
+
+    def _find_codes(self, subvectors: Sequence[Floats]) -> Ints:
+        columns = [find_nearest(part, codebook) for part, codebook in zip(subvectors, self.codebooks, strict=True)]
+        return np.column_stack(columns)
+
+    def _concatenate_centroids(self, codes: Ints) -> Floats:
+        return np.hstack([codebook[column] for codebook, column in zip(self.codebooks, codes.T, strict=True)])
