@@ -11,10 +11,10 @@ from tempfile import TemporaryDirectory
 
 import psutil
 
-from recsmith.parallel.workers import private_ray_environment
+from recsmith.parallel.workers import _return_errors, private_ray_environment
 
 # Ray names a worker process after the function that it is running.
-BUSY_TITLE = "ray::_caught"
+BUSY_TITLE = f"ray::{_return_errors.__name__}"
 
 
 @dataclass(frozen=True)
