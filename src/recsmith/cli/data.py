@@ -33,11 +33,16 @@ def data(
     from recsmith.core.progress import logger
     from recsmith.data.audit import audit_dataset
     from recsmith.data.loading import load_with
-    from recsmith.experiment.config import build_config
+    from recsmith.data.options import DataOptions
     from recsmith.io.atomic import refuse_to_overwrite, write_table
     from recsmith.report.data import audit_grids
 
-    options = build_config(flags=flags.select_given(context.params, "log", "export", "overwrite", "as_json")).data
+    given = flags.select_given(context.params, "log", "export", "overwrite", "as_json")
+    if text_columns is not None:
+        given["text_columns"] = flags.split_names(text_columns)
+    if "cutoffs" in given:
+        given["cutoffs"] = flags.split_names(given["cutoffs"])
+    options = DataOptions.checked(given, "data")
     if export:
         refuse_to_overwrite(export, overwrite)
     dataset = load_with(log, options)

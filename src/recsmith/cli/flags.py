@@ -186,9 +186,3 @@ def parse_cutoffs(text: str) -> list[int]:
     if not all(part.isascii() and part.isdecimal() and len(part) < 10 for part in parts):
         raise InputError(f"--k {text!r} is not a list of whole numbers like 1,5,10.")
     return list(map(int, parts))
-
-
-dataset = load_log  # TRANSITIONAL
-given = select_given  # TRANSITIONAL
-names = split_names  # TRANSITIONAL
-cutoffs = parse_cutoffs  # TRANSITIONAL

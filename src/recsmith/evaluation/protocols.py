@@ -149,6 +149,3 @@ def _is_like_built_in(protocol: Protocol) -> bool:
     built_in = PROTOCOLS[protocol.name]
     same_rules = (protocol.negatives, protocol.selects_on) == (built_in.negatives, built_in.selects_on)
     return same_rules and (protocol.keep_seen or not built_in.keep_seen)
-
-
-protocol_named = resolve_protocol  # TRANSITIONAL

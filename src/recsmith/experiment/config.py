@@ -159,10 +159,6 @@ def parse_settings_by_name(assignments: Sequence[str]) -> dict[str, RawSettings]
     return settings
 
 
-plain_settings = parse_settings  # TRANSITIONAL
-settings_by_name = parse_settings_by_name  # TRANSITIONAL
-
-
 def apply_unset(settings: RawSettings) -> RawSettings:
     """Replace each `none` by None."""
     return {key: None if isinstance(value, str) and value == UNSET else value for key, value in settings.items()}

@@ -65,10 +65,6 @@ class Plan:
     skipped: dict[str, str] = field(default_factory=dict)
     """The default models that the data cannot feed, each with the reason."""
 
-    @property
-    def stages(self) -> dict[str, PlannedModel]:  # TRANSITIONAL
-        return self.models
-
 
 def check_names(config: RunConfig) -> None:
     """Refuse unknown models and settings, which needs no data."""
