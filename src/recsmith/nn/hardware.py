@@ -87,7 +87,3 @@ def to_tensor(array: np.ndarray, device: torch.device | None = None) -> torch.Te
     if not array.flags.writeable:
         array = array.copy()
     return torch.from_numpy(array).to(device)
-
-
-device_named = resolve_device  # TRANSITIONAL
-tensor = to_tensor  # TRANSITIONAL

@@ -178,7 +178,3 @@ class _Clusters:
     def _compute_squared_distances(self, points: Floats, clusters: Ints) -> Floats:
         differences = points - self.centroids[clusters]
         return np.einsum("ij,ij->i", differences, differences)
-
-
-kmeans = fit_kmeans  # TRANSITIONAL
-group_means = average_by_group  # TRANSITIONAL

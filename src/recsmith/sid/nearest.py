@@ -109,9 +109,6 @@ class Distances:
             rows[:, -1] = np.einsum("ij,ij->i", centred, centred)
         return rows
 
-    smallest = find_nearest  # TRANSITIONAL
-    ranked = rank  # TRANSITIONAL
-
 
 class Codebook:
     """Centroids that are ready to be searched.
@@ -153,8 +150,3 @@ def encode_residuals(vectors: Floats, codebooks: Sequence[Codebook]) -> Ints:
 def find_nearest(vectors: Floats, centroids: Floats) -> Ints:
     """Find the index of each vector's nearest centroid."""
     return encode_residuals(vectors, [Codebook(centroids)])[:, 0]
-
-
-nearest = find_nearest  # TRANSITIONAL
-descend = encode_residuals  # TRANSITIONAL
-_CODES_AT_ONCE = _BLOCK_CENTROIDS  # TRANSITIONAL

@@ -207,6 +207,3 @@ def info_nce(left: Tensor, right: Tensor, pairs: Tensor, temperature: float) -> 
     logits = logits.masked_fill(is_false_negative, -torch.inf)
     losses = (logits.logsumexp(dim=0) + logits.logsumexp(dim=1)) / 2 - logits.diagonal()
     return (losses * counts).sum() / counts.sum()
-
-
-pair_table = stack_pairs  # TRANSITIONAL
