@@ -11,7 +11,7 @@ import polars as pl
 from recsmith.core.errors import InputError
 from recsmith.io.tables.columns import ITEM, Column, Layout, MissingColumn, Request
 from recsmith.io.tables.reader import Piece, read_table
-from recsmith.io.tables.sources import Source
+from recsmith.io.tables.sources import File, Frame
 from recsmith.io.tables.table import DecimalMark, Table
 
 EntryKind: TypeAlias = Literal["items", "sids", "forge-sids"]
@@ -148,7 +148,7 @@ def _parse_answers(table: Table) -> pl.DataFrame:
     return pl.DataFrame({"query": answers.frame["query"], "item": answers.ids("answer")}).drop_nulls()
 
 
-def read_truth(source: Source) -> pl.DataFrame:
+def read_truth(source: File | Frame) -> pl.DataFrame:
     """Read `query, item`, with a row for each target. Rows with a relevance of 0 or less are not targets."""
     table = read_table(source, _TRUTH)
     if "relevance" in table:

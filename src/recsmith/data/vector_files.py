@@ -1,8 +1,7 @@
-"""A table of vectors that is read a partition at a time."""
+"""Item vectors as the input of a job, whether they are in a file, a frame, a NumPy archive or memory."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Protocol
 
 from recsmith.core.arrays import chunks
@@ -10,11 +9,9 @@ from recsmith.core.errors import InputError
 from recsmith.core.item_vectors import ItemVectors
 from recsmith.core.lineage import Lineage
 from recsmith.data.vectors import VECTORS, is_archive, parse_vectors, read_lineage, read_vectors
-from recsmith.io.stored import read_metadata
-from recsmith.io.tables.reader import Piece, first_batch, piece_batches, pieces_of
-from recsmith.io.tables.sources import File, Frame, files_of
+from recsmith.io.tables.reader import Piece, first_batch, pieces_of
+from recsmith.io.tables.sources import File, Frame
 from recsmith.parallel.jobs import Job
-from recsmith.parallel.scale import scale
 from recsmith.parallel.sizing import size_of
 
 _VALUES_IN_A_SHARD = 1 << 24
@@ -88,31 +85,3 @@ class _TablePiece:
 
 def _default_shard_rows(width: int) -> int:
     return min(_MOST_ROWS, max(1, _VALUES_IN_A_SHARD // width))
-
-
-# TRANSITIONAL
-@dataclass(frozen=True)
-class VectorFiles:
-    """What is known of a table of vectors from its first rows."""
-
-    source: str | Path
-    width: int
-    lineage: Lineage
-    shard_rows: int
-
-    @classmethod
-    def at(cls, source: str | Path) -> "VectorFiles":
-        width = parse_vectors(first_batch(source, VECTORS), source, Lineage()).width
-        rows = scale().shard_rows or min(_MOST_ROWS, max(1, _VALUES_IN_A_SHARD // width))
-        return cls(source, width, read_metadata(files_of(Path(source).expanduser())).lineage, rows)
-
-    @property
-    def pieces(self) -> list[Piece]:
-        return pieces_of(self.source, self.shard_rows)
-
-    def batches(self, piece: Piece) -> Iterator[ItemVectors]:
-        for table in piece_batches(piece, VECTORS, self.shard_rows):
-            vectors = parse_vectors(table, piece.path, self.lineage)
-            if vectors.width != self.width:
-                raise InputError(f"{piece.path}: its vectors have {vectors.width} values, and others {self.width}.")
-            yield vectors

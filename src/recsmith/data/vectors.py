@@ -16,7 +16,7 @@ from recsmith.core.lineage import Lineage
 from recsmith.io.stored import TableMetadata, read_metadata, write_with_metadata
 from recsmith.io.tables.columns import ITEM_KEY, Column, Request
 from recsmith.io.tables.reader import read_table
-from recsmith.io.tables.sources import File, Frame, Source, files_of, source_of
+from recsmith.io.tables.sources import File, Frame, files_of
 from recsmith.io.tables.table import Table
 
 EMBEDDING = Column("embedding", ("embedding", "embeddings|embeds?|emb|vectors?|features?"))
@@ -24,9 +24,8 @@ VECTORS = Request([ITEM_KEY, EMBEDDING], mapping=("item_id", "embedding"))
 _BASE64 = r"^[A-Za-z0-9+/]{6,}={0,2}$"
 
 
-def read_vectors(source: Source) -> ItemVectors:
+def read_vectors(source: File | Frame) -> ItemVectors:
     """Read a table or a NumPy archive whole. Repeated ids, mixed widths and values that are not finite are refused."""
-    source = source_of(source, "vectors")  # TRANSITIONAL
     if is_archive(source):
         return _read_archive(source)
     return parse_vectors(read_table(source, VECTORS), source, read_lineage(source))
@@ -101,7 +100,7 @@ def no_common_ids(source: object, vector_id: str, item_id: str) -> InputError:
     return InputError(f"{source}: none of its ids (such as {vector_id!r}) is among the items (such as {item_id!r}).")
 
 
-def joined_vectors(ids: pl.Series, sources: Sequence[Source]) -> tuple[ItemVectors, dict[str, int]]:
+def joined_vectors(ids: pl.Series, sources: Sequence[File | Frame]) -> tuple[ItemVectors, dict[str, int]]:
     """Put the files' vectors side by side, each centred and of the same weight, and count what did not match.
 
     An item that a file lacks gets that file's mean.

@@ -13,7 +13,7 @@ import polars as pl
 
 from recsmith.core.errors import InputError
 from recsmith.core.lineage import Lineage
-from recsmith.data.related import Log, Related
+from recsmith.data.relations import Log, Related
 from recsmith.data.vector_files import VectorTable
 from recsmith.data.vectors import is_archive
 from recsmith.embedding.fusion import Fusion
@@ -75,8 +75,8 @@ def embed(
 
     Example:
         >>> result = recsmith.embed("vectors.parquet", "fused.parquet", dim=4)
-        >>> result["items"], result["dim"], list(result["modalities"])
-        (150, 4, ['vectors 1'])
+        >>> result["dim"], list(result["modalities"])
+        (4, ['vectors 1'])
     """
     path = Path(out)
     if path.suffix.lower() != ".parquet":

@@ -14,7 +14,7 @@ from recsmith.core.pairs import Relations
 from recsmith.core.progress import logger
 from recsmith.data.item_fields import ItemFields
 from recsmith.data.items import choose_text_columns
-from recsmith.data.related import Related
+from recsmith.data.relations import Related
 from recsmith.embedding.contrast import train_fusion
 from recsmith.embedding.counts import Counts, add_counts, warn_of_missing, warn_of_unread
 from recsmith.embedding.fusion import Fusion, FusionManifest

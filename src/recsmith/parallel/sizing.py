@@ -16,9 +16,8 @@ from recsmith.core.item_vectors import ItemVectors
 from recsmith.core.progress import logger
 from recsmith.core.semantic_ids import SemanticIds
 from recsmith.io.tables.reader import parquet_rows
-from recsmith.io.tables.sources import File, Frame, Source, file_of, files_of, path_of
+from recsmith.io.tables.sources import File, Frame, files_of
 from recsmith.io.tables.text_files import unpacked_start
-from recsmith.parallel.scale import scale
 
 Input: TypeAlias = File | Frame | ItemVectors | SemanticIds
 """What a job can read."""
@@ -42,13 +41,13 @@ class Size:
     """Parquet counts as it is stored, and compressed text as it is unpacked."""
 
 
-def size_of(source: Source) -> Size:
+def size_of(source: File | Frame) -> Size:
     """Measure a table without reading its rows."""
     if isinstance(source, Frame):
         return Size(source.rows.height, round(source.rows.estimated_size()))
     rows = 0.0
     total = 0.0
-    for file in files_of(file_of(source).path):
+    for file in files_of(source.path):
         stored = file.stat().st_size
         exact_rows = parquet_rows(file)
         if exact_rows is not None:
@@ -64,18 +63,6 @@ def size_of(source: Source) -> Size:
 def is_large(*inputs: Input | None, most_rows: int = 4_000_000) -> bool:
     """Tell whether any input is a file too large to read whole. A NumPy archive can be read in no other way."""
     files = [each for each in inputs if isinstance(each, File) and each.path.suffix.lower() != ".npz"]
-    return any(size.rows > most_rows or size.bytes > _BYTES_IN_MEMORY for size in map(size_of, files))
-
-
-# TRANSITIONAL
-def streams(*sources: Source | None, most_rows: int = 4_000_000) -> bool:
-    """Whether to go shard by shard. Frames and NumPy archives are in memory by their nature."""
-    paths = [path_of(source) for source in sources if source is not None]
-    files = [path for path in paths if path is not None and path.suffix.lower() != ".npz"]
-    if len(files) < len(paths) and scale().asked_for:
-        raise InputError("--ray and --shard-rows read CSV, JSON Lines or Parquet files. Write the table to one first.")
-    if len(files) < len(paths) or scale().asked_for:
-        return scale().asked_for
     return any(size.rows > most_rows or size.bytes > _BYTES_IN_MEMORY for size in map(size_of, files))
 
 

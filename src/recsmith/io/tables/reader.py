@@ -16,7 +16,7 @@ from recsmith.io.tables import text_files
 from recsmith.io.tables.columns import Request
 from recsmith.io.tables.delimited import read_delimited
 from recsmith.io.tables.json_files import read_json
-from recsmith.io.tables.sources import File, Frame, ReadOptions, Source, file_of, files_of
+from recsmith.io.tables.sources import File, Frame, ReadOptions, files_of
 from recsmith.io.tables.table import ROW, SHARD, Table
 from recsmith.io.tables.workbooks import sheet_text
 
@@ -45,10 +45,6 @@ class Piece:
     length: int | None = None
     """How many rows of a Parquet file it takes. A frame is cut beforehand."""
 
-    @property
-    def path(self) -> Path:  # TRANSITIONAL
-        return Path(str(self.source))
-
     def read(self, request: Request) -> Iterator[Table]:
         """Yield the piece's rows in batches, none of which is empty."""
         if self.batch_rows is None:
@@ -59,43 +55,36 @@ class Piece:
                 yield replace(table, frame=table.frame[rows])
 
 
-def read_table(source: Source, request: Request) -> Table:
+def read_table(source: File | Frame, request: Request) -> Table:
     """Read a frame, a file, or a folder of shards in the order of their names. The format is told from the content."""
-    whole = source if isinstance(source, Frame) else file_of(source)
-    table = join_shards(whole, list(read_piece(Piece(whole), request)))
+    table = join_shards(source, list(read_piece(Piece(source), request)))
     if not len(table):
         raise no_rows(source)
     return table
 
 
-def piece_batches(piece: Piece, request: Request, rows: int) -> Iterator[Table]:  # TRANSITIONAL
-    return replace(piece, batch_rows=rows).read(request)
-
-
-def first_batch(source: Source, request: Request, rows: int = 1024) -> Table:
+def first_batch(source: File | Frame, request: Request, rows: int = 1024) -> Table:
     """Read the first rows of a table of any size."""
-    whole = source if isinstance(source, Frame) else file_of(source)
-    for table in Piece(whole, batch_rows=rows, length=rows).read(request):
+    for table in Piece(source, batch_rows=rows, length=rows).read(request):
         return table
     raise no_rows(source)
 
 
-def no_rows(source: Source) -> InputError:
+def no_rows(source: File | Frame) -> InputError:
     """Make the error for a table without rows."""
     return InputError(f"{source} has a header but no rows.")
 
 
-def pieces_of(source: Source, rows: int | None) -> list[Piece]:
+def pieces_of(source: File | Frame, rows: int | None) -> list[Piece]:
     """Cut a table into pieces that are read at most so many rows at a time. With None, it stays whole."""
-    whole = source if isinstance(source, Frame) else file_of(source)
     if rows is None:
-        return [Piece(whole)]
-    if isinstance(whole, Frame):
-        parts = chunks(max(whole.rows.height, 1), rows)
-        return [Piece(Frame(whole.name, whole.rows[part]), rows, part.start) for part in parts]
+        return [Piece(source)]
+    if isinstance(source, Frame):
+        parts = chunks(max(source.rows.height, 1), rows)
+        return [Piece(Frame(source.name, source.rows[part]), rows, part.start) for part in parts]
     pieces = []
-    for path in files_of(whole.path):
-        file = File(path.absolute(), whole.options)  # a worker may be in another directory
+    for path in files_of(source.path):
+        file = File(path.absolute(), source.options)  # a worker may be in another directory
         total = parquet_rows(path)
         if total:
             pieces += [Piece(file, rows, part.start, part.stop - part.start) for part in chunks(total, rows)]
@@ -178,7 +167,7 @@ def check_same_columns(found: Sequence[FoundColumns]) -> None:
             )
 
 
-def join_shards(source: Source, tables: Sequence[Table]) -> Table:
+def join_shards(source: File | Frame, tables: Sequence[Table]) -> Table:
     """Join one or more batches into a table that still knows the file of each row."""
     check_same_columns([describe_columns(table) for table in tables])
     files = tuple(dict.fromkeys(table.files[0] for table in tables))
