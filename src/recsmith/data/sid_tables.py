@@ -29,7 +29,7 @@ from recsmith.io.stored import (
 )
 from recsmith.io.tables.columns import ITEM_KEY, Column, Request, plain
 from recsmith.io.tables.reader import Piece
-from recsmith.io.tables.sources import File, Frame, Source, files_of, source_of
+from recsmith.io.tables.sources import File, Frame, Source, files_of
 from recsmith.io.tables.table import Table
 
 BUNDLE_TABLE = "sids.parquet"
@@ -288,7 +288,6 @@ def read_semantic_ids(source: File | Frame, levels: str | None = None) -> Loaded
 
 def read_for_history(source: Source) -> SemanticIds:
     """Read a table together with a bundle's retired items, since a log still holds them."""
-    source = source_of(source, "SID")  # TRANSITIONAL
     table = read_semantic_ids(source).table
     bundle = find_bundle(source)
     if bundle is None:

@@ -88,10 +88,6 @@ def read_manifest_as(path: Path, kind: str, schema: type[Manifest]) -> Manifest:
     return check_stored(content, schema, path)
 
 
-def read_manifest(path: Path, kind: str) -> dict[str, Any]:  # TRANSITIONAL
-    return read_manifest_as(path, kind, dict)
-
-
 @dataclass(frozen=True)
 class FolderFormat:
     """A kind of stored folder, such as a model's. Each is known by its manifest, and is replaced whole."""
@@ -138,9 +134,6 @@ class FolderFormat:
         """Read the folder's manifest, checked against a TypedDict."""
         restore_interrupted(path)
         return read_manifest_as(path / self.manifest, self.kind, schema)
-
-    def read(self, path: Path) -> dict[str, Any]:  # TRANSITIONAL
-        return self.read_as(path, dict)
 
 
 MODEL = FolderFormat("model", "model.json", "a model")
