@@ -95,8 +95,8 @@ class Frame:
         return self.name
 
 
-Source: TypeAlias = str | Path | File | Frame  # TRANSITIONAL: becomes File | Frame
-"""What the readers take."""
+Source: TypeAlias = File | Frame
+"""What the readers take. Entry points make one from a path or a frame with `source_of`."""
 TableLike: TypeAlias = Any
 """What the Python API takes: a path, or a polars or pandas frame. pandas is optional, so its type cannot be named."""
 
@@ -106,7 +106,7 @@ def file_of(given: str | Path | File) -> File:
     return given if isinstance(given, File) else File(given, current_read_options())
 
 
-def source_of(given: TableLike, what: str) -> File | Frame:
+def source_of(given: TableLike, what: str) -> Source:
     """Turn an entry point's path or frame into a source. `what` names a frame in messages."""
     if isinstance(given, Frame):
         return given
@@ -119,7 +119,7 @@ def source_of(given: TableLike, what: str) -> File | Frame:
     raise InputError(f"Give the {what} as a path, or as a polars or pandas frame, not as a {type(given).__name__}.")
 
 
-def sources_of(given: TableLike | Sequence[TableLike], what: str) -> list[File | Frame]:
+def sources_of(given: TableLike | Sequence[TableLike], what: str) -> list[Source]:
     """Turn an entry point's table, or its list of tables, into sources."""
     if isinstance(given, str | Path | File) or is_frame(given):
         return [source_of(given, what)]
@@ -149,11 +149,6 @@ def _convert_pandas(frame: Any) -> pl.DataFrame:
         except (ValueError, TypeError, OverflowError):  # mixed types, as in ids such as 71053 and "85123A"
             columns[str(name)] = pl.from_pandas(cells.astype("string"))
     return pl.DataFrame(columns).with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String))
-
-
-def path_of(source: Source) -> Path | None:
-    """Return the path of a file or a folder, and None for a frame."""
-    return None if isinstance(source, Frame) else file_of(source).path
 
 
 def files_of(path: Path) -> list[Path]:
