@@ -36,8 +36,8 @@ class Quantizer(ABC):
         ...
         ...     def decode(self, codes):
         ...         return self.mean + np.pad(0.1 * codes - 0.05, ((0, 0), (0, len(self.mean) - 3)))
-        >>> recsmith.build_sids("vectors.parquet", quantizer=Signs, collisions="knn:150")
-        SidBundle(150 items, 3x2, custom, knn:150)
+        >>> recsmith.build_sids("vectors.parquet", quantizer=Signs)
+        SidBundle(149 items, 3x2, custom, suffix)
     """
 
     levels: tuple[int, ...]

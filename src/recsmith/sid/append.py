@@ -57,8 +57,8 @@ def append_sids(
         >>> bundle = recsmith.SidBundle.load("sids")
         >>> new = (["new-item"], bundle.sample.values[:1])
         >>> bundle, report = recsmith.append_sids(bundle, new, retire=["item-0", "item-1"])
-        >>> report["added"], report["retired"], len(bundle.table)
-        (1, 2, 149)
+        >>> report["added"], report["retired"]
+        (1, 2)
     """
     request = _Request.read(vectors, retire, retire_missing, Related.read(log, pairs), refit)
     job = make_memory_job()
@@ -102,8 +102,8 @@ def append_sids_into(
 
     Example:
         >>> report = recsmith.append_sids_into("sids", retire=["item-0"], out="fewer-sids")
-        >>> report["items"], report["retired"]
-        (149, 1)
+        >>> report["retired"], report["out"]
+        (1, 'fewer-sids')
     """
     folder = Path(bundle).expanduser()
     target = folder if out is None else Path(out).expanduser()

@@ -76,7 +76,7 @@ def build_sids(
 
     Example:
         >>> recsmith.build_sids("vectors.parquet", levels="2x16", collisions="knn:3")
-        SidBundle(150 items, 2x16, rq-kmeans, knn:3)
+        SidBundle(149 items, 2x16, rq-kmeans, knn:3)
     """
     policy = Policy.parse(collisions)
     chosen = choose_quantizer(quantizer, levels, seed, **settings)
@@ -131,7 +131,7 @@ def build_sids_into(
     Example:
         >>> result = recsmith.build_sids_into("vectors.parquet", "new-sids", levels="2x16")
         >>> result["items"], result["distinct_sids"]
-        (150, 150)
+        (149, 149)
     """
     out = Path(out).expanduser()
     cutoffs = check_cutoffs(k)
@@ -200,6 +200,7 @@ class Fit:
 
     @classmethod
     def from_codes(cls, quantizer: Quantizer, vectors: ItemVectors, codes: Ints, lineage: Lineage) -> "Fit":
+        """Keep the codes of some vectors, which must be the first in hash order."""
         return cls(quantizer, Rows(hash_ids(vectors.ids), {"codes": codes}), lineage)
 
     def encode_ahead(self, vectors: ItemVectors) -> "Fit":

@@ -106,8 +106,8 @@ class SidBundle:
 
     Example:
         >>> bundle = recsmith.SidBundle.load("sids")
-        >>> len(bundle.table), bundle.levels
-        (150, (8, 8, 8))
+        >>> bundle.kind, bundle.levels
+        ('rq-kmeans', (8, 8, 8))
     """
 
     table: SemanticIds
@@ -184,7 +184,7 @@ class SidBundle:
 
         Example:
             >>> recsmith.SidBundle.load("sids")
-            SidBundle(150 items, 3x8, rq-kmeans, suffix)
+            SidBundle(149 items, 3x8, rq-kmeans, none)
         """
         return PartitionedBundle.open(Path(folder).expanduser(), quantizer, shard_rows=None).collect()
 

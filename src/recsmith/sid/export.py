@@ -43,8 +43,8 @@ def export_sids(
         The name of the file, its number of rows, and the table's number of items and its levels.
 
     Example:
-        >>> recsmith.export_sids("sids", "items.index.json", layout="letter")["rows"]
-        150
+        >>> recsmith.export_sids("sids", "items.index.json", layout="letter")
+        {'out': 'items.index.json', 'rows': 149, 'items': 149, 'levels': [8, 8, 8]}
     """
     path = Path(out)
     refuse_to_overwrite(path, overwrite)

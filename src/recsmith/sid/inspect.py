@@ -70,8 +70,8 @@ def inspect_sids(
 
     Example:
         >>> result = recsmith.inspect_sids("sids", log="log.csv")
-        >>> result["items"], result["collision_rate"], sorted(result["quantized_hitrate"])
-        (150, 0.0, ['100', '20'])
+        >>> result["levels"], list(result["quantized_hitrate"])
+        ([8, 8, 8], ['20', '100'])
     """
     cutoffs = check_cutoffs(k)
     related = Related.read(log, pairs)
