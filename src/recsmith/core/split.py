@@ -10,8 +10,7 @@ import polars as pl
 from recsmith.core.arrays import Ints, Ragged, sorted_set
 from recsmith.core.catalogue import Catalogue
 from recsmith.core.errors import InputError
-from recsmith.core.hashing import Hashes, derive_seed, fingerprint, hash_ids, mix
-from recsmith.core.hashing import present as present  # TRANSITIONAL
+from recsmith.core.hashing import Hashes, derive_seed, fingerprint, hash_ids, mix, present
 from recsmith.core.lineage import Lineage
 from recsmith.core.progress import logger
 

@@ -23,8 +23,6 @@ from recsmith.data.vectors import joined_vectors
 from recsmith.io.download import cache_folder
 from recsmith.io.tables.sources import File, Source, TableLike, source_of, sources_of
 
-as_sources = sources_of  # TRANSITIONAL: import sources_of from io.tables.sources
-
 _OPTIONS_THAT_ARE_TABLES = ("items", "sids", "validation", "test", "given_negatives")
 
 
