@@ -87,7 +87,7 @@ def format_docstring(value: object, skip: tuple[str, ...] = ()) -> list[str]:
 
 
 def format_code(signature: str) -> str:
-    return f"```python\n{textwrap.fill(signature, 110, subsequent_indent='    ', break_on_hyphens=False)}\n```"
+    return f"```text\n{textwrap.fill(signature, 110, subsequent_indent='    ', break_on_hyphens=False)}\n```"
 
 
 def format_function(name: str, function: Any) -> list[str]:

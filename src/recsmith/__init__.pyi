@@ -14,6 +14,8 @@ from .core.settings import Settings as Settings
 from .core.split import Holdout as Holdout
 from .core.split import Queries as Queries
 from .core.split import Split as Split
+from .core.summary import DatasetSummary as DatasetSummary
+from .data.audit import AuditedSummary as AuditedSummary
 from .data.loading import load as load
 from .embedding.embed import embed as embed
 from .embedding.result import EmbedResult as EmbedResult
@@ -35,7 +37,7 @@ from .evaluation.run_results import StudyResults as StudyResults
 from .evaluation.scoring import score as score
 from .experiment.study import run as run
 from .experiment.sweep import sweep_sids as sweep_sids
-from .io.tables.options import reading as reading
+from .io.tables.sources import reading as reading
 from .models.base import FitRecord as FitRecord
 from .models.base import Model as Model
 from .models.conformance import ConformanceSuite as ConformanceSuite

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 from typer import Option
 
 from recsmith.core.errors import InputError
-from recsmith.io.tables.options import reading
+from recsmith.io.tables.sources import reading
 from recsmith.parallel.scale import scaling
 
 if TYPE_CHECKING:

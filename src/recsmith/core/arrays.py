@@ -102,8 +102,7 @@ class Ragged:
         offsets: Where each row starts, and then where the last ends: row i is `values[offsets[i] : offsets[i + 1]]`.
 
     Example:
-        >>> from recsmith.core.arrays import Ragged
-        >>> rows = Ragged.from_lists([[7, 8, 9], [], [5]])
+        >>> rows = recsmith.Ragged.from_lists([[7, 8, 9], [], [5]])
         >>> len(rows), rows[0].tolist(), rows.lengths.tolist()
         (3, [7, 8, 9], [3, 0, 1])
         >>> rows.tail(2).padded().tolist()

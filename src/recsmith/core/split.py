@@ -26,9 +26,8 @@ class Queries:
         texts: In the search task, what each user typed, or null.
 
     Example:
-        >>> from recsmith.core.arrays import Ragged
         >>> history = data.catalogue.indices(["item-1", "item-2"])
-        >>> len(recsmith.Queries(Ragged.from_lists([history])))
+        >>> len(recsmith.Queries(recsmith.Ragged.from_lists([history])))
         1
     """
 

@@ -10,7 +10,7 @@ import polars as pl
 from recsmith.core.errors import InputError, listed
 from recsmith.evaluation.run_results import RunResults
 from recsmith.io.atomic import locked, remove, write_table
-from recsmith.io.manifest import read_manifest_as, reading_stored, write_manifest
+from recsmith.io.stored import read_manifest_as, reading_stored, write_manifest
 
 RESULTS = "results.json"
 REPORT = "report.html"

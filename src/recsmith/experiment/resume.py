@@ -15,7 +15,7 @@ from recsmith.evaluation.run_results import ResultRow, RunResults, describe_rule
 from recsmith.experiment.plan import Plan, PlannedModel
 from recsmith.experiment.records import Record, recompute_metrics
 from recsmith.experiment.warm_start import measure_convergence
-from recsmith.io.folders import MODEL
+from recsmith.io.stored import MODEL
 
 _CHOICE = "Choose another `out=`, or pass `overwrite=True` to replace"
 _OTHER_CAUSES = "its base model, the item content, the SIDs or the first protocol, which selects it, differs"

@@ -23,7 +23,7 @@ from recsmith.experiment.records import Record, Recorder
 from recsmith.experiment.resume import is_finished, take_over, with_rows
 from recsmith.experiment.warm_start import WarmStart
 from recsmith.io.atomic import write_text
-from recsmith.io.manifest import FORMAT_VERSIONS
+from recsmith.io.stored import FORMAT_VERSIONS
 from recsmith.models.base import Model
 from recsmith.models.custom import load_like
 from recsmith.parallel.process_group import ProcessGroup

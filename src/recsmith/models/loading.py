@@ -4,7 +4,7 @@ from pathlib import Path
 
 from recsmith.core.errors import InputError
 from recsmith.core.plugins import import_object
-from recsmith.io.folders import MODEL
+from recsmith.io.stored import MODEL
 from recsmith.models.base import Model, ModelManifest
 from recsmith.models.custom import CustomModel
 from recsmith.models.registry import KINDS
