@@ -14,8 +14,14 @@ from .core.settings import Settings as Settings
 from .core.split import Holdout as Holdout
 from .core.split import Queries as Queries
 from .core.split import Split as Split
+from .core.summary import DatasetSummary as DatasetSummary
+from .data.audit import AuditedSummary as AuditedSummary
 from .data.loading import load as load
 from .embedding.embed import embed as embed
+from .embedding.result import EmbedResult as EmbedResult
+from .embedding.result import FusionTraining as FusionTraining
+from .embedding.result import ModalitySummary as ModalitySummary
+from .embedding.settings import EmbedSettings as EmbedSettings
 from .evaluation.comparison import Comparison as Comparison
 from .evaluation.comparison import compare as compare
 from .evaluation.evaluator import evaluate as evaluate
@@ -31,7 +37,7 @@ from .evaluation.run_results import StudyResults as StudyResults
 from .evaluation.scoring import score as score
 from .experiment.study import run as run
 from .experiment.sweep import sweep_sids as sweep_sids
-from .io.tables.options import reading as reading
+from .io.tables.sources import reading as reading
 from .models.base import FitRecord as FitRecord
 from .models.base import Model as Model
 from .models.conformance import ConformanceSuite as ConformanceSuite
@@ -64,12 +70,19 @@ from .models.sequential.sasrec import SASRecContent as SASRecContent
 from .nn.packing import Packed as Packed
 from .parallel.distributed import together as together
 from .parallel.scale import scaling as scaling
+from .sid.append import append_sids as append_sids
+from .sid.append import append_sids_into as append_sids_into
+from .sid.build import build_sids as build_sids
+from .sid.build import build_sids_into as build_sids_into
 from .sid.bundle import SidBundle as SidBundle
-from .sid.commands import append_sids as append_sids
-from .sid.commands import build_sids as build_sids
-from .sid.commands import export_sids as export_sids
-from .sid.commands import inspect_sids as inspect_sids
-from .sid.sid_folders import append_sids_into as append_sids_into
-from .sid.sid_folders import build_sids_into as build_sids_into
+from .sid.export import export_sids as export_sids
+from .sid.inspect import inspect_sids as inspect_sids
+from .sid.results import AppendIntoResult as AppendIntoResult
+from .sid.results import AppendResult as AppendResult
+from .sid.results import BuildResult as BuildResult
+from .sid.results import ExportResult as ExportResult
+from .sid.results import InspectResult as InspectResult
+from .sid.results import SweepResult as SweepResult
+from .sid.results import SweepRow as SweepRow
 
 __version__: str

@@ -10,8 +10,7 @@ import polars as pl
 from recsmith.core.arrays import Ints, Ragged, sorted_set
 from recsmith.core.catalogue import Catalogue
 from recsmith.core.errors import InputError
-from recsmith.core.hashing import Hashes, derive_seed, fingerprint, hash_ids, mix
-from recsmith.core.hashing import present as present  # TRANSITIONAL
+from recsmith.core.hashing import Hashes, derive_seed, fingerprint, hash_ids, mix, present
 from recsmith.core.lineage import Lineage
 from recsmith.core.progress import logger
 
@@ -30,9 +29,8 @@ class Queries:
             never a target's time.
 
     Example:
-        >>> from recsmith.core.arrays import Ragged
         >>> history = data.catalogue.indices(["item-1", "item-2"])
-        >>> len(recsmith.Queries(Ragged.from_lists([history])))
+        >>> len(recsmith.Queries(recsmith.Ragged.from_lists([history])))
         1
     """
 

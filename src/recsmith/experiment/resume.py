@@ -23,7 +23,7 @@ from recsmith.experiment.plan import Plan, PlannedModel
 from recsmith.experiment.records import Record, recompute_metrics
 from recsmith.experiment.verdict import choose, is_same_measure
 from recsmith.experiment.warm_start import measure_convergence
-from recsmith.io.folders import MODEL
+from recsmith.io.stored import MODEL
 
 _CHOICE = "Choose another `out=`, or pass `overwrite=True` to replace"
 _OTHER_CAUSES = "its base model, the item content, the SIDs or the first protocol, which selects it, differs"

@@ -16,7 +16,7 @@ from recsmith.io.tables import text_files
 from recsmith.io.tables.columns import Request
 from recsmith.io.tables.delimited import read_delimited
 from recsmith.io.tables.json_files import read_json
-from recsmith.io.tables.sources import File, Frame, ReadOptions, Source, file_of, files_of
+from recsmith.io.tables.sources import File, Frame, ReadOptions, files_of
 from recsmith.io.tables.table import ROW, SHARD, Table
 from recsmith.io.tables.workbooks import sheet_text
 
@@ -45,10 +45,6 @@ class Piece:
     length: int | None = None
     """How many rows of a Parquet file it takes. A frame is cut beforehand."""
 
-    @property
-    def path(self) -> Path:  # TRANSITIONAL
-        return Path(str(self.source))
-
     def read(self, request: Request) -> Iterator[Table]:
         """Yield the piece's rows in batches, none of which is empty."""
         if self.batch_rows is None:
@@ -59,43 +55,36 @@ class Piece:
                 yield replace(table, frame=table.frame[rows])
 
 
-def read_table(source: Source, request: Request) -> Table:
+def read_table(source: File | Frame, request: Request) -> Table:
     """Read a frame, a file, or a folder of shards in the order of their names. The format is told from the content."""
-    whole = source if isinstance(source, Frame) else file_of(source)
-    table = join_shards(whole, list(read_piece(Piece(whole), request)))
+    table = join_shards(source, list(read_piece(Piece(source), request)))
     if not len(table):
         raise no_rows(source)
     return table
 
 
-def piece_batches(piece: Piece, request: Request, rows: int) -> Iterator[Table]:  # TRANSITIONAL
-    return replace(piece, batch_rows=rows).read(request)
-
-
-def first_batch(source: Source, request: Request, rows: int = 1024) -> Table:
+def first_batch(source: File | Frame, request: Request, rows: int = 1024) -> Table:
     """Read the first rows of a table of any size."""
-    whole = source if isinstance(source, Frame) else file_of(source)
-    for table in Piece(whole, batch_rows=rows, length=rows).read(request):
+    for table in Piece(source, batch_rows=rows, length=rows).read(request):
         return table
     raise no_rows(source)
 
 
-def no_rows(source: Source) -> InputError:
+def no_rows(source: File | Frame) -> InputError:
     """Make the error for a table without rows."""
     return InputError(f"{source} has a header but no rows.")
 
 
-def pieces_of(source: Source, rows: int | None) -> list[Piece]:
+def pieces_of(source: File | Frame, rows: int | None) -> list[Piece]:
     """Cut a table into pieces that are read at most so many rows at a time. With None, it stays whole."""
-    whole = source if isinstance(source, Frame) else file_of(source)
     if rows is None:
-        return [Piece(whole)]
-    if isinstance(whole, Frame):
-        parts = chunks(max(whole.rows.height, 1), rows)
-        return [Piece(Frame(whole.name, whole.rows[part]), rows, part.start) for part in parts]
+        return [Piece(source)]
+    if isinstance(source, Frame):
+        parts = chunks(max(source.rows.height, 1), rows)
+        return [Piece(Frame(source.name, source.rows[part]), rows, part.start) for part in parts]
     pieces = []
-    for path in files_of(whole.path):
-        file = File(path.absolute(), whole.options)  # a worker may be in another directory
+    for path in files_of(source.path):
+        file = File(path.absolute(), source.options)  # a worker may be in another directory
         total = parquet_rows(path)
         if total:
             pieces += [Piece(file, rows, part.start, part.stop - part.start) for part in chunks(total, rows)]
@@ -157,9 +146,9 @@ def _explaining_failures(path: Path) -> Iterator[None]:
 
 def _select_columns(path: Path, scan: pl.LazyFrame, request: Request, skipped: int) -> Table:
     names = scan.collect_schema().names()
-    places = request.choose(path, names)
-    frame = scan.select(pl.nth(place).alias(role) for role, place in places.items()).collect()
-    headings = {role: names[place] for role, place in places.items()}
+    indices = request.choose(path, names)
+    frame = scan.select(pl.nth(index).alias(role) for role, index in indices.items()).collect()
+    headings = {role: names[index] for role, index in indices.items()}
     return Table(frame.with_row_index(ROW, skipped + 1), (path,), headings)
 
 
@@ -178,22 +167,30 @@ def check_same_columns(found: Sequence[FoundColumns]) -> None:
             )
 
 
-def _as_json(frame: pl.DataFrame, names: set[str]) -> pl.DataFrame:
-    """Parquet's lists as text, where other shards are text."""
-    nested = (name for name, kind in frame.schema.items() if name in names and kind.is_nested())
-    texts = {name: pl.struct(v=pl.col(name)).struct.json_encode().str.extract(r'(?s)^\{"v":(.*)\}$') for name in nested}
-    return frame.with_columns(**{name: text.replace("null", None) for name, text in texts.items()})
-
-
-def join_shards(source: Source, tables: list[Table]) -> Table:
+def join_shards(source: File | Frame, tables: Sequence[Table]) -> Table:
     """Join one or more batches into a table that still knows the file of each row."""
-    files = {file: shard for shard, file in enumerate(dict.fromkeys(table.files[0] for table in tables))}
     check_same_columns([describe_columns(table) for table in tables])
+    files = tuple(dict.fromkeys(table.files[0] for table in tables))
     if len(files) == 1:
         return replace(tables[0], frame=pl.concat([table.frame for table in tables]))
-    texts = {name for table in tables for name, kind in table.frame.schema.items() if kind == pl.String}
-    frames = [_as_json(table.frame, texts).with_columns(pl.lit(files[table.files[0]]).alias(SHARD)) for table in tables]
+    shard_of_file = {file: shard for shard, file in enumerate(files)}
+    text_columns = {name for table in tables for name, dtype in table.frame.schema.items() if dtype == pl.String}
+    frames = []
+    for table in tables:
+        shard = pl.lit(shard_of_file[table.files[0]]).alias(SHARD)
+        frames.append(_convert_lists_to_json(table.frame, text_columns).with_columns(shard))
     try:
-        return Table(pl.concat(frames, how="diagonal_relaxed"), tuple(files), tables[0].headings)
+        return Table(pl.concat(frames, how="diagonal_relaxed"), files, tables[0].headings)
     except pl.exceptions.PolarsError as error:
         raise InputError(f"{source}: the shards store a column in types that do not agree ({error}).") from None
+
+
+def _convert_lists_to_json(frame: pl.DataFrame, names: set[str]) -> pl.DataFrame:
+    """Write Parquet's lists as JSON, in the named columns, which other shards hold as text."""
+    for name, dtype in frame.schema.items():
+        if name in names and dtype.is_nested():
+            # polars writes only records as JSON, so each list is wrapped in one and cut out again.
+            record = pl.struct(v=pl.col(name)).struct.json_encode()
+            text = record.str.extract(r'(?s)^\{"v":(.*)\}$').replace("null", None)
+            frame = frame.with_columns(text.alias(name))
+    return frame
