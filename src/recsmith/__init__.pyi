@@ -43,6 +43,7 @@ from .models.base import Model as Model
 from .models.conformance import ConformanceSuite as ConformanceSuite
 from .models.generative.generator import Generator as Generator
 from .models.generative.generator_lm import GeneratorLM as GeneratorLM
+from .models.hybrid.model import Hybrid as Hybrid
 from .models.language.distillation import LogitDistillation as LogitDistillation
 from .models.language.sasrec_distilled import SASRecDistilled as SASRecDistilled
 from .models.language.slmrec import SLMRec as SLMRec

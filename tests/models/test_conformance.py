@@ -32,7 +32,7 @@ class BuiltInSuite(recsmith.ConformanceSuite):
 
     def test_it_is_stored_in_plain_files_and_found_by_its_kind(self, split, tmp_path):
         self.fit(split).save(tmp_path / "model")
-        files = list((tmp_path / "model").iterdir())
+        files = [path for path in (tmp_path / "model").rglob("*") if path.is_file()]
         assert type(recsmith.load_model(tmp_path / "model", "cpu")) is KINDS[self.kind]
         assert {path.suffix for path in files} == {".json", ".parquet", ".safetensors"}
         assert len({path.stat().st_mode for path in files}) == 1

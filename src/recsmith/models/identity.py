@@ -57,6 +57,7 @@ ORIGINAL_SETTINGS = {
     "hstu": _ATTENTION,
     "bert4rec": _ATTENTION | {"mask_rate"},
     "sasrec-content": _CONTENT,
+    "hybrid": {"pool", "seed", "trees", "validation_users"},
     "generator": _GENERATIVE | {"dim", "dropout", "heads", "item_features"},
     "generator-lm": _GENERATIVE | {"backbone"},
     "student": _LANGUAGE,

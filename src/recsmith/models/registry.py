@@ -21,6 +21,7 @@ _CHEAPEST_FIRST = {
     "hstu": "sequential.hstu:HSTU",
     "bert4rec": "sequential.bert4rec:BERT4Rec",
     "sasrec-content": "sequential.sasrec:SASRecContent",
+    "hybrid": "hybrid.model:Hybrid",
     "generator": "generative.generator:Generator",
     "generator-lm": "generative.generator_lm:GeneratorLM",
     "student": "language.teacher:Student",

@@ -1,0 +1,292 @@
+"""What the hybrid knows about each item for a query: its base's score, and the rules' counts at fixed settings.
+
+A signal's name is its family, such as `trend`, then a slash and its variant. No signal grows with the size of the log
+or with the time since training faster than a logarithm, so a ranker stays valid when the counts are made again.
+"""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self, TypeAlias
+
+import numpy as np
+from scipy import sparse
+
+from recsmith.core.arrays import Floats, Ints, Ragged, chunks
+from recsmith.core.recommender import Recommender
+from recsmith.core.split import Queries
+from recsmith.models.base import TrainingData
+from recsmith.models.rules.decay import OwnCounts, Timeline, Trend
+from recsmith.models.rules.links import ItemLinks, count_transitions, keep_heaviest
+from recsmith.models.rules.neighbours import find_neighbours
+
+_CELLS_AT_ONCE = 1 << 20
+_MAX_LENGTH = 50
+_RECENCIES = {"recent": 0.6, "all": 0.95}
+_TRANSITION_WINDOW = 10
+_CO_OCCURRENCE_WINDOW = 20
+_CO_OCCURRENCE_SHRINKAGE = 3
+_CO_OCCURRENCE_SCALE = 5
+"""It brings the cosines to about the size of the other signals, on which the prior is equally firm."""
+_MOST_LINKS = 500
+_CONTENT_NEIGHBOURS = 100
+_TREND_HALF_LIVES = {"fastest": 2**-9, "fast": 2**-7, "usual": 2**-5, "slow": 2**-3}
+_OWN_HALF_LIVES = {"fast": 2**-5, "slow": 2**-2}
+"""These and the trend's are shares of the time that the log covers."""
+_OWN_HALF_LIVES_IN_EVENTS = {"last events": 3, "recent events": 30}
+
+_CONTENT = "content similarity"
+_USUAL_WEIGHTS = {
+    "base model/score": 0.8,
+    "popularity/events": 0.3,
+    "transitions/recent": 1.0,
+    "backward transitions/recent": 0.5,
+    "co-occurrence/recent": 1.0,
+    f"{_CONTENT}/recent": 2.0,
+    "trend/usual": 0.5,
+    "repeats/share": 0.5,
+}
+_NEVER_AGAIN = -100.0
+
+Values: TypeAlias = dict[str, Floats]
+"""Each signal by its name, as float32."""
+
+
+@dataclass(frozen=True)
+class Scales:
+    """What the signals take from the log that the ranker was fitted on. A refit keeps these, so they mean the same."""
+
+    has_repeats: bool
+    span: float | None
+    """The time that the log covers, or None if it has no times."""
+    usual_gap: float
+    """The mean time between a user's events, which stands in where a query has no times."""
+
+    @classmethod
+    def measure(cls, histories: Ragged, times: Ints | None, timeline: Timeline) -> Self:
+        """Measure a log's training events."""
+        has_repeats = len(_list_distinct(histories).values) < len(histories.values)
+        if times is None or times.min() == times.max():
+            return cls(has_repeats, span=None, usual_gap=1.0)
+        gaps = np.diff(times.astype(np.float64))[histories.positions[1:] > 0]
+        return cls(has_repeats, timeline.span, float(gaps.mean()) if gaps.any() else 1.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Evidence:
+    """The signals of some queries."""
+
+    histories: Ragged
+    of_items: Values
+    """Those of shape (queries, items)."""
+    of_queries: Values
+    """Those of shape (queries,), which can only tell the trees how far to trust the others."""
+
+    def gather(self, rows: Ints, items: Ints) -> Floats:
+        """Lay out the signals of items as columns, with a row for each pair of a query and an item."""
+        return np.column_stack([values[rows, items] for values in self.of_items.values()])
+
+
+@dataclass(frozen=True, eq=False)
+class Signals:
+    """The counts that the signals are read from. Those that the log cannot feed are left out."""
+
+    scales: Scales
+    timeline: Timeline
+    users: Floats
+    """How many users have had each item."""
+    links: Mapping[str, ItemLinks]
+    """The links between items, by their family."""
+    base: Recommender | None
+
+    @classmethod
+    def count(cls, data: TrainingData, earlier: "Signals | None" = None) -> Self:
+        """Count the training events. For a refit, `earlier` gives the scales and the links by content."""
+        histories = data.histories
+        items = len(data.catalogue)
+        timeline = Timeline.from_histories(histories, data.times, items)
+        forward = count_transitions(histories, items, _TRANSITION_WINDOW, gap_power=0.5).damp(1)
+        links = {
+            "transitions": _keep_heaviest(forward),
+            "backward transitions": _keep_heaviest(forward.reverse()),
+            "co-occurrence": _keep_heaviest(_measure_co_occurrence(histories, data.count_events())),
+        }
+        if earlier is None and data.catalogue.has_content:
+            links[_CONTENT] = find_neighbours(data.catalogue, _CONTENT_NEIGHBOURS)
+        elif earlier is not None and earlier.reads_content:
+            links[_CONTENT] = earlier.links[_CONTENT]
+        scales = Scales.measure(histories, data.times, timeline) if earlier is None else earlier.scales
+        users = np.bincount(_list_distinct(histories).values, minlength=items).astype(np.float32)
+        return cls(scales, timeline, users, links, data.base)
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray], scales: Scales, families: list[str]) -> Self:
+        """Take back what `to_arrays` returned. The result has no base."""
+        users = arrays["users"]
+        links = {family: ItemLinks.from_arrays(arrays, family) for family in families}
+        return cls(scales, Timeline.from_arrays(arrays, len(users)), users, links, base=None)
+
+    def to_arrays(self) -> dict[str, np.ndarray]:
+        """Return the arrays to store."""
+        arrays = {"users": self.users, **self.timeline.to_arrays()}
+        for family, links in self.links.items():
+            arrays |= links.to_arrays(family)
+        return arrays
+
+    @property
+    def reads_content(self) -> bool:
+        """Whether a signal comes from the items' text or vectors."""
+        return _CONTENT in self.links
+
+    @cached_property
+    def events(self) -> Floats:
+        """Each item's number of training events."""
+        return np.bincount(self.timeline.items, minlength=len(self.users)).astype(np.float32)
+
+    def make_chunks(self, queries: int) -> Iterator[slice]:
+        """Cut some queries into parts whose signals are small enough to hold at once."""
+        return chunks(queries, _CELLS_AT_ONCE // len(self.users))
+
+    def choose_prior(self, evidence: Evidence) -> dict[str, float]:
+        """Give each signal of items the weight that suits most logs."""
+        prior = {name: _USUAL_WEIGHTS.get(name, 0.0) for name in evidence.of_items}
+        if not self.scales.has_repeats:
+            prior["repeats/seen"] = _NEVER_AGAIN
+        return prior
+
+    def read(self, queries: Queries) -> Evidence:
+        """Work out every signal for every item."""
+        queries = self._fill_times(queries)
+        histories = queries.histories
+        # An item with no event is in the catalogue only because it will have one, so it must not stand out.
+        of_items: Values = {"popularity/events": np.log(np.maximum(self.events, 1))}
+        if self.base is not None:
+            of_items["base model/score"] = _standardise(self.base.score(queries))
+        last = histories.tail(1)
+        recent = histories.tail(_MAX_LENGTH)
+        for family, links in self.links.items():
+            of_items[f"{family}/last"] = links.score(last, 1.0)
+            for variant, recency in _RECENCIES.items():
+                of_items[f"{family}/{variant}"] = links.score(recent, recency)
+        for variant, trend in self._trends.items():
+            of_items[f"trend/{variant}"] = _read_trend(trend, queries)
+        of_items |= self._read_repeats(queries)
+        shape = (len(queries), len(self.users))
+        whole = {name: np.broadcast_to(values, shape) for name, values in of_items.items()}
+        return Evidence(histories, whole, self._describe_histories(queries))
+
+    def score_newcomers(self, queries: Queries) -> Floats:
+        """Score every item for queries with no history: by the trend if there is one, and then by popularity."""
+        popularity = np.log1p(self.events)
+        if not self._trends:
+            return np.tile(popularity, (len(queries), 1))
+        return _read_trend(self._trends["usual"], queries) + popularity / 100
+
+    @cached_property
+    def _trends(self) -> dict[str, Trend]:
+        span = self.scales.span
+        if span is None:
+            return {}
+        return {variant: Trend(self.timeline, span * share) for variant, share in _TREND_HALF_LIVES.items()}
+
+    def _fill_times(self, queries: Queries) -> Queries:
+        """Without times, take the events to have come at the usual pace up to `now`, or to the end of training."""
+        if self.scales.span is None or (queries.times is not None and queries.now is not None):
+            return queries
+        histories = queries.histories
+        now = np.full(len(queries), self.timeline.end + 1) if queries.now is None else queries.now
+        if queries.times is not None:
+            np.maximum.at(now, histories.rows, queries.times)
+            return replace(queries, now=now)
+        later_events = histories.lengths[histories.rows] - 1 - histories.positions
+        ages = np.minimum(later_events * self.scales.usual_gap, self.scales.span).astype(np.int64)
+        return replace(queries, times=now[histories.rows] - ages, now=now)
+
+    def _read_repeats(self, queries: Queries) -> Values:
+        histories = queries.histories
+        own = OwnCounts.from_histories(histories, np.inf, None)
+        rows = own.items.rows
+
+        def spread(values: Floats | float) -> Floats:
+            whole = np.zeros((len(queries), len(self.users)), np.float32)
+            whole[rows, own.items.values] = values
+            return whole
+
+        signals = {"repeats/seen": spread(1.0)}
+        if not self.scales.has_repeats:
+            return signals
+        shares = np.exp(own.log_counts) / histories.lengths[rows]
+        signals["repeats/count"] = spread(own.log_counts)
+        signals["repeats/share"] = spread(np.log1p(shares * len(self.users)))
+        signals["repeats/item's rate"] = spread(np.log((self.events + 1) / (self.users + 1))[own.items.values])
+        decayed = {
+            variant: OwnCounts.from_histories(histories, half_life, None)
+            for variant, half_life in _OWN_HALF_LIVES_IN_EVENTS.items()
+        }
+        if self.scales.span is not None:
+            for variant, share in _OWN_HALF_LIVES.items():
+                half_life = self.scales.span * share
+                decayed[variant] = OwnCounts.from_histories(histories, half_life, queries.times, queries.now)
+        for variant, counts in decayed.items():
+            signals[f"repeats/{variant}"] = spread(np.log1p(np.exp(counts.log_counts)))
+        return signals
+
+    def _describe_histories(self, queries: Queries) -> Values:
+        histories = queries.histories
+        lengths = histories.lengths
+        last = histories.tail(1)
+        signals: dict[str, np.ndarray] = {
+            "history/length": lengths,
+            "history/last item's popularity": np.bincount(last.rows, self.events[last.values], len(queries)),
+        }
+        if self.scales.has_repeats:
+            signals["history/variety"] = _list_distinct(histories).lengths / np.maximum(lengths, 1)
+        if self.scales.span is not None and queries.times is not None and queries.now is not None:
+            ages = queries.now[last.rows] - Ragged(queries.times, histories.offsets).tail(1).values
+            signals["history/time away"] = np.bincount(last.rows, ages / self.scales.span, len(queries))
+        return {name: values.astype(np.float32) for name, values in signals.items()}
+
+
+def get_family(signal: str) -> str:
+    """Return the part of a signal's name that it shares with its variants."""
+    return signal.partition("/")[0]
+
+
+def _list_distinct(histories: Ragged) -> Ragged:
+    return Ragged.from_pairs(histories.rows, histories.values, len(histories))
+
+
+def _keep_heaviest(links: ItemLinks) -> ItemLinks:
+    return ItemLinks(keep_heaviest(links.matrix, _MOST_LINKS))
+
+
+def _measure_co_occurrence(histories: Ragged, events: Floats) -> ItemLinks:
+    """Link items by how often they are near each other in either order, as a cosine that distrusts rare items."""
+    counts = count_transitions(histories, len(events), _CO_OCCURRENCE_WINDOW, gap_power=0.5).matrix
+    factors = np.sqrt(_CO_OCCURRENCE_SCALE / (events + _CO_OCCURRENCE_SHRINKAGE))
+    scaling = sparse.diags_array(factors.astype(np.float32))
+    return ItemLinks((scaling @ (counts + counts.T) @ scaling).tocsr()).damp(1)
+
+
+def _standardise(scores: Floats) -> Floats:
+    """Give each row a mean of 0 and a deviation of 1, so that any model's scores will do, infinite ones too."""
+    scores = np.asarray(scores, np.float32)
+    is_finite = np.isfinite(scores)
+    if not is_finite.all():
+        lowest = scores.min(axis=1, where=is_finite, initial=0, keepdims=True)
+        highest = scores.max(axis=1, where=is_finite, initial=0, keepdims=True)
+        scores = np.clip(scores, lowest - 1, highest + 1)
+    centred = scores - scores.mean(axis=1, keepdims=True)
+    deviations = np.sqrt(np.square(centred).mean(axis=1, keepdims=True))
+    return centred / np.where(deviations == 0, 1, deviations)
+
+
+def _read_trend(trend: Trend, queries: Queries) -> Floats:
+    """Return log(1 + each item's decayed count over the mean one), which stays as it is while no event is added."""
+    now = np.full(len(queries), trend.timeline.end + 1) if queries.now is None else queries.now
+    moments, rows = np.unique(now, return_inverse=True)
+    log_counts = trend.log_counts(Queries(Ragged.from_lists([[]] * len(moments)), now=moments))
+    peaks = np.nan_to_num(log_counts.max(axis=1, keepdims=True), neginf=0)
+    counts = np.exp((log_counts - peaks).astype(np.float32))
+    means = counts.mean(axis=1, keepdims=True)
+    return np.log1p(counts / np.where(means == 0, 1, means))[rows]
