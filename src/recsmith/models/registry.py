@@ -57,6 +57,7 @@ DEFAULT_MODELS = (
     "transitions-content",
     "sasrec",
     "sasrec-content",
+    "hybrid",
     "generator",
     "teacher",
     "slmrec",
