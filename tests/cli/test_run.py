@@ -8,10 +8,12 @@ import polars as pl
 import pytest
 
 from recsmith.experiment.runner import Run
-from recsmith.models.registry import DEFAULT_MODELS
 from tests.helpers import tiny_flags, write_shop
 
 RECSMITH = [sys.executable, "-m", "recsmith"]
+RULES = ("popularity", "transitions", "content-knn", "transitions-content")
+"""The generated shop has no times and no repeats to feed the other rules."""
+DEFAULT_MODELS = (*RULES, "sasrec", "sasrec-content", "hybrid", "generator", "teacher", "slmrec")
 
 
 @pytest.fixture(scope="module")
@@ -26,7 +28,10 @@ def finished(arguments, tmp_path_factory):
         [*RECSMITH, *arguments, "--out", folder, "--json"], capture_output=True, text=True, check=False
     )
     assert done.returncode == 0, done.stderr
-    assert "an epoch" in done.stderr
+    assert (
+        done.stderr.index("The table so far") < done.stderr.index("The report so far") < done.stderr.index("an epoch")
+    )
+    assert "Leaving out trending: the log has no times" in done.stderr
     return folder, json.loads(done.stdout)["results"]
 
 
@@ -45,7 +50,7 @@ def test_the_default_run_fills_its_folder(finished):
     for row in rows[3:]:
         assert min(row["train_seconds"], row["inference_seconds"], row["parameters"], row["latency_seconds"]) > 0
     ranks = pl.read_parquet(folder / "ranks/sasrec.full.parquet")
-    assert (ranks["better"] < 10).mean() == pytest.approx(rows[4]["metrics"]["HR@10"])
+    assert (ranks["better"] < 10).mean() == pytest.approx(rows[expected.index(("sasrec", "full"))]["metrics"]["HR@10"])
 
 
 def test_running_again_trains_and_tests_nothing(cli, arguments, finished, copy, monkeypatch):
@@ -94,7 +99,7 @@ def test_a_different_run_replaces_nothing_unasked(cli, arguments, copy):
     assert (copy / "results.json").read_text() == before
 
     assert cli(*again, "--set", "sasrec.dim=16", "--overwrite", "--json").json["results"][0]["config"]["dim"] == 16
-    assert len(json.loads((copy / "results.json").read_text())["results"]) == 18
+    assert len(json.loads((copy / "results.json").read_text())["results"]) == 3 * len(DEFAULT_MODELS)
     (copy / "notes.txt").write_text("mine")
     assert cli(*again, "--seed", "1", "--overwrite").status == 0
     assert [path.name for path in (copy / "models").iterdir()] == ["sasrec"]

@@ -39,7 +39,10 @@ def test_cheap_models_go_first_and_bases_are_added(split):
 def test_without_content_the_default_run_names_what_it_leaves_out():
     split = random_log(20, 20, 5).leave_one_out()
     plan = make_plan(build_config(), split, 0)
-    assert (list(plan.skipped), plan.models["teacher"].base) == (["sasrec-content"], "sasrec")
+    assert (list(plan.skipped), plan.models["teacher"].base) == (
+        ["trending", "repeat", "content-knn", "transitions-content", "sasrec-content"],
+        "sasrec",
+    )
     with pytest.raises(InputError, match="`items=`"):
         make_plan(build_config(flags={"models": "sasrec-content"}), split, 0)
 
