@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import stdtr, stdtrit
 
 from recsmith.core.arrays import Floats
 
@@ -79,7 +78,9 @@ class _Error:
     @property
     def margin(self) -> float:
         """Half the width of a 95% interval."""
-        return float(stdtrit(self.freedom, 0.975)) * self.size
+        from scipy.stats import t  # it takes half a second to import, which `score` need not pay
+
+        return float(t.ppf(0.975, self.freedom)) * self.size
 
 
 def interval_over_seeds(values: Floats) -> tuple[float, float]:
@@ -99,7 +100,7 @@ def paired_difference(first: Floats, second: Floats) -> Difference:
 
     With one seed each, this is the paired t-test. With several, the spread between seeds counts too.
     """
-    from scipy.stats import ttest_rel  # it takes half a second to import, which `score` need not pay
+    from scipy.stats import t, ttest_rel
 
     models = [np.atleast_2d(first), np.atleast_2d(second)]
     differences = models[0].mean(axis=0) - models[1].mean(axis=0)
@@ -113,7 +114,7 @@ def paired_difference(first: Floats, second: Floats) -> Difference:
         test = ttest_rel(models[0][0], models[1][0])
         low, high = test.confidence_interval()
         return Difference(mean, float(low), float(high), float(test.pvalue))
-    p_value = float(2 * stdtr(error.freedom, -abs(mean) / error.size))
+    p_value = float(2 * t.sf(abs(mean) / error.size, error.freedom))
     return Difference(mean, mean - error.margin, mean + error.margin, p_value)
 
 
