@@ -148,6 +148,21 @@ def test_trending_finds_the_drift_in_any_unit_of_time(drifting):
     assert finer.record.validation_score == pytest.approx(model.record.validation_score)
 
 
+@pytest.mark.parametrize("ticks_per_second", [1, 10**3, 10**9])
+def test_a_half_life_can_be_given_as_a_time(ticks_per_second):
+    events = [("u", item, (1_700_000_000 + second) * ticks_per_second) for second, item in enumerate("abcde")]
+    model = recsmith.Repeat(half_life="2d", trend_half_life="90").fit(load_events(events).leave_one_out())
+    assert model.record.details == {"half_life": 2 * 86_400 * ticks_per_second, "trend_half_life": 90}
+
+
+def test_an_unusable_half_life_is_refused(five_items):
+    for half_life in (0, -1, "0d", "7 years", float("inf")):
+        with pytest.raises(recsmith.InputError, match=r"half_life = .*: give a number above 0, or a time such as"):
+            recsmith.Trending(half_life=half_life)
+    with pytest.raises(recsmith.InputError, match="7d needs times counted from 1970"):
+        recsmith.Trending(half_life="7d").fit(five_items)
+
+
 def test_repeat_ranks_by_the_own_count_and_then_by_the_trend(five_items):
     patient = recsmith.Repeat(half_life=1000, trend_half_life=1).fit(five_items)
     forgetful = recsmith.Repeat(half_life=1e-9, trend_half_life=1).fit(five_items)
@@ -285,6 +300,12 @@ def test_the_search_climbs_each_axis_in_far_fewer_trials_than_a_grid():
     axes = {name: Axis(range(10), start=5) for name in ("x", "y", "flat")}
     assert search_coordinates(axes, measure) == {"x": 8, "y": 2, "flat": 5}
     assert len(trials) == len(set(trials)) < 20
+
+
+@pytest.mark.parametrize(("baseline", "expected"), [(1, {"x": 1, "y": 1}), (100, {"x": 0, "y": 1})])
+def test_the_search_makes_another_round_only_after_a_large_gain(baseline, expected):
+    axes = {"x": Axis((0, 1), 0), "y": Axis((0, 1), 0)}
+    assert search_coordinates(axes, lambda choice: baseline + choice["y"] * (1 + choice["x"])) == expected
 
 
 @pytest.mark.parametrize(("patience", "expected"), [(1, 0), (2, 2)])

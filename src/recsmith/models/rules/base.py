@@ -18,6 +18,7 @@ from recsmith.models.settings import ModelSettings
 
 VALIDATION_USERS = 5_000
 _SHORTEST_LIST = 20
+_LEAST_GAIN = 0.04
 
 SettingsT = TypeVar("SettingsT", bound=ModelSettings, covariant=True, default=ModelSettings)
 Choice: TypeAlias = dict[str, float]
@@ -65,6 +66,10 @@ class Rule(Model[SettingsT]):
     def _max_validation_users(self) -> int:
         return self.settings.validation_users
 
+    def _read_given(self, names: set[str], data: TrainingData) -> Choice:
+        """Return those of the named settings that are not None, as numbers."""
+        return self.settings.model_dump(include=names, exclude_none=True)
+
     def _choose_settings(
         self, data: TrainingData, axes: Mapping[str, Axis], apply: Callable[[Choice], None]
     ) -> FitRecord:
@@ -74,8 +79,7 @@ class Rule(Model[SettingsT]):
             apply(choice)
             return data.validate(_TopOfList(self))
 
-        given = self.settings.model_dump(include=set(axes), exclude_none=True)
-        fixed = {name: Axis((value,), value) for name, value in given.items()}
+        fixed = {name: Axis((value,), value) for name, value in self._read_given(set(axes), data).items()}
         choice = search_coordinates({**axes, **fixed}, validate)
         apply(choice)
         return FitRecord(validation_score=data.validate(self), details=dict(choice))
@@ -98,8 +102,11 @@ class _TopOfList(Recommender):
         return self._rule.recommend(queries, k, keep_seen=keep_seen)
 
 
-def search_coordinates(axes: Mapping[str, Axis], measure: Callable[[Choice], float], rounds: int = 2) -> Choice:
-    """Step along one axis at a time for as long as the measure rises. Where nothing does better, the start stays."""
+def search_coordinates(axes: Mapping[str, Axis], measure: Callable[[Choice], float], rounds: int = 4) -> Choice:
+    """Step along one axis at a time for as long as the measure rises. Where nothing does better, the start stays.
+
+    A round visits every axis. The search ends after one that gains little, since the next would mostly follow noise.
+    """
     measured: dict[tuple[float, ...], float] = {}
 
     def measure_once(choice: Choice) -> float:
@@ -123,8 +130,11 @@ def search_coordinates(axes: Mapping[str, Axis], measure: Callable[[Choice], flo
 
     best = {name: axis.start for name, axis in axes.items()}
     for _ in range(rounds):
+        before = best
         for name, axis in axes.items():
             index = axis.values.index(best[name])
             upwards = climb(best, name, axis.values[index + 1 :])
             best = upwards if upwards != best else climb(best, name, axis.values[:index][::-1])
+        if best == before or measure_once(best) - measure_once(before) < _LEAST_GAIN * abs(measure_once(before)):
+            break
     return best

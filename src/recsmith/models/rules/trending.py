@@ -1,14 +1,17 @@
 """The rules that count events by their age: what everyone has had lately, and what the user has had before."""
 
 from collections.abc import Iterator
+from typing import Annotated
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, PositiveFloat, ValidationError, ValidatorFunctionWrapHandler, WrapValidator
 
 from recsmith.core.arrays import NO_ITEM, Floats, Ints, Ragged
+from recsmith.core.errors import InputError
 from recsmith.core.ranking import Ranking
 from recsmith.core.recommender import Signal
 from recsmith.core.split import Queries, Split
+from recsmith.core.times import infer_ticks_per_second
 from recsmith.models.base import FitRecord, ModelState, TrainingData, set_by_fit
 from recsmith.models.rules.base import VALIDATION_USERS, Axis, Choice, Rule, SettingsT
 from recsmith.models.rules.decay import OwnCounts, Timeline, Trend
@@ -20,6 +23,19 @@ _SHARES_OF_SPAN = tuple(2.0**power for power in (*range(-14, 1), 2, 6))
 """The half-lives to choose from, as shares of the time that the log covers."""
 _USUAL_TREND_SHARE = 2.0**-6
 _USUAL_OWN_SHARE = 2.0**-1
+_SECONDS_IN = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
+_DURATION = r"^[1-9][0-9]{0,8}[smhdw]$"
+
+
+def _check_half_life(value: object, check: ValidatorFunctionWrapHandler) -> object:
+    """Give one message, where pydantic would give one for each type of the union."""
+    try:
+        return check(value)
+    except ValidationError:
+        raise ValueError("give a number above 0, or a time such as 12h, 7d or 2w") from None
+
+
+HalfLife = Annotated[PositiveFloat | Annotated[str, Field(pattern=_DURATION)] | None, WrapValidator(_check_half_life)]
 
 
 class _TrendRule(Rule[SettingsT]):
@@ -32,6 +48,10 @@ class _TrendRule(Rule[SettingsT]):
     @property
     def reads(self) -> list[Signal]:
         return ["ids", "time"] if self._trend.timeline.has_times else ["ids"]
+
+    def _read_given(self, names: set[str], data: TrainingData) -> Choice:
+        given = self.settings.model_dump(include=names, exclude_none=True)
+        return {name: _convert_to_ticks(half_life, data) for name, half_life in given.items()}
 
     def _score_trend(self, queries: Queries, candidates: Ints | None) -> Floats:
         return self._convert_to_scores(self._trend.log_counts(queries, candidates))
@@ -50,10 +70,10 @@ class _TrendRule(Rule[SettingsT]):
 class TrendingSettings(ModelSettings):
     """The settings of `Trending`."""
 
-    half_life: float | None = Field(
+    half_life: HalfLife = Field(
         default=None,
-        gt=0,
-        description="The age at which an event counts half, in the log's unit of time. None lets validation choose.",
+        description="The age at which an event counts half: a time such as `7d`, or a number in the log's own unit. "
+        "None lets validation choose.",
     )
     validation_users: MaxValidationUsers = VALIDATION_USERS
 
@@ -64,7 +84,7 @@ class Trending(_TrendRule[TrendingSettings]):
     On a log with no times, the scores are those of `Popularity`.
 
     Example:
-        >>> model = recsmith.Trending(half_life=3600).fit(split)
+        >>> model = recsmith.Trending(half_life="1d").fit(split)
         >>> model.reads
         ['ids', 'time']
     """
@@ -105,15 +125,13 @@ class Trending(_TrendRule[TrendingSettings]):
 class RepeatSettings(ModelSettings):
     """The settings of `Repeat`."""
 
-    half_life: float | None = Field(
+    half_life: HalfLife = Field(
         default=None,
-        gt=0,
-        description="The age at which one of the user's own events counts half: in the log's unit of time, or in "
-        "events if it has no times. None lets validation choose.",
+        description="The age at which one of the user's own events counts half: a time such as `7d`, or a number in "
+        "the log's own unit, which is events if it has no times. None lets validation choose.",
     )
-    trend_half_life: float | None = Field(
+    trend_half_life: HalfLife = Field(
         default=None,
-        gt=0,
         description="The half-life of `trending`, which orders the other items. None lets validation choose.",
     )
     validation_users: MaxValidationUsers = VALIDATION_USERS
@@ -216,6 +234,18 @@ class Repeat(_TrendRule[RepeatSettings]):
         self._half_life = state.structure["half_life"]
         self._usual_gap = state.structure["usual_gap"]
         self._trend = Trend.from_arrays(state.tensors, len(self.catalogue))
+
+
+def _convert_to_ticks(half_life: float | str, data: TrainingData) -> float:
+    """Bring a half-life such as `7d` into the log's unit of time."""
+    if not isinstance(half_life, str):
+        return half_life
+    ticks_per_second = None if data.times is None else infer_ticks_per_second(int(np.median(data.times)))
+    if ticks_per_second is None:
+        raise InputError(
+            f"{data.label}: a half-life of {half_life} needs times counted from 1970. Give a plain number."
+        )
+    return float(half_life[:-1]) * _SECONDS_IN[half_life[-1]] * ticks_per_second
 
 
 def _make_axis(span: float, usual_share: float) -> Axis:
