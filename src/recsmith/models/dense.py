@@ -11,11 +11,8 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from recsmith.core.arrays import Floats, Ints, Ragged, chunks
-from recsmith.core.hashing import fingerprint
-from recsmith.core.recommender import Recommender
+from recsmith.core.arrays import Ragged, chunks
 from recsmith.core.settings import Settings
-from recsmith.core.split import Queries
 from recsmith.models.base import Details, TrainingData
 from recsmith.models.neural import Network, NeuralModel
 from recsmith.models.settings import ModelSettings
@@ -195,12 +192,11 @@ def tune_match_weight(model: NeuralModel[DenseNetworkT], data: TrainingData, sco
     if given is not None:
         network.match_weight.fill_(given)
         return data.validate(model)
-    trial = _CachedStates(model)
     best_weight = 0.0
     best_score = score
     for weight in _MATCH_WEIGHTS:
         network.match_weight.fill_(weight)
-        score = data.validate(trial)
+        score = data.validate(model)
         if score > best_score:
             best_weight = weight
             best_score = score
@@ -208,24 +204,3 @@ def tune_match_weight(model: NeuralModel[DenseNetworkT], data: TrainingData, sco
             break
     network.match_weight.fill_(best_weight)
     return best_score
-
-
-class _CachedStates(Recommender):
-    """A model that encodes each history once, so that validating many weights costs little more than one."""
-
-    def __init__(self, model: NeuralModel[DenseNetworkT]) -> None:
-        self.catalogue = model.catalogue
-        self._network: DenseNetwork = model.network
-        self._encode = model.hidden_states
-        self._max_length: int = model.settings.max_length
-        self._states: dict[str, Tensor] = {}
-
-    @torch.no_grad()
-    def score(self, queries: Queries, candidates: Ints | None = None) -> Floats:
-        recent = queries.histories.tail(self._max_length)
-        key = fingerprint(recent.values, recent.offsets)
-        if key not in self._states:
-            self._states[key] = self._encode(queries)
-        states = self._states[key]
-        chosen = None if candidates is None else to_tensor(candidates, states.device).long()
-        return self._network.score(states, recent, chosen).cpu().numpy()

@@ -1,7 +1,8 @@
 """What every model on the training loop shares: a network, an objective to train it by, and the model around both."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, TypeVar, cast, get_args
@@ -15,12 +16,13 @@ from torch import Tensor, nn
 from recsmith.core.arrays import Bools, Floats, Ints, Ragged
 from recsmith.core.catalogue import Catalogue, indices_in
 from recsmith.core.errors import InputError
-from recsmith.core.hashing import derive_seed
+from recsmith.core.hashing import derive_seed, fingerprint
 from recsmith.core.recommender import Signal
 from recsmith.core.settings import Settings
-from recsmith.core.split import Queries
+from recsmith.core.split import Queries, Split
 from recsmith.core.training_summary import TrainingSummary
 from recsmith.models.base import Details, FitRecord, Model, ModelState, Structure, TrainingData, set_by_fit
+from recsmith.models.priors import Priors, PriorSettings, choose_priors, has_distinct_times
 from recsmith.models.settings import ModelSettings, combine_settings
 from recsmith.nn.hardware import Hardware, seeded, to_tensor
 from recsmith.nn.packing import Packed, pack
@@ -30,6 +32,8 @@ from recsmith.training.settings import TrainingSettings
 from recsmith.training.warm_start import warm_start
 
 _EVENTS_AT_ONCE = 2048
+_PRIORS = "priors."
+"""What the names of the priors' stored tensors start with."""
 
 
 class Network(nn.Module):
@@ -126,6 +130,9 @@ class Objective(Generic[NetworkT]):
 class NeuralModel(Model, Generic[NetworkT]):
     """A model whose network is trained by the training loop. It answers a query with no history by popularity.
 
+    After training, validation may add priors for drift and repeats to its scores. Times reach the scores only through
+    those, and never the network's weights. So they stay out of the cache key, which also names the checkpoint.
+
     Its `settings_type` is combined from `settings_groups` and the settings of its parts. `settings_groups` and
     `defaults` add to those of the base classes.
 
@@ -139,12 +146,14 @@ class NeuralModel(Model, Generic[NetworkT]):
 
     uses_torch = True
     objective_type: ClassVar[type[Objective[Any]]] = Objective
-    settings_groups: ClassVar[tuple[type[Settings], ...]] = (TrainingSettings,)
+    settings_groups: ClassVar[tuple[type[Settings], ...]] = (TrainingSettings, PriorSettings)
     defaults: ClassVar[Mapping[str, JsonValue]] = {}
     target_shift: ClassVar[int]
 
     network: NetworkT = set_by_fit()
     _structure: Structure = set_by_fit()
+    _priors = Priors()
+    _cached_states: dict[str, Tensor] | None = None
 
     def __init_subclass__(cls) -> None:
         if hasattr(cls, "kind"):
@@ -173,22 +182,41 @@ class NeuralModel(Model, Generic[NetworkT]):
         signals: set[Signal] = {"ids", *self._content_signals, *self._list_own_signals()}
         if self.reads_queries:
             signals.add("query")
+        if self._priors.trend is not None:
+            signals.add("time")
         return [signal for signal in get_args(Signal) if signal in signals]
 
     def base_types(self, catalogue: Catalogue) -> tuple[type[Model], ...]:
         return self.objective_type.base_types(self.settings)
 
+    def resolve_settings(self, split: Split, base: Model | None, start: Model | None) -> None:
+        super().resolve_settings(split, base, start)
+        if self.settings.trend_weight and not has_distinct_times(split.train_times):
+            raise InputError(
+                f"{self.kind}: trend_weight needs to know when each event happened. "
+                "Name the column with `time_column=`, or set trend_weight to 0."
+            )
+
     def score(self, queries: Queries, candidates: Ints | None = None) -> Floats:
+        scores = self._score_without_priors(queries, candidates)
+        if self._priors.is_empty:
+            return scores
+        return scores + self._priors.score(queries, candidates, len(self.catalogue))
+
+    def _score_without_priors(self, queries: Queries, candidates: Ints | None) -> Floats:
         answerable = self._find_answerable(queries)
         if len(queries) and answerable.all():
             chosen = None if candidates is None else to_tensor(candidates, self.device).long()
             with torch.no_grad():
                 return self._score(queries, chosen).float().cpu().numpy()
         popularity = self.network.counts.cpu().numpy()
+        if self._priors.trend is not None:
+            popularity = np.log1p(popularity)  # on the scale of the prior
         scores = np.tile(popularity, (len(queries), 1)) if candidates is None else popularity[candidates]
         if answerable.any():
             rows = np.flatnonzero(answerable)
-            scores[rows] = self.score(queries.take(rows), None if candidates is None else candidates[rows])
+            own_candidates = None if candidates is None else candidates[rows]
+            scores[rows] = self._score_without_priors(queries.take(rows), own_candidates)
         return scores
 
     @torch.no_grad()
@@ -202,6 +230,14 @@ class NeuralModel(Model, Generic[NetworkT]):
             The network's hidden state after each history, as a tensor of shape (queries, width).
         """
         histories = self._cut_histories(queries)
+        if self._cached_states is None:
+            return self._encode_histories(histories)
+        key = fingerprint(histories.values, histories.offsets)
+        if key not in self._cached_states:
+            self._cached_states[key] = self._encode_histories(histories)
+        return self._cached_states[key]
+
+    def _encode_histories(self, histories: Ragged) -> Tensor:
         chunk_numbers = histories.offsets[:-1] // _EVENTS_AT_ONCE
         parts = np.split(np.arange(len(histories)), np.flatnonzero(np.diff(chunk_numbers)) + 1)
         return torch.cat([self.network.last_hidden_states(histories.take(rows)).float() for rows in parts])
@@ -239,17 +275,17 @@ class NeuralModel(Model, Generic[NetworkT]):
 
     def _fit(self, data: TrainingData) -> FitRecord:
         record = self._train(data)
-        with self._hardware.autocast():
+        with self._tuning():
             record.validation_score = self._tune(data, cast(float, record.validation_score))
         return self._finish(record)
 
     def _refit(self, data: TrainingData, selected: Self) -> FitRecord:
-        self._check_base_to_refit(data)
+        self._check_refit(data, selected)
         chosen = cast(TrainingSummary, selected.record.training)
         if selected._structure.get("warm_start"):  # its few epochs were chosen for weights that had a head start
             data = replace(data, start=selected)
         record = self._train(data, chosen["best_epoch"])
-        self.network.copy_tuned_weights(selected.network)
+        self._copy_tuning(data, selected)
         # The curve is the one that the length was chosen on. A refit has its own reason to stop only if time ran out.
         training = cast(TrainingSummary, record.training)
         training["curve"] = chosen["curve"]
@@ -258,11 +294,39 @@ class NeuralModel(Model, Generic[NetworkT]):
             training["stopped_by"] = chosen["stopped_by"]
         return self._finish(record)
 
-    def _check_base_to_refit(self, data: TrainingData) -> None:
+    def _check_refit(self, data: TrainingData, selected: Self) -> None:
         allowed = self.base_types(data.catalogue)
         if allowed and type(data.base) not in allowed:
             kinds = " or ".join(each.kind for each in allowed)
             raise InputError(f"{data.label} is built on {kinds}. Refit that model first, and give it with `base=`.")
+        if selected._priors.trend is not None and data.times is None:
+            raise InputError(f"{data.label} follows trends, so it needs times. Name the column with `time_column=`.")
+
+    @contextmanager
+    def _tuning(self) -> Iterator[None]:
+        """Encode each history once during the block, so that validating many weights costs little more than one."""
+        self._cached_states = {}
+        try:
+            with self._hardware.autocast():
+                yield
+        finally:
+            self._cached_states = None
+
+    def _tune(self, data: TrainingData, score: float) -> float:
+        """Choose on validation whatever is not trained. It takes the score so far, and returns the final one."""
+
+        def validate(priors: Priors) -> float:
+            self._priors = priors
+            return data.validate(self)
+
+        score = self._tune_network(data, score)
+        self._priors, score = choose_priors(self.settings.select(PriorSettings), data, score, validate)
+        return score
+
+    def _copy_tuning(self, data: TrainingData, selected: Self) -> None:
+        """Take over what `_tune` chose for another model."""
+        self.network.copy_tuned_weights(selected.network)
+        self._priors = selected._priors.recount(data)
 
     def _train(self, data: TrainingData, epochs: float | None = None) -> FitRecord:
         """Build the network and run the loop: for `epochs` epochs, or else until validation stops it."""
@@ -286,10 +350,11 @@ class NeuralModel(Model, Generic[NetworkT]):
         self._prepare_to_serve()
         self.network.eval()  # drops what was cached in reduced precision
         parameters = sum(weight.numel() for weight in self.network.parameters())
-        return replace(record, parameters=parameters, details=self._describe())
+        return replace(record, parameters=parameters, details=self._describe() | self._priors.describe())
 
     def _initialise_network(self, data: TrainingData) -> None:
         self._structure, self.network = self._build_network(data)
+        self._priors = Priors()
         start = self._get_start(data)
         if start is not None:
             earlier_indices = indices_in(start.catalogue.ids, data.catalogue.ids)
@@ -312,10 +377,14 @@ class NeuralModel(Model, Generic[NetworkT]):
         )
 
     def _state(self) -> ModelState[Tensor]:
-        return ModelState(self._structure, self.network.state_dict())
+        priors = {_PRIORS + name: to_tensor(array) for name, array in self._priors.to_arrays().items()}
+        return ModelState(self._structure, self.network.state_dict() | priors)
 
     def _restore(self, state: ModelState[Tensor]) -> None:
         self._structure = state.structure
+        stored_priors = [name for name in state.tensors if name.startswith(_PRIORS)]
+        arrays = {name.removeprefix(_PRIORS): state.tensors.pop(name).numpy() for name in stored_priors}
+        self._priors = Priors.from_arrays(arrays, len(self.catalogue))
         with seeded(0, self.device):  # building draws weights, which must not disturb the caller's random numbers
             self.network = self._rebuild_network(state)
         self.network.load_state_dict(state.tensors, assign=True)
@@ -358,8 +427,8 @@ class NeuralModel(Model, Generic[NetworkT]):
 
     # What a subclass may replace. These run after the training loop, in this order.
 
-    def _tune(self, data: TrainingData, score: float) -> float:
-        """Choose on validation whatever is not trained. It takes the score so far, and returns the final one."""
+    def _tune_network(self, data: TrainingData, score: float) -> float:
+        """Choose on validation the network's weights that are not trained, and return its score with them."""
         return score
 
     def _prepare_to_serve(self) -> None:

@@ -22,7 +22,7 @@ from recsmith.core.settings import Settings
 from recsmith.core.split import Queries, Split
 from recsmith.data.sid_tables import read_semantic_ids
 from recsmith.io.tables.sources import source_of
-from recsmith.models.base import Details, Model, Structure, TrainingData
+from recsmith.models.base import Details, Model, ModelState, Structure, TrainingData
 from recsmith.models.content_signals import list_content
 from recsmith.models.generative.beam import StepScorer, beam_search
 from recsmith.models.generative.sid_network import SidNetwork
@@ -100,7 +100,8 @@ class SidModel(NeuralModel[SidNetworkT]):
             titles = titles.gather(pl.Series(rows).replace(NO_ITEM, None))
         model = copy(self)
         model.catalogue = Catalogue(table.ids, titles)
-        model._restore(resize_state(self._state(), table, rows))
+        model._restore(resize_state(ModelState(self._structure, self.network.state_dict()), table, rows))
+        model._priors = self._priors.reindex(indices_in(table.ids, self.catalogue.ids), len(table.ids))
         return model
 
     def resolve_settings(self, split: Split, base: Model | None, start: Model | None) -> None:
@@ -194,10 +195,21 @@ class SidModel(NeuralModel[SidNetworkT]):
         if not keep_seen:
             masked = sorted_set(histories.rows * total + histories.values)
             widths += histories.lengths[:, None]  # each masked item may use up a place in the beam
-        beam = beam_search(self.network.tree, self._make_step_scorer(queries), to_tensor(widths, self.device))
+        priors = None
+        if not self._priors.is_empty:
+            priors = self._priors.score(queries, None, total)
+            priors.flat[masked] = -np.inf  # a masked item must not draw the beam towards its prefixes
+        beam = beam_search(
+            self.network.tree,
+            self._make_step_scorer(queries),
+            to_tensor(widths, self.device),
+            None if priors is None else to_tensor(priors, self.device),
+        )
         found = self.network.index.items.take(beam.nodes.cpu().numpy())
         rows = beam.queries.cpu().numpy()[found.rows]
         scores = beam.scores.cpu().numpy()[found.rows]
+        if priors is not None:
+            scores = scores + priors[rows, found.values]
         allowed = ~np.isin(rows * total + found.values, masked)
         ranking = first_k(rows[allowed], found.values[allowed], scores[allowed], len(queries), k)
 

@@ -87,34 +87,53 @@ class Beam:
     """(hypotheses,): that prefix's log-probability."""
 
 
-def beam_search(tree: Sequence[TreeLevel], score_step: StepScorer, widths: Tensor) -> Beam:
+def beam_search(
+    tree: Sequence[TreeLevel], score_step: StepScorer, widths: Tensor, priors: Tensor | None = None
+) -> Beam:
     """Find each query's likeliest whole SIDs, in no particular order.
 
     Args:
         tree: The levels of the prefix tree.
         score_step: The model. It is called once for each level.
         widths: (queries, levels): how many prefixes a query keeps at a level. Any that tie with the last stay too.
+        priors: (queries, items): what the caller will add to each item's log-probability. A prefix then competes with
+            the largest prior under it added, which is the most that any of its items can reach.
     """
+    best_priors = None if priors is None else _find_best_priors(tree, priors)
     all_queries = torch.arange(len(widths), device=widths.device)
     beam = Beam(all_queries, nodes=torch.zeros_like(all_queries), scores=torch.zeros(len(widths), device=widths.device))
     for depth, level in enumerate(tree):
         children = level.children(beam.nodes)
         queries = beam.queries[children.parent_indices]
         scores = beam.scores[children.parent_indices] + score_step(depth, queries, children.nodes)
-        beam = _prune(Beam(queries, children.nodes, scores), widths[:, depth])
+        bounds = scores if best_priors is None else scores + best_priors[depth][children.nodes, queries]
+        beam = _prune(Beam(queries, children.nodes, scores), bounds, widths[:, depth])
     return beam
 
 
-def _prune(beam: Beam, widths: Tensor) -> Beam:
-    """Keep the best `widths[q]` hypotheses of each query q, and any that tie with the last of them."""
+def _find_best_priors(tree: Sequence[TreeLevel], priors: Tensor) -> list[Tensor]:
+    """Return for each level, as (nodes, queries), the largest prior of the items under each node."""
+    best = []
+    below = priors.T.contiguous()
+    nodes = tree[-1].of_item
+    for level in reversed(tree):
+        lowest = below.new_full((len(level), len(priors)), -torch.inf)
+        below = lowest.scatter_reduce_(0, nodes[:, None].expand_as(below), below, "amax")
+        nodes = level.parent
+        best.append(below)
+    return best[::-1]
+
+
+def _prune(beam: Beam, bounds: Tensor, widths: Tensor) -> Beam:
+    """Keep the `widths[q]` hypotheses of each query q with the highest bounds, and any that tie with the last."""
     counts = torch.bincount(beam.queries, minlength=len(widths))
     if (counts <= widths).all():
         return beam
     # With a padded row of scores for each query, one `topk` serves them all.
     is_filled = torch.arange(int(counts.max()), device=counts.device) < counts[:, None]
-    padded_scores = beam.scores.new_full(is_filled.shape, -torch.inf).masked_scatter_(is_filled, beam.scores)
+    padded_scores = bounds.new_full(is_filled.shape, -torch.inf).masked_scatter_(is_filled, bounds)
     keep_counts = widths.minimum(counts)
     best_scores = padded_scores.topk(int(keep_counts.max()), dim=1).values
     thresholds = best_scores.gather(1, keep_counts[:, None] - 1)[:, 0]
-    survivors = (beam.scores >= thresholds[beam.queries]).nonzero()[:, 0]
+    survivors = (bounds >= thresholds[beam.queries]).nonzero()[:, 0]
     return Beam(beam.queries[survivors], beam.nodes[survivors], beam.scores[survivors])

@@ -19,6 +19,7 @@ from recsmith.models.generative.base import QUERIES_AT_ONCE, SidModel
 from recsmith.models.generative.beam import StepScorer
 from recsmith.models.generative.history_bias import HistoryBias, SeenItems
 from recsmith.models.generative.network import GeneratorNetwork
+from recsmith.models.priors import SWITCHED_OFF
 from recsmith.models.sequential.features import ItemFeatures, list_sasrec_types
 from recsmith.models.sequential.sasrec import AttentionSettings
 from recsmith.models.settings import adapt_defaults
@@ -96,8 +97,8 @@ class Generator(SidModel[GeneratorNetwork]):
 class GeneratorCodes(SidModel[GeneratorNetwork]):
     """A `Generator` that knows an item by its codes alone: it has no item features and no history bias.
 
-    Its figures can stand beside those of published generators, and can judge a SID table. It needs a base only to build
-    SIDs from, if the catalogue has none.
+    Its figures can stand beside those of published generators, and can judge a SID table. So it has no priors either,
+    unless their weights are set. It needs a base only to build SIDs from, if the catalogue has none.
 
     Example:
         >>> coded = split.with_catalogue(split.catalogue.with_sids(recsmith.SidBundle.load("sids").table))
@@ -107,7 +108,7 @@ class GeneratorCodes(SidModel[GeneratorNetwork]):
 
     kind = "generator-codes"
     settings_groups = (AttentionSettings,)
-    defaults: ClassVar = {"validation_users": 5_000}
+    defaults: ClassVar = {"validation_users": 5_000, **SWITCHED_OFF}
 
     def base_types(self, catalogue: Catalogue) -> tuple[type[Model], ...]:
         return list_sasrec_types(catalogue) if catalogue.sids is None else ()

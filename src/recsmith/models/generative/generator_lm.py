@@ -18,6 +18,7 @@ from recsmith.models.generative.beam import StepScorer
 from recsmith.models.generative.language_network import DecoderNetwork, T5Network, TokenNetwork
 from recsmith.models.generative.language_steps import DecoderSteps, T5Steps
 from recsmith.models.neural import Objective
+from recsmith.models.priors import SWITCHED_OFF
 from recsmith.models.sequential.features import list_sasrec_types
 from recsmith.nn import backbone
 from recsmith.nn.hardware import to_tensor
@@ -68,6 +69,7 @@ class GeneratorLM(SidModel[TokenNetwork]):
         "averaging_epochs": 1.0,
         "validation_users": 1_000,
         "time_budget": 900.0,
+        **SWITCHED_OFF,
     }
 
     def base_types(self, catalogue: Catalogue) -> tuple[type[Model], ...]:

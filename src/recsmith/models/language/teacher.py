@@ -184,7 +184,7 @@ class LanguageModel(NeuralModel[LanguageNetwork]):
         token_width = count_whitened_dims(len(self.catalogue), min(settings.token_dim, self.network.width))
         return ["text", *infer_content(self.catalogue, content.shape[1] - token_width)]
 
-    def _tune(self, data: TrainingData, score: float) -> float:
+    def _tune_network(self, data: TrainingData, score: float) -> float:
         return tune_match_weight(self, data, score)
 
     def _prepare_to_serve(self) -> None:
@@ -258,14 +258,14 @@ class TeacherInner(LanguageModel):
 
     def _fit(self, data: TrainingData) -> FitRecord:
         self._cut_teacher(data)
-        with self._hardware.autocast():
+        with self._tuning():
             score = self._tune(data, data.validate(self))
         return self._finish(FitRecord(validation_score=score))
 
     def _refit(self, data: TrainingData, selected: Self) -> FitRecord:
-        self._check_base_to_refit(data)
+        self._check_refit(data, selected)
         self._cut_teacher(data)
-        self.network.copy_tuned_weights(selected.network)
+        self._copy_tuning(data, selected)
         return self._finish(FitRecord())
 
     def _prepare_to_serve(self) -> None:

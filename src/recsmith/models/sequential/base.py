@@ -271,7 +271,7 @@ class SequentialModel(NeuralModel[SequentialNetwork]):
             return []
         return infer_content(self.catalogue, content.shape[1], getattr(self.settings, "content_dim", TEXT_WIDTH))
 
-    def _tune(self, data: TrainingData, score: float) -> float:
+    def _tune_network(self, data: TrainingData, score: float) -> float:
         return tune_match_weight(self, data, score)
 
     def _describe(self) -> Details:
