@@ -29,7 +29,7 @@ TINY = {
     "output_dropout": 0.1,
     "precision": "fp32",
 }
-DEPTHS = {"teacher": 2, "student": 1, "teacher-inner": 1, "slmrec": 2, "generator-lm": 1}
+DEPTHS = {"teacher": 2, "teacher-untrained": 2, "student": 1, "teacher-inner": 1, "slmrec": 2, "generator-lm": 1}
 
 
 def tiny(kind, **settings):

@@ -42,6 +42,7 @@ from .models.base import FitRecord as FitRecord
 from .models.base import Model as Model
 from .models.conformance import ConformanceSuite as ConformanceSuite
 from .models.generative.generator import Generator as Generator
+from .models.generative.generator import GeneratorCodes as GeneratorCodes
 from .models.generative.generator_lm import GeneratorLM as GeneratorLM
 from .models.hybrid.model import Hybrid as Hybrid
 from .models.language.distillation import LogitDistillation as LogitDistillation
@@ -49,6 +50,7 @@ from .models.language.sasrec_distilled import SASRecDistilled as SASRecDistilled
 from .models.language.slmrec import SLMRec as SLMRec
 from .models.language.teacher import Student as Student
 from .models.language.teacher import Teacher as Teacher
+from .models.language.teacher import TeacherUntrained as TeacherUntrained
 from .models.loading import load_model as load_model
 from .models.rules.item_knn import ItemKNN as ItemKNN
 from .models.rules.popularity import Popularity as Popularity

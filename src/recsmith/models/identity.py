@@ -3,7 +3,8 @@
 A run uses a stored model again if its cache key is unchanged, and `compare` groups repeats by their recipe. Both hash
 the settings. Those that a kind was first released with are always hashed. Any other is hashed only while it differs
 from its default, so a new setting needs no entry here. Its default must give the behaviour of a model without it, and
-`_choose_defaults` must leave it alone: any other value makes a different model, whoever chose it.
+`_choose_defaults` must leave it alone: any other value makes a different model, whoever chose it. The weights of the
+neural models' priors are the exception: by default validation may add a prior, and a stored model stays usable without.
 
 A new kind gets one entry. Never edit an entry: that would change the key of every stored model of the kind.
 """
@@ -59,9 +60,11 @@ ORIGINAL_SETTINGS = {
     "sasrec-content": _CONTENT,
     "hybrid": {"pool", "seed", "trees", "validation_users"},
     "generator": _GENERATIVE | {"dim", "dropout", "heads", "item_features"},
+    "generator-codes": _GENERATIVE | {"dim", "dropout", "heads"},
     "generator-lm": _GENERATIVE | {"backbone"},
     "student": _LANGUAGE,
     "teacher": _LANGUAGE,
+    "teacher-untrained": _LANGUAGE,
     "teacher-inner": _LANGUAGE,
     "slmrec": _LANGUAGE | _BLOCKS | {"logit_share"},
     "sasrec-distilled": _CONTENT | {"logit_share"},
