@@ -10,7 +10,7 @@ import recsmith
 from recsmith.core.arrays import Ragged
 from recsmith.core.split import Queries
 from recsmith.evaluation.evaluator import Evaluator
-from tests.helpers import tiny
+from tests.helpers import queries_of, tiny
 
 BRIEF = {"max_epochs": 1, "dim": 8}
 ITEMS = 120
@@ -81,8 +81,13 @@ def test_after_training_the_trend_stands_still(drifting, base):
     assert not np.allclose(base.score(Queries(history, now=np.array([500]))), at_the_end)
 
 
-def test_with_no_history_it_recommends_what_is_trending(base):
-    assert all(int(item) > 90 for item in base.suggest([], k=5).items)
+def test_with_no_history_it_adds_the_trend_to_popularity(drifting, base):
+    events = drifting.train.values
+    items = len(drifting.catalogue)
+    ages = drifting.train_times.max() + 1 - drifting.train_times
+    trend = np.bincount(events, 0.5 ** (ages / 20), items)
+    expected = np.log1p(np.bincount(events, minlength=items)) + 2 * np.log1p(trend)
+    np.testing.assert_allclose(base.score(queries_of([]))[0], expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("kind", ["sasrec", "generator"])
@@ -110,6 +115,21 @@ def test_validation_finds_repeats_from_beyond_the_networks_window_unless_they_ar
     assert measure(kept, split, keep_seen=True) > 1.5 * measure(masked, split, keep_seen=True)
     assert "repeat_weight" not in masked.record.details
     assert kept.reads == ["ids"]
+
+
+def test_sampled_negatives_choose_a_repeat_prior_only_where_repeats_are_common():
+    def draw_one_repeat(random, times):
+        items = draw_noise(random, times)
+        items[[5, -2]] = items[0]  # once in training, and as the validation target
+        return items
+
+    def has_prior(draw_items, protocol):
+        model = tiny("sasrec", **BRIEF, max_length=1).fit(load_log(draw_items).leave_one_out(), protocol)
+        return "repeat_weight" in model.record.details
+
+    assert has_prior(draw_habits, "slmrec")
+    assert has_prior(draw_one_repeat, "forge")
+    assert not has_prior(draw_one_repeat, "slmrec")
 
 
 def test_no_prior_is_kept_on_noise_and_none_is_tried_without_times(monkeypatch):

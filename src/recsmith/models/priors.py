@@ -31,6 +31,8 @@ _SHARES_OF_SPAN = (2.0**-11, 2.0**-9, 2.0**-7, 2.0**-5, 2.0**-3)
 """The trend's half-lives to choose from, as shares of the time that the log covers."""
 _USUAL_SHARE_OF_SPAN = 2.0**-5
 _LEAST_SHARE_OF_REPEATS = 0.02
+_LEAST_SHARE_IF_SAMPLED = 0.2
+"""Sampled negatives are never in the history, so they show what a repeat prior gains and hide what it costs."""
 
 
 class PriorSettings(Settings):
@@ -154,7 +156,7 @@ def choose_priors(
         The priors to keep, and their validation score.
     """
     search = _Search(validate, len(data.validation_queries), Priors(), score)
-    if settings.repeat_weight or (settings.repeat_weight is None and _has_repeats(data.histories)):
+    if settings.repeat_weight or (settings.repeat_weight is None and _can_choose_repeats(data)):
         search.try_prior(
             {"weight": _fix(_REPEAT_WEIGHTS, settings.repeat_weight)},
             lambda choice: replace(search.priors, repeat_weight=choice["weight"]),
@@ -199,9 +201,7 @@ class _Search:
                 scores[values] = self.validate(add(choice))
             return scores[values]
 
-        choice = {name: axis.start for name, axis in axes.items()}
-        if measure(choice) != self.score:  # if not, the protocol cannot see the prior, as when it masks the history
-            choice = search_coordinates(axes, measure)
+        choice = search_coordinates(axes, measure)
         if is_required or self._is_clear_gain(measure(choice)):
             self.priors = add(choice)
             self.score = measure(choice)
@@ -216,9 +216,15 @@ def _fix(axis: Axis, given: float | None) -> Axis:
     return axis if given is None else Axis((given,), given)
 
 
-def _has_repeats(histories: Ragged) -> bool:
+def _can_choose_repeats(data: TrainingData) -> bool:
+    """Tell whether validation's protocol can reward repeats, and enough of the training events are repeats."""
+    protocol = data.protocol
+    if protocol is None or (protocol.negatives is None and not protocol.keep_seen):
+        return False
+    histories = data.histories
     distinct = Ragged.from_pairs(histories.rows, histories.values, len(histories))
-    return 1 - len(distinct.values) / len(histories.values) >= _LEAST_SHARE_OF_REPEATS
+    share = 1 - len(distinct.values) / len(histories.values)
+    return share >= (_LEAST_SHARE_OF_REPEATS if protocol.negatives is None else _LEAST_SHARE_IF_SAMPLED)
 
 
 def _make_timeline(data: TrainingData) -> Timeline:
