@@ -74,6 +74,14 @@ def test_the_scores_are_the_networks_plus_plain_counts(drifting, base):
     assert (base.reads, plain.reads) == (["ids", "time"], ["ids"])
 
 
+def test_a_half_life_in_days_needs_times_from_1970(drifting):
+    model = tiny("sasrec", **BRIEF, trend_weight=1, trend_half_life="2d")
+    in_milliseconds = replace(drifting, train_times=drifting.train_times + 1_700_000_000_000)
+    assert model.fit(in_milliseconds, "full").record.details["trend_half_life"] == 2 * 86_400_000
+    with pytest.raises(recsmith.InputError, match="counted from 1970"):
+        model.resolve_settings(drifting, None, None)
+
+
 def test_after_training_the_trend_stands_still(drifting, base):
     history = Ragged.from_lists([[1, 2]])
     at_the_end = base.score(Queries(history))

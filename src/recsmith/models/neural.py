@@ -22,7 +22,7 @@ from recsmith.core.settings import Settings
 from recsmith.core.split import Queries, Split
 from recsmith.core.training_summary import TrainingSummary
 from recsmith.models.base import Details, FitRecord, Model, ModelState, Structure, TrainingData, set_by_fit
-from recsmith.models.priors import Priors, PriorSettings, choose_priors, has_distinct_times
+from recsmith.models.priors import Priors, PriorSettings, choose_priors
 from recsmith.models.settings import ModelSettings, combine_settings
 from recsmith.nn.hardware import Hardware, seeded, to_tensor
 from recsmith.nn.packing import Packed, pack
@@ -191,11 +191,7 @@ class NeuralModel(Model, Generic[NetworkT]):
 
     def resolve_settings(self, split: Split, base: Model | None, start: Model | None) -> None:
         super().resolve_settings(split, base, start)
-        if self.settings.trend_weight and not has_distinct_times(split.train_times):
-            raise InputError(
-                f"{self.kind}: trend_weight needs to know when each event happened. "
-                "Name the column with `time_column=`, or set trend_weight to 0."
-            )
+        self.settings.select(PriorSettings).check_times(split.train_times, self.kind)
 
     def score(self, queries: Queries, candidates: Ints | None = None) -> Floats:
         scores = self._score_without_priors(queries, candidates)

@@ -17,11 +17,13 @@ from pydantic import Field
 from torch.nn import functional
 
 from recsmith.core.arrays import NO_ITEM, Floats, Ints, Ragged
+from recsmith.core.errors import InputError
 from recsmith.core.settings import Settings
 from recsmith.core.split import Queries
 from recsmith.models.base import TrainingData
 from recsmith.models.rules.base import Axis, Choice, search_coordinates
 from recsmith.models.rules.decay import OwnCounts, Timeline, Trend
+from recsmith.models.rules.trending import HalfLife, convert_to_ticks
 
 SWITCHED_OFF = {"trend_weight": 0.0, "repeat_weight": 0.0}
 """The settings of a model that is to have no prior."""
@@ -43,10 +45,10 @@ class PriorSettings(Settings):
         ge=0,
         description="The weight of log(1 + an item's recent events). 0 turns it off. None lets validation choose.",
     )
-    trend_half_life: float | None = Field(
+    trend_half_life: HalfLife = Field(
         default=None,
-        gt=0,
-        description="The age at which such an event counts half, in the log's unit. None lets validation choose.",
+        description="The age at which such an event counts half: a time such as `7d`, or a number in the log's own "
+        "unit. None lets validation choose.",
     )
     repeat_weight: float | None = Field(
         default=None,
@@ -54,6 +56,20 @@ class PriorSettings(Settings):
         description="The weight of log(1 + an item's events in the user's whole history). 0 turns it off. None lets "
         "validation choose.",
     )
+
+    def check_times(self, times: Ints | None, label: str) -> None:
+        """Refuse a fixed trend that these training times cannot feed, before any training is spent on it."""
+        if _has_distinct_times(times):
+            self.convert_half_life(times, label)
+        elif self.trend_weight:
+            raise InputError(
+                f"{label}: trend_weight needs to know when each event happened. "
+                "Name the column with `time_column=`, or set trend_weight to 0."
+            )
+
+    def convert_half_life(self, times: Ints | None, label: str) -> float | None:
+        """Return `trend_half_life` in the unit of these times."""
+        return None if self.trend_half_life is None else convert_to_ticks(self.trend_half_life, times, label)
 
 
 @dataclass(frozen=True, eq=False)
@@ -162,13 +178,13 @@ def choose_priors(
             lambda choice: replace(search.priors, repeat_weight=choice["weight"]),
             is_required=settings.repeat_weight is not None,
         )
-    if settings.trend_weight != 0 and has_distinct_times(data.times):
+    if settings.trend_weight != 0 and _has_distinct_times(data.times):
         timeline = _make_timeline(data)
         half_lives = Axis([timeline.span * share for share in _SHARES_OF_SPAN], timeline.span * _USUAL_SHARE_OF_SPAN)
         make_trend = lru_cache(maxsize=2)(lambda half_life: Trend(timeline, half_life))
         search.try_prior(
             {
-                "half_life": _fix(half_lives, settings.trend_half_life),
+                "half_life": _fix(half_lives, settings.convert_half_life(data.times, data.label)),
                 "weight": _fix(_TREND_WEIGHTS, settings.trend_weight),
             },
             lambda choice: replace(search.priors, trend=make_trend(choice["half_life"]), trend_weight=choice["weight"]),
@@ -177,7 +193,7 @@ def choose_priors(
     return search.priors, search.score
 
 
-def has_distinct_times(times: Ints | None) -> bool:
+def _has_distinct_times(times: Ints | None) -> bool:
     """Tell whether the training events' times can show a trend."""
     return times is not None and bool(times.min() < times.max())
 

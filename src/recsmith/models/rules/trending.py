@@ -51,7 +51,7 @@ class _TrendRule(Rule[SettingsT]):
 
     def _read_given(self, names: set[str], data: TrainingData) -> Choice:
         given = self.settings.model_dump(include=names, exclude_none=True)
-        return {name: _convert_to_ticks(half_life, data) for name, half_life in given.items()}
+        return {name: convert_to_ticks(half_life, data.times, data.label) for name, half_life in given.items()}
 
     def _score_trend(self, queries: Queries, candidates: Ints | None) -> Floats:
         return self._convert_to_scores(self._trend.log_counts(queries, candidates))
@@ -236,15 +236,13 @@ class Repeat(_TrendRule[RepeatSettings]):
         self._trend = Trend.from_arrays(state.tensors, len(self.catalogue))
 
 
-def _convert_to_ticks(half_life: float | str, data: TrainingData) -> float:
+def convert_to_ticks(half_life: float | str, times: Ints | None, label: str) -> float:
     """Bring a half-life such as `7d` into the log's unit of time."""
     if not isinstance(half_life, str):
         return half_life
-    ticks_per_second = None if data.times is None else infer_ticks_per_second(int(np.median(data.times)))
+    ticks_per_second = None if times is None else infer_ticks_per_second(int(np.median(times)))
     if ticks_per_second is None:
-        raise InputError(
-            f"{data.label}: a half-life of {half_life} needs times counted from 1970. Give a plain number."
-        )
+        raise InputError(f"{label}: a half-life of {half_life} needs times counted from 1970. Give a plain number.")
     return float(half_life[:-1]) * _SECONDS_IN[half_life[-1]] * ticks_per_second
 
 
