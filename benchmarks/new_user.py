@@ -1,13 +1,16 @@
-"""Time the README's commands on a generated export of 20,000 rows, with unusual column names and German dates."""
+"""Time the README's run on a generated export of 20,000 rows, with unusual column names and German dates."""
+
+import argparse
+import subprocess
+import time
 
 import numpy as np
 import polars as pl
-from harness import RUNS, Verdicts, make_empty_folder, measure_recsmith
+from harness import RECSMITH, RUNS, Verdicts, make_empty_folder
 
 from recsmith.data.generated import generated_shop
 
 FOLDER = RUNS / "new-user"
-QUICK_MODELS = "popularity,sasrec,sasrec-content,generator"
 
 
 def write_export() -> None:
@@ -28,16 +31,25 @@ def write_export() -> None:
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--first-report-only", action="store_true", help="Stop the run once it has a report.")
+    options = parser.parse_args()
     make_empty_folder(FOLDER)
     write_export()
-    files = [FOLDER / "orders.csv", "--items", FOLDER / "products.csv"]
-    audit = measure_recsmith("data", *files)
-    quick_run = measure_recsmith("run", *files, "--models", QUICK_MODELS, "--out", FOLDER / "run")
+    command = [*RECSMITH, "run", FOLDER / "orders.csv", "--items", FOLDER / "products.csv", "--out", FOLDER / "run"]
+    report = FOLDER / "run/report.html"
     verdicts = Verdicts()
-    verdicts.check("the run has a report", (FOLDER / "run/report.html").exists())
-    verdicts.check_at_most("minutes to the report", (audit.seconds + quick_run.seconds) / 60, 5)
-    default_run = measure_recsmith("run", *files, "--out", FOLDER / "run")
-    print(f"The language models add {default_run.seconds / 60:.1f} minutes")
+    started = time.perf_counter()
+    with subprocess.Popen(command) as run:
+        while run.poll() is None and not report.exists():
+            time.sleep(0.1)
+        verdicts.check("the run has a report", report.exists())
+        verdicts.check_at_most("seconds to the first report", time.perf_counter() - started, 30)
+        if options.first_report_only:
+            run.terminate()
+        else:
+            verdicts.check("the run finishes", run.wait() == 0)
+            print(f"The whole run takes {(time.perf_counter() - started) / 60:.1f} minutes")
     verdicts.exit()
 
 

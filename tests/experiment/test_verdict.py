@@ -143,6 +143,15 @@ def test_two_models_that_differ_by_user_and_not_on_average_are_told_apart_one_ti
     assert np.mean([paired_difference(*models).p_value < 0.05 for models in values]) == pytest.approx(0.05, abs=0.015)
 
 
+def test_a_request_with_no_now_counts_the_last_training_event(timed_events):
+    model = recsmith.Trending().fit(recsmith.load(timed_events).leave_one_out())
+    everything = len(model.catalogue)
+    untimed = model.suggest(["item-1"], k=everything)
+    timed = model.suggest(["item-1"], k=everything, times=[model.last_training_time])
+    assert timed.items == untimed.items
+    assert timed.scores == pytest.approx(untimed.scores, rel=1e-3)
+
+
 def test_times_may_be_given_in_any_unit_or_as_dates(timed_events):
     seen = []
 

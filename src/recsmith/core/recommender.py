@@ -203,7 +203,8 @@ class Recommender(ABC):
         event_times = parse_moments(() if times is None else times, reference)
         if times is not None and (len(event_times) != events or (np.diff(event_times) < 0).any()):
             raise InputError(f"`times=` must hold one time for each of the {events} events, oldest first.")
-        moment = event_times.max(initial=reference) if now is None else parse_moments([now], reference)[0]
+        # A trend counts the events strictly before now, so the default lies just after the last of training.
+        moment = event_times.max(initial=reference + 1) if now is None else parse_moments([now], reference)[0]
         if (event_times > moment).any():
             raise InputError("`now=` is earlier than the last of `times=`.")
         return None if times is None else event_times, np.array([moment])

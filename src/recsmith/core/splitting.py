@@ -13,13 +13,12 @@ from pydantic import Field, field_validator, model_validator
 from recsmith.core.arrays import Ints, Ragged
 from recsmith.core.errors import InputError
 from recsmith.core.settings import Settings
-from recsmith.core.times import count_ticks, infer_ticks_per_second
+from recsmith.core.times import SECONDS_IN, count_ticks, infer_ticks_per_second
 
 _TIME_CUTOFFS = ("0.8", "0.9")
 # FORGE's stages are periods of 4, 3 and 3 days, with one more day to test the last on.
 _STAGE_CUTOFFS = tuple(str(end / 11) for end in (4, 7, 10))
 _STAGE_WINDOW = str(1 / 11)
-_SECONDS_IN = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
 
 
 @dataclass(frozen=True)
@@ -156,7 +155,7 @@ class _Timeline:
         match = re.fullmatch(r"([0-9]{1,9})\s*([smhdw])", window)
         if match is None:
             raise InputError(f"The window {window!r} is not a share of the events (0.1) or a time (12h, 1d, 2w).")
-        seconds = int(match[1]) * _SECONDS_IN[match[2]]
+        seconds = int(match[1]) * SECONDS_IN[match[2]]
         shifted = moment + direction * seconds * self._infer_ticks_per_second()
         return min(max(shifted, int(self.times[0])), self.end)
 

@@ -13,6 +13,9 @@ from recsmith.core.errors import InputError
 Moment: TypeAlias = int | str | date
 """A time as the log writes it, a date or datetime, or ISO 8601 text. One with no time zone is in UTC."""
 
+SECONDS_IN = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
+"""The seconds in each unit of a duration such as 7d."""
+
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _EARLIEST_SECOND = 10**8
 """1973. Times are taken to be in the unit that puts them between this and a thousand times later."""

@@ -8,6 +8,7 @@ from recsmith.core.errors import InputError
 from recsmith.core.semantic_ids import SemanticIds
 from recsmith.evaluation.evaluator import evaluate
 from recsmith.models.generative.generator import Generator
+from recsmith.models.priors import SWITCHED_OFF
 from recsmith.models.sequential.sasrec import SASRec
 from recsmith.sid.results import TrialResult
 
@@ -21,7 +22,7 @@ class Trial:
         if dataset is None:
             raise InputError("`train=True` needs a log to train on. Give it with `log=`.")
         self._split = dataset.splits()[0]
-        self._settings = {"seed": seed, "item_features": False, **settings.get("generator", {})}
+        self._settings = {"seed": seed, "item_features": False, **SWITCHED_OFF, **settings.get("generator", {})}
         self._base = SASRec(**{"seed": seed, **settings.get("sasrec", {})})
         self._base_is_fitted = False
         Generator(**self._settings)  # a faulty setting is refused before any work

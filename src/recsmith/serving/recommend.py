@@ -38,7 +38,7 @@ def _convert_times(model: Recommender, log: Dataset, now: Moment | None) -> tupl
         return None, None
     times = None if log.times is None else match_unit(log.times, reference)
     latest = None if times is None else int(times.max())
-    moment = max(reference, latest or reference) if now is None else parse_moments([now], reference)[0]
+    moment = max(reference + 1, latest or reference) if now is None else parse_moments([now], reference)[0]
     if latest is not None and latest > moment:
         raise InputError(f"`now=` is earlier than the last event of {log.provenance.source}.")
     return times, np.full(len(log.users), moment)

@@ -11,7 +11,7 @@ from recsmith.core.errors import InputError
 from recsmith.core.ranking import Ranking
 from recsmith.core.recommender import Signal
 from recsmith.core.split import Queries, Split
-from recsmith.core.times import infer_ticks_per_second
+from recsmith.core.times import SECONDS_IN, infer_ticks_per_second
 from recsmith.models.base import FitRecord, ModelState, TrainingData, set_by_fit
 from recsmith.models.rules.base import VALIDATION_USERS, Axis, Choice, Rule, SettingsT
 from recsmith.models.rules.decay import OwnCounts, Timeline, Trend
@@ -23,7 +23,6 @@ _SHARES_OF_SPAN = tuple(2.0**power for power in (*range(-14, 1), 2, 6))
 """The half-lives to choose from, as shares of the time that the log covers."""
 _USUAL_TREND_SHARE = 2.0**-6
 _USUAL_OWN_SHARE = 2.0**-1
-_SECONDS_IN = {"s": 1, "m": 60, "h": 3_600, "d": 86_400, "w": 604_800}
 _DURATION = r"^[1-9][0-9]{0,8}[smhdw]$"
 
 
@@ -243,7 +242,7 @@ def convert_to_ticks(half_life: float | str, times: Ints | None, label: str) -> 
     ticks_per_second = None if times is None else infer_ticks_per_second(int(np.median(times)))
     if ticks_per_second is None:
         raise InputError(f"{label}: a half-life of {half_life} needs times counted from 1970. Give a plain number.")
-    return float(half_life[:-1]) * _SECONDS_IN[half_life[-1]] * ticks_per_second
+    return float(half_life[:-1]) * SECONDS_IN[half_life[-1]] * ticks_per_second
 
 
 def _make_axis(span: float, usual_share: float) -> Axis:
