@@ -87,3 +87,15 @@ def test_every_example_makes_a_plan(split, example):
     config = build_config(File(example))
     check_names(config)
     assert sorted(make_plan(config, split, 0).reported) == sorted(config.run.models)
+
+
+def test_without_openmp_the_default_run_leaves_the_hybrid_out_and_says_why(split, monkeypatch):
+    def fail(_name):
+        raise OSError("Library not loaded: libomp.dylib")
+
+    monkeypatch.setattr("recsmith.models.hybrid.ranker.import_module", fail)
+    plan = make_plan(build_config(), split, 0)
+    assert "hybrid" not in plan.models
+    assert "brew install libomp" in plan.skipped["hybrid"]
+    with pytest.raises(InputError, match="Library not loaded"):
+        make_plan(build_config(flags={"models": "hybrid"}), split, 0)

@@ -14,6 +14,7 @@ from recsmith.experiment.warm_start import COLD, WarmStart
 from recsmith.models import rules
 from recsmith.models.base import NO_BASE, Model
 from recsmith.models.custom import CustomModel, hash_code, is_from_outside
+from recsmith.models.hybrid.ranker import import_lightgbm
 from recsmith.models.registry import DEFAULT_MODELS, KINDS, model_type
 from recsmith.models.rules.base import Rule
 
@@ -117,6 +118,11 @@ def _explain_unsuited(model: Model, split: Split, config: RunConfig) -> str | No
         return _NO_CONTENT
     if isinstance(model, Rule):
         return model.explain_unsuited(split, any(protocol.keep_seen for protocol in config.protocols))
+    if model.kind == "hybrid":
+        try:
+            import_lightgbm()
+        except InputError as error:
+            return str(error).removesuffix(".")
     return None
 
 

@@ -17,7 +17,7 @@ from recsmith.core.split import Queries, Split
 from recsmith.models.base import FitRecord, Model, ModelState, TrainingData, set_by_fit
 from recsmith.models.custom import is_from_outside
 from recsmith.models.hybrid.fitting import Fitted, RankerFitter, assign_folds
-from recsmith.models.hybrid.ranker import FEWEST_QUERIES, Ranker
+from recsmith.models.hybrid.ranker import FEWEST_QUERIES, Ranker, import_lightgbm
 from recsmith.models.hybrid.signals import Scales, Signals
 from recsmith.models.loading import load_model
 from recsmith.models.registry import KINDS
@@ -90,6 +90,7 @@ class Hybrid(Model[HybridSettings]):
         return (KINDS["sasrec-content" if catalogue.has_content else "sasrec"],)
 
     def resolve_settings(self, split: Split, base: Model | None, start: Model | None) -> None:
+        import_lightgbm()  # so that it fails before the base is trained
         if base is not None and is_from_outside(base):
             raise InputError(f"{self.kind} keeps a copy of its base, which must be a built-in model.")
         if base is not None and base.learns_from_validation:

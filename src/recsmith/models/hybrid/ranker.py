@@ -3,16 +3,21 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Self
+from importlib import import_module
+from types import ModuleType
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-from lightgbm import Booster, Dataset, train
 from typing_extensions import TypedDict
 
 from recsmith.core.arrays import Floats, Ragged, offsets_of, ranks_in_groups
+from recsmith.core.errors import InputError
 from recsmith.core.hashing import derive_seed, fingerprint
 from recsmith.models.hybrid.blend import Examples, blend_signals, mark_best
 from recsmith.models.hybrid.signals import Evidence, get_family
+
+if TYPE_CHECKING:
+    from lightgbm import Booster
 
 FEWEST_QUERIES = 200
 """Trees are grown only if at least this many queries have a target in their pool."""
@@ -34,6 +39,15 @@ _LIGHTGBM = {
     "num_threads": 1,  # with more, sums are added in another order, and the trees would depend on the machine
     "verbosity": -1,
 }
+
+
+def import_lightgbm() -> ModuleType:
+    """Import LightGBM only when it is needed, since it fails on a system without OpenMP."""
+    try:
+        return import_module("lightgbm")
+    except OSError as error:
+        advice = "Install OpenMP, as with `brew install libomp` or `apt install libgomp1`"
+        raise InputError(f"LightGBM could not be loaded ({error}). {advice}.") from error
 
 
 class StoredRanker(TypedDict):
@@ -79,14 +93,15 @@ class Ranker:
     """All that is learned from validation targets: the weights of the blend, and the trees if there are any."""
 
     weights: dict[str, float]
-    trees: Booster | None
+    trees: "Booster | None"
 
     @classmethod
     def from_stored(cls, stored: StoredRanker, text: np.ndarray) -> Self:
         """Take back what `to_stored` returned."""
         if fingerprint(text) != stored["checksum"]:
             raise ValueError("the text of the ranker's trees has changed")
-        return cls(stored["weights"], Booster(model_str=text.tobytes().decode()) if len(text) else None)
+        trees = import_lightgbm().Booster(model_str=text.tobytes().decode()) if len(text) else None
+        return cls(stored["weights"], trees)
 
     def to_stored(self) -> tuple[StoredRanker, np.ndarray]:
         """Return the JSON values, and the bytes of LightGBM's model text."""
@@ -138,13 +153,16 @@ class Ranker:
         return np.asarray(self.trees.predict(features))
 
 
-def grow_trees(examples: Examples, count: int, seed: int) -> Booster | None:
+def grow_trees(examples: Examples, count: int, seed: int) -> "Booster | None":
     """Grow trees that start from the blend's scores, unless there are too few queries to learn from."""
     if count == 0 or len(examples.sizes) < FEWEST_QUERIES:
         return None
     parameters = _LIGHTGBM | {"seed": derive_seed("trees", seed) % 2**31}
-    table = Dataset(examples.features, examples.is_target, group=examples.sizes, init_score=examples.features[:, 0])
-    return train(parameters, table, count)
+    lightgbm = import_lightgbm()
+    blend_scores = examples.features[:, 0]
+    table = lightgbm.Dataset(examples.features, examples.is_target, group=examples.sizes, init_score=blend_scores)
+    trees: Booster = lightgbm.train(parameters, table, count)
+    return trees
 
 
 def _contrast_targets(examples: Examples) -> Floats:
