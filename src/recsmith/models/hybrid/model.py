@@ -70,6 +70,8 @@ class Hybrid(Model[HybridSettings]):
     """The rankers that judge it on validation. A refitted model has none."""
     _content: Signal | None = set_by_fit()
     """What the similarity of items was computed from."""
+    _stored_base_key: str | None = None
+    """In a loaded model, the cache key of the base that it was saved with."""
 
     @property
     def reads(self) -> list[Signal]:
@@ -108,9 +110,9 @@ class Hybrid(Model[HybridSettings]):
     @classmethod
     def load(cls, folder: str | Path, device: str = "auto") -> Self:
         model = super().load(folder, device)
-        if model.record.details["base"] is not None:
+        if model._stored_base_key is not None:
             model._base = load_model(Path(folder) / _BASE_FOLDER, device)
-            if model._base.record.trained_on != model.record.trained_on:
+            if model._base.record.key != model._stored_base_key:
                 raise InputError(f"{Path(folder) / _BASE_FOLDER} is not the base of this model. Restore it.")
             model._signals = replace(model._signals, base=model._base)
         return model
@@ -207,6 +209,7 @@ class Hybrid(Model[HybridSettings]):
             stored, arrays[f"trees.{number}"] = ranker.to_stored()
             rankers.append(stored)
         structure = {
+            "base": None if self._base is None else self._base.record.key,
             "scales": asdict(self._signals.scales),
             "links": list(self._signals.links),
             "content": self._content,
@@ -223,6 +226,7 @@ class Hybrid(Model[HybridSettings]):
         """Take back all but the base, which `load` opens from its own folder."""
         structure, arrays = state
         self._base = None
+        self._stored_base_key = structure["base"]
         self._signals = Signals.from_arrays(arrays, Scales(**structure["scales"]), structure["links"])
         self._content = structure["content"]
         self._ranker, *self._without_fold = (

@@ -2,8 +2,14 @@
 
 A signal's name is its family, such as `trend`, then a slash and its variant. No signal grows with the size of the log
 or with the time since training faster than a logarithm, so a ranker stays valid when the counts are made again.
+
+Under a split by time, every validation query has the same "now". If a few hits lead the log, a ranker would learn how
+those few happened to fare in that one window, and carry it over to the next. So there, only one signal says how popular
+an item is: a fixed mixture of the trends. The others have each item's average taken off, and say only how well it suits
+this user.
 """
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -34,7 +40,14 @@ _TREND_HALF_LIVES = {"fastest": 2**-9, "fast": 2**-7, "usual": 2**-5, "slow": 2*
 _OWN_HALF_LIVES = {"fast": 2**-5, "slow": 2**-2}
 """These and the trend's are shares of the time that the log covers."""
 _OWN_HALF_LIVES_IN_EVENTS = {"last events": 3, "recent events": 30}
+_TREND_MIXTURE = {"fast": 0.25, "usual": 0.5, "slow": 0.15}
+"""All-time popularity makes up the rest."""
+_REFERENCE_USERS = 500
+_HITS = 10
+_SHARE_OF_HITS = 0.1
+"""A log is led by hits if that many items have this share of its recent events."""
 
+_AVERAGE = "average."
 _CONTENT = "content similarity"
 _USUAL_WEIGHTS = {
     "base model/score": 0.8,
@@ -44,6 +57,7 @@ _USUAL_WEIGHTS = {
     "co-occurrence/recent": 1.0,
     f"{_CONTENT}/recent": 2.0,
     "trend/usual": 0.5,
+    "trend/mixed": 1.0,
     "repeats/share": 0.5,
 }
 _NEVER_AGAIN = -100.0
@@ -61,15 +75,22 @@ class Scales:
     """The time that the log covers, or None if it has no times."""
     usual_gap: float
     """The mean time between a user's events, which stands in where a query has no times."""
+    fixes_trend: bool
+    """Whether validation is one window that a few hits lead, so that it cannot teach which items are popular."""
 
     @classmethod
-    def measure(cls, histories: Ragged, times: Ints | None, timeline: Timeline) -> Self:
+    def measure(cls, data: TrainingData, timeline: Timeline) -> Self:
         """Measure a log's training events."""
+        histories = data.histories
+        times = data.times
         has_repeats = len(_list_distinct(histories).values) < len(histories.values)
         if times is None or times.min() == times.max():
-            return cls(has_repeats, span=None, usual_gap=1.0)
+            return cls(has_repeats, span=None, usual_gap=1.0, fixes_trend=False)
         gaps = np.diff(times.astype(np.float64))[histories.positions[1:] > 0]
-        return cls(has_repeats, timeline.span, float(gaps.mean()) if gaps.any() else 1.0)
+        now = data.validation_queries.now
+        is_one_window = now is not None and len(np.unique(now)) == 1
+        usual_gap = float(gaps.mean()) if gaps.any() else 1.0
+        return cls(has_repeats, timeline.span, usual_gap, is_one_window and _is_led_by_hits(timeline))
 
 
 @dataclass(frozen=True, eq=False)
@@ -98,6 +119,8 @@ class Signals:
     links: Mapping[str, ItemLinks]
     """The links between items, by their family."""
     base: Recommender | None
+    averages: Values
+    """What is taken off the signals of the base and of the links, for each item. It is empty unless `fixes_trend`."""
 
     @classmethod
     def count(cls, data: TrainingData, earlier: "Signals | None" = None) -> Self:
@@ -115,23 +138,27 @@ class Signals:
             links[_CONTENT] = find_neighbours(data.catalogue, _CONTENT_NEIGHBOURS)
         elif earlier is not None and earlier.reads_content:
             links[_CONTENT] = earlier.links[_CONTENT]
-        scales = Scales.measure(histories, data.times, timeline) if earlier is None else earlier.scales
+        scales = Scales.measure(data, timeline) if earlier is None else earlier.scales
         users = np.bincount(_list_distinct(histories).values, minlength=items).astype(np.float32)
-        return cls(scales, timeline, users, links, data.base)
+        signals = cls(scales, timeline, users, links, data.base, averages={})
+        if not scales.fixes_trend:
+            return signals
+        return replace(signals, averages=signals._measure_averages(_find_latest_users(data)))
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, np.ndarray], scales: Scales, families: list[str]) -> Self:
         """Take back what `to_arrays` returned. The result has no base."""
         users = arrays["users"]
         links = {family: ItemLinks.from_arrays(arrays, family) for family in families}
-        return cls(scales, Timeline.from_arrays(arrays, len(users)), users, links, base=None)
+        averages = {key.removeprefix(_AVERAGE): array for key, array in arrays.items() if key.startswith(_AVERAGE)}
+        return cls(scales, Timeline.from_arrays(arrays, len(users)), users, links, base=None, averages=averages)
 
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Return the arrays to store."""
         arrays = {"users": self.users, **self.timeline.to_arrays()}
         for family, links in self.links.items():
             arrays |= links.to_arrays(family)
-        return arrays
+        return arrays | {_AVERAGE + name: values for name, values in self.averages.items()}
 
     @property
     def reads_content(self) -> bool:
@@ -157,30 +184,59 @@ class Signals:
     def read(self, queries: Queries) -> Evidence:
         """Work out every signal for every item."""
         queries = self._fill_times(queries)
-        histories = queries.histories
-        # An item with no event is in the catalogue only because it will have one, so it must not stand out.
-        of_items: Values = {"popularity/events": np.log(np.maximum(self.events, 1))}
-        if self.base is not None:
-            of_items["base model/score"] = _standardise(self.base.score(queries))
-        last = histories.tail(1)
-        recent = histories.tail(_MAX_LENGTH)
-        for family, links in self.links.items():
-            of_items[f"{family}/last"] = links.score(last, 1.0)
-            for variant, recency in _RECENCIES.items():
-                of_items[f"{family}/{variant}"] = links.score(recent, recency)
-        for variant, trend in self._trends.items():
-            of_items[f"trend/{variant}"] = _read_trend(trend, queries)
-        of_items |= self._read_repeats(queries)
+        matches = self._read_matches(queries)
+        for name, averages in self.averages.items():
+            matches[name] -= averages
+        of_items = matches | self._read_popularity(queries) | self._read_repeats(queries)
         shape = (len(queries), len(self.users))
         whole = {name: np.broadcast_to(values, shape) for name, values in of_items.items()}
-        return Evidence(histories, whole, self._describe_histories(queries))
+        return Evidence(queries.histories, whole, self._describe_histories(queries))
 
     def score_newcomers(self, queries: Queries) -> Floats:
-        """Score every item for queries with no history: by the trend if there is one, and then by popularity."""
-        popularity = np.log1p(self.events)
+        """Score every item for queries with no history: by the trends or, if the log has no times, by popularity."""
         if not self._trends:
-            return np.tile(popularity, (len(queries), 1))
-        return _read_trend(self._trends["usual"], queries) + popularity / 100
+            return np.tile(self.events, (len(queries), 1))
+        return self._mix_trends(queries)
+
+    def _read_matches(self, queries: Queries) -> Values:
+        """Read how well each item suits the history, by the base and by the links."""
+        signals = {}
+        if self.base is not None:
+            signals["base model/score"] = _standardise(self.base.score(queries))
+        last = queries.histories.tail(1)
+        recent = queries.histories.tail(_MAX_LENGTH)
+        for family, links in self.links.items():
+            signals[f"{family}/last"] = links.score(last, 1.0)
+            for variant, recency in _RECENCIES.items():
+                signals[f"{family}/{variant}"] = links.score(recent, recency)
+        return signals
+
+    def _measure_averages(self, queries: Queries) -> Values:
+        """Average each item's matches over the queries that have not had it, whose own events it did not learn from."""
+        totals: Values = defaultdict(lambda: np.zeros(len(self.users), np.float32))
+        for rows in self.make_chunks(len(queries)):
+            part = queries.take(rows)
+            for name, values in self._read_matches(part).items():
+                values[part.histories.rows, part.histories.values] = 0
+                totals[name] += values.sum(axis=0)
+        owners = np.bincount(_list_distinct(queries.histories).values, minlength=len(self.users))
+        others = np.maximum(len(queries) - owners, 1).astype(np.float32)
+        return {name: total / others for name, total in totals.items()}
+
+    def _read_popularity(self, queries: Queries) -> Values:
+        if self.scales.fixes_trend:
+            return {"trend/mixed": self._mix_trends(queries)}
+        # An item with no event is in the catalogue only because it will have one, so it must not stand out.
+        signals = {"popularity/events": np.log(np.maximum(self.events, 1))}
+        for variant, trend in self._trends.items():
+            signals[f"trend/{variant}"] = np.log1p(_compare_with_mean(trend, queries))
+        return signals
+
+    def _mix_trends(self, queries: Queries) -> Floats:
+        mixture = (1 - sum(_TREND_MIXTURE.values())) * self.events / self.events.mean()
+        for variant, share in _TREND_MIXTURE.items():
+            mixture = mixture + share * _compare_with_mean(self._trends[variant], queries)
+        return np.log1p(mixture)
 
     @cached_property
     def _trends(self) -> dict[str, Trend]:
@@ -256,6 +312,22 @@ def _list_distinct(histories: Ragged) -> Ragged:
     return Ragged.from_pairs(histories.rows, histories.values, len(histories))
 
 
+def _is_led_by_hits(timeline: Timeline) -> bool:
+    trend = Trend(timeline, timeline.span * _TREND_HALF_LIVES["usual"])
+    counts = np.sort(_compare_with_mean(trend, Queries(Ragged.from_lists([[]])))[0])
+    return bool(counts[-_HITS:].sum() > _SHARE_OF_HITS * counts.sum())
+
+
+def _find_latest_users(data: TrainingData) -> Queries:
+    """Make queries, as of the end of training, of the users who were active last."""
+    assert data.times is not None
+    users = np.flatnonzero(data.histories.lengths)
+    last_times = data.times[data.histories.offsets[users + 1] - 1]
+    latest = users[np.argsort(last_times, kind="stable")[-_REFERENCE_USERS:]]
+    now = np.full(len(data.histories), last_times.max() + 1)
+    return Queries(data.histories, times=data.times, now=now).take(latest)
+
+
 def _keep_heaviest(links: ItemLinks) -> ItemLinks:
     return ItemLinks(keep_heaviest(links.matrix, _MOST_LINKS))
 
@@ -281,12 +353,12 @@ def _standardise(scores: Floats) -> Floats:
     return centred / np.where(deviations == 0, 1, deviations)
 
 
-def _read_trend(trend: Trend, queries: Queries) -> Floats:
-    """Return log(1 + each item's decayed count over the mean one), which stays as it is while no event is added."""
+def _compare_with_mean(trend: Trend, queries: Queries) -> Floats:
+    """Divide each item's decayed count by the mean one, so that it stays as it is while no event is added."""
     now = np.full(len(queries), trend.timeline.end + 1) if queries.now is None else queries.now
     moments, rows = np.unique(now, return_inverse=True)
     log_counts = trend.log_counts(Queries(Ragged.from_lists([[]] * len(moments)), now=moments))
     peaks = np.nan_to_num(log_counts.max(axis=1, keepdims=True), neginf=0)
     counts = np.exp((log_counts - peaks).astype(np.float32))
     means = counts.mean(axis=1, keepdims=True)
-    return np.log1p(counts / np.where(means == 0, 1, means))[rows]
+    return (counts / np.where(means == 0, 1, means))[rows]
