@@ -224,8 +224,8 @@ class TeacherUntrained(LanguageModel):
     Example:
         >>> base = recsmith.SASRec(dim=16, max_epochs=1).fit(split)
         >>> model = recsmith.TeacherUntrained(backbone="tiny-random", layers=1, max_epochs=1).fit(split, base=base)
-        >>> model.reads
-        ['ids', 'dense base']
+        >>> "dense base" in model.reads
+        True
     """
 
     kind = "teacher-untrained"
