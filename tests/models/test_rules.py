@@ -151,8 +151,14 @@ def test_trending_finds_the_drift_in_any_unit_of_time(drifting):
 @pytest.mark.parametrize("ticks_per_second", [1, 10**3, 10**9])
 def test_a_half_life_can_be_given_as_a_time(ticks_per_second):
     events = [("u", item, (1_700_000_000 + second) * ticks_per_second) for second, item in enumerate("abcde")]
-    model = recsmith.Repeat(half_life="2d", trend_half_life="90").fit(load_events(events).leave_one_out())
-    assert model.record.details == {"half_life": 2 * 86_400 * ticks_per_second, "trend_half_life": 90}
+    model = recsmith.Repeat(half_life="2d", trend_half_life="90", trend_weight=0).fit(
+        load_events(events).leave_one_out()
+    )
+    assert model.record.details == {
+        "half_life": 2 * 86_400 * ticks_per_second,
+        "trend_half_life": 90,
+        "trend_weight": 0,
+    }
 
 
 def test_an_unusable_half_life_is_refused(five_items):
@@ -164,17 +170,25 @@ def test_an_unusable_half_life_is_refused(five_items):
 
 
 def test_repeat_ranks_by_the_own_count_and_then_by_the_trend(five_items):
-    patient = recsmith.Repeat(half_life=1000, trend_half_life=1).fit(five_items)
-    forgetful = recsmith.Repeat(half_life=1e-9, trend_half_life=1).fit(five_items)
+    patient = recsmith.Repeat(half_life=1000, trend_half_life=1, trend_weight=0).fit(five_items)
+    forgetful = recsmith.Repeat(half_life=1e-9, trend_half_life=1, trend_weight=0).fit(five_items)
     assert order_by_score(ask(patient, "zza", [0, 1, 50], now=60)) == "zadcb"
     assert order_by_score(ask(forgetful, "zza", [0, 1, 50], now=60)) == "azdcb"
     assert order_by_score(ask(forgetful, "baz", [50, 50, 50], now=60)) == "bazdc"
     assert order_by_score(ask(patient, [])) == "dcbaz"
 
 
+@pytest.mark.parametrize("now", [60, 10**9])
+@pytest.mark.parametrize(("trend_weight", "expected"), [(0.6, "zadcb"), (0.7, "azdcb")])
+def test_the_trend_outweighs_a_repeat_only_by_its_weight(five_items, now, trend_weight, expected):
+    """The own count is 2 for z and 1 for a, whose trend is 2. They are level at a weight of log 2 / log 3."""
+    model = recsmith.Repeat(half_life=1e9, trend_half_life=1e6, trend_weight=trend_weight).fit(five_items)
+    assert order_by_score(ask(model, "zza", [50, 50, 50], now=now)) == expected
+
+
 def test_repeat_takes_events_without_times_to_be_the_usual_gap_apart(five_items):
     for half_life, expected in ((10, "az"), (20, "za")):
-        model = recsmith.Repeat(half_life=half_life, trend_half_life=1).fit(five_items)
+        model = recsmith.Repeat(half_life=half_life, trend_half_life=1, trend_weight=0).fit(five_items)
         assert order_by_score(ask(model, "zza")).startswith(expected)
         assert ask(model, "zza") == ask(model, "zza", [0, 10, 20])
 
@@ -182,8 +196,8 @@ def test_repeat_takes_events_without_times_to_be_the_usual_gap_apart(five_items)
 def test_repeat_reads_the_whole_history_and_decays_by_position_on_a_log_without_times():
     split = dataset_of({"u": "aabczz"}).leave_one_out()
     history = "b" * 400 + "c" * 300
-    assert order_by_score(ask(recsmith.Repeat(half_life=1e5).fit(split), history)) == "bcaz"
-    assert order_by_score(ask(recsmith.Repeat(half_life=100).fit(split), history)) == "cbaz"
+    assert order_by_score(ask(recsmith.Repeat(half_life=1e5, trend_weight=0).fit(split), history)) == "bcaz"
+    assert order_by_score(ask(recsmith.Repeat(half_life=100, trend_weight=0).fit(split), history)) == "cbaz"
 
 
 @pytest.mark.parametrize("protocol", ["full", "slmrec"])
@@ -306,6 +320,11 @@ def test_the_search_climbs_each_axis_in_far_fewer_trials_than_a_grid():
 def test_the_search_makes_another_round_only_after_a_large_gain(baseline, expected):
     axes = {"x": Axis((0, 1), 0), "y": Axis((0, 1), 0)}
     assert search_coordinates(axes, lambda choice: baseline + choice["y"] * (1 + choice["x"])) == expected
+
+
+def test_the_search_takes_only_steps_that_beat_the_margin():
+    found = search_coordinates({"x": Axis(range(3), 0)}, lambda choice: (100, 102, 103)[choice["x"]], margin=0.01)
+    assert found == {"x": 1}
 
 
 @pytest.mark.parametrize(("patience", "expected"), [(1, 0), (2, 2)])

@@ -46,7 +46,7 @@ _TRANSITIONS = _LINKS | {"gap_power", "popularity_weight", "smoothing", "window"
 ORIGINAL_SETTINGS = {
     "popularity": {"seed"},
     "trending": {"half_life", "seed", "validation_users"},
-    "repeat": {"half_life", "seed", "trend_half_life", "validation_users"},
+    "repeat": {"half_life", "seed", "trend_half_life", "trend_weight", "validation_users"},
     "transitions": _TRANSITIONS,
     "content-knn": _LINKS | {"neighbours"},
     "transitions-content": _TRANSITIONS | {"content_weight", "neighbours"},

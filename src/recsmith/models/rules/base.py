@@ -19,6 +19,8 @@ from recsmith.models.settings import ModelSettings
 VALIDATION_USERS = 5_000
 _SHORTEST_LIST = 20
 _LEAST_GAIN = 0.04
+_MOST_SCORES = 500_000_000
+"""With more pairs of a query and an item, the recorded validation score too is taken from the top of the lists."""
 
 SettingsT = TypeVar("SettingsT", bound=ModelSettings, covariant=True, default=ModelSettings)
 Choice: TypeAlias = dict[str, float]
@@ -71,7 +73,7 @@ class Rule(Model[SettingsT]):
         return self.settings.model_dump(include=names, exclude_none=True)
 
     def _choose_settings(
-        self, data: TrainingData, axes: Mapping[str, Axis], apply: Callable[[Choice], None]
+        self, data: TrainingData, axes: Mapping[str, Axis], apply: Callable[[Choice], None], margin: float = 0.0
     ) -> FitRecord:
         """Search the axes of the settings that are None, and leave this model with the best choice applied."""
 
@@ -80,9 +82,10 @@ class Rule(Model[SettingsT]):
             return data.validate(_TopOfList(self))
 
         fixed = {name: Axis((value,), value) for name, value in self._read_given(set(axes), data).items()}
-        choice = search_coordinates({**axes, **fixed}, validate)
+        choice = search_coordinates({**axes, **fixed}, validate, margin=margin)
         apply(choice)
-        return FitRecord(validation_score=data.validate(self), details=dict(choice))
+        is_cheap = len(data.validation_queries) * len(data.catalogue) <= _MOST_SCORES
+        return FitRecord(validation_score=data.validate(self if is_cheap else _TopOfList(self)), details=dict(choice))
 
 
 class _TopOfList(Recommender):
@@ -102,9 +105,12 @@ class _TopOfList(Recommender):
         return self._rule.recommend(queries, k, keep_seen=keep_seen)
 
 
-def search_coordinates(axes: Mapping[str, Axis], measure: Callable[[Choice], float], rounds: int = 4) -> Choice:
+def search_coordinates(
+    axes: Mapping[str, Axis], measure: Callable[[Choice], float], rounds: int = 4, margin: float = 0.0
+) -> Choice:
     """Step along one axis at a time for as long as the measure rises. Where nothing does better, the start stays.
 
+    A step must gain more than `margin`, as a share of the measure.
     A round visits every axis. The search ends after one that gains little, since the next would mostly follow noise.
     """
     measured: dict[tuple[float, ...], float] = {}
@@ -119,7 +125,7 @@ def search_coordinates(axes: Mapping[str, Axis], measure: Callable[[Choice], flo
         misses = 0
         for value in values:
             trial = best | {name: value}
-            if measure_once(best) < measure_once(trial):
+            if measure_once(best) + margin * abs(measure_once(best)) < measure_once(trial):
                 best = trial
                 misses = 0
             else:

@@ -20,6 +20,8 @@ from recsmith.training.settings import MaxLength, MaxValidationUsers
 
 _TIE_BREAK = 1e-5
 """The weight of log popularity where it has none: just enough to order the items that no link reaches."""
+_MARGIN = 0.01
+"""A gain of less than this share on a sample of users seldom holds for the other users."""
 _LONG_HISTORY = 30
 _RECENCIES = (0.15, 0.3, 0.45, 0.6, 0.7, 0.8, 0.9, 0.95, 1.0)
 _SMOOTHINGS = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0)
@@ -107,7 +109,7 @@ class _LinkRule(Rule[SettingsT]):
         axes = _make_transition_axes(data.histories, len(data.catalogue))
         if neighbours is not None:
             axes = {"content_weight": Axis(_CONTENT_WEIGHTS, 2.0)} | axes
-        record = self._choose_settings(data, axes, apply)
+        record = self._choose_settings(data, axes, apply, _MARGIN)
         record.parameters = self._links.matrix.nnz
         return record
 

@@ -1,6 +1,7 @@
 """The rules that count events by their age: what everyone has had lately, and what the user has had before."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
@@ -23,6 +24,7 @@ _SHARES_OF_SPAN = tuple(2.0**power for power in (*range(-14, 1), 2, 6))
 """The half-lives to choose from, as shares of the time that the log covers."""
 _USUAL_TREND_SHARE = 2.0**-6
 _USUAL_OWN_SHARE = 2.0**-1
+_TREND_WEIGHTS = Axis((0.0, 0.1, 0.25, 0.5, 1.0), start=0.25)
 _DURATION = r"^[1-9][0-9]{0,8}[smhdw]$"
 
 
@@ -129,6 +131,13 @@ class RepeatSettings(ModelSettings):
         description="The age at which one of the user's own events counts half: a time such as `7d`, or a number in "
         "the log's own unit, which is events if it has no times. None lets validation choose.",
     )
+    trend_weight: float | None = Field(
+        default=None,
+        ge=0,
+        le=1e9,
+        description="The user's own count of an item is multiplied by (1 + its trend) to this power. At 0, the trend "
+        "only breaks ties. None lets validation choose.",
+    )
     trend_half_life: HalfLife = Field(
         default=None,
         description="The half-life of `trending`, which orders the other items. None lets validation choose.",
@@ -139,8 +148,9 @@ class RepeatSettings(ModelSettings):
 class Repeat(_TrendRule[RepeatSettings]):
     """Ranks the items of the user's whole history by their decayed count in it, and then the others as `Trending` does.
 
-    The trend also breaks ties within the history. Pass `keep_seen=True` to `fit` and `suggest`, or only the trend is
-    left. Where validation masks the history it cannot choose `half_life`, which is then half of the log's span.
+    Within the history, the trend settles close counts. Pass `keep_seen=True` to `fit` and `suggest`, or only the trend
+    is left. Where validation masks the history it cannot choose `half_life` or `trend_weight`, which are then half of
+    the log's span and 0.25.
 
     Example:
         >>> model = recsmith.Repeat().fit(split, "full", keep_seen=True)
@@ -152,6 +162,7 @@ class Repeat(_TrendRule[RepeatSettings]):
     settings_type = RepeatSettings
 
     _half_life: float = set_by_fit()
+    _trend_weight: float = set_by_fit()
     _usual_gap: float = set_by_fit()
     """The mean time between a user's events, which turns the half-life into events for a query without times."""
 
@@ -195,9 +206,12 @@ class Repeat(_TrendRule[RepeatSettings]):
     def _score_own_items(self, queries: Queries, own: OwnCounts) -> Floats:
         """Number each history's items upwards by their count and then by their trend, from above any trend's score."""
         rows = own.items.rows
+        if queries.now is not None:  # the trend must not fade merely because training has ended
+            queries = replace(queries, now=np.minimum(queries.now - 1, self._trend.timeline.end) + 1)
         trends = self._trend.log_counts_of(queries, own.items)
-        order = np.lexsort((trends, own.log_counts, rows))
-        counts = own.log_counts[order]
+        counts = own.log_counts + self._trend_weight * np.logaddexp(0, trends)
+        order = np.lexsort((trends, counts, rows))
+        counts = counts[order]
         trends = trends[order]
         is_higher = np.ones(len(order), np.bool_)
         is_higher[1:] = (counts[1:] != counts[:-1]) | (trends[1:] != trends[:-1])
@@ -213,24 +227,24 @@ class Repeat(_TrendRule[RepeatSettings]):
 
         def apply(choice: Choice) -> None:
             self._half_life = choice["half_life"]
+            self._trend_weight = choice["trend_weight"]
             trend_half_life = choice.get("trend_half_life", np.inf)
             if trend_half_life != self._trend.half_life:
                 self._trend = Trend(timeline, trend_half_life)
 
+        span = timeline.span if timeline.has_times else _measure_span_in_events(data.histories)
+        axes = {"half_life": _make_axis(span, _USUAL_OWN_SHARE), "trend_weight": _TREND_WEIGHTS}
         if timeline.has_times:
-            axes = {
-                "half_life": _make_axis(timeline.span, _USUAL_OWN_SHARE),
-                "trend_half_life": _make_axis(timeline.span, _USUAL_TREND_SHARE),
-            }
-        else:
-            axes = {"half_life": _make_axis(_measure_span_in_events(data.histories), _USUAL_OWN_SHARE)}
+            axes["trend_half_life"] = _make_axis(span, _USUAL_TREND_SHARE)
         return self._choose_settings(data, axes, apply)
 
     def _state(self) -> ModelState[np.ndarray]:
-        return ModelState({"half_life": self._half_life, "usual_gap": self._usual_gap}, self._trend.to_arrays())
+        structure = {"half_life": self._half_life, "trend_weight": self._trend_weight, "usual_gap": self._usual_gap}
+        return ModelState(structure, self._trend.to_arrays())
 
     def _restore(self, state: ModelState[np.ndarray]) -> None:
         self._half_life = state.structure["half_life"]
+        self._trend_weight = state.structure["trend_weight"]
         self._usual_gap = state.structure["usual_gap"]
         self._trend = Trend.from_arrays(state.tensors, len(self.catalogue))
 
