@@ -8,14 +8,14 @@ import numpy as np
 import polars as pl
 from harness import RECSMITH, RUNS, Verdicts, make_empty_folder
 
-from recsmith.data.generated import generated_shop
+from recsmith.data.generated import generate_shop
 
 FOLDER = RUNS / "new-user"
 
 
 def write_export() -> None:
     """Write a shop's orders, in no order, and its products."""
-    shop = generated_shop(users=2_600, seed=1)
+    shop = generate_shop(users=2_600, seed=1)
     events = shop.to_frame().head(20_000)
     times = pl.Series(np.datetime64("2024-01-01", "ms") + np.arange(events.height) * np.timedelta64(20, "m"))
     orders = pl.DataFrame(

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from recsmith.data.generated import generated_shop
+from recsmith.data.generated import generate_shop
 from tests.helpers import Zoo, call
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
@@ -19,7 +19,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def shop():
-    return generated_shop(users=400, items=150)
+    return generate_shop(users=400, items=150)
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 import recsmith
-from recsmith.data.generated import generated_shop
+from recsmith.data.generated import generate_shop
 from tests.helpers import write_shop
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -17,7 +17,7 @@ SECONDS_OF_LOG = 12 * 86_400
 
 def write_manual_files(folder):
     """Fill an existing folder with the example files, and return it. The shop has 400 users and 150 items."""
-    shop = generated_shop(users=400, items=150)
+    shop = generate_shop(users=400, items=150)
     write_shop(shop, folder)
     tables = _make_logs(shop) | _make_item_tables(shop) | {"exposures": _make_exposures()}
     for name, table in tables.items():

@@ -66,7 +66,7 @@ def test_no_message_of_the_library_names_a_flag():
 
 def test_every_argument_in_a_message_is_a_flag_of_some_command():
     flags = {flag for command in list_commands(get_command(app)) for each in command.params for flag in each.opts}
-    only_in_python = {"--on", "--users"}
+    only_in_python = {"--base", "--on", "--users"}
     named = {
         flag for file, text in list_messages() if file != "cli/messages.py" for flag in find_flags(name_flags(text))
     }

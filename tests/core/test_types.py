@@ -10,7 +10,7 @@ import recsmith
 from recsmith.core import arrays, hashing
 from recsmith.core.arrays import NO_ITEM, Ragged
 from recsmith.core.hashing import fingerprint, hash_ids, mix
-from recsmith.core.progress import duration
+from recsmith.core.progress import format_duration
 from recsmith.core.ranking import top_k
 from tests.helpers import dataset_of
 
@@ -102,7 +102,7 @@ def test_top_k_equals_a_sort(scores, k, data):
 def test_the_fast_orders_equal_numpys(numbers):
     for values in (np.array(numbers, np.int64), np.array(numbers, np.int64) % 5):
         assert arrays.stable_order(values).tolist() == np.argsort(values, kind="stable").tolist()
-        assert arrays.sorted_set(values).tolist() == np.unique(values).tolist()
+        assert arrays.sort_unique(values).tolist() == np.unique(values).tolist()
 
 
 @given(st.lists(st.text("abc", max_size=3)), st.booleans())
@@ -135,4 +135,4 @@ def test_ranks_in_groups_count_the_smaller_rows_of_the_same_group(rows):
     [(0.00004, "0 seconds"), (0.25, "0.25 seconds"), (12.3, "12 seconds"), (90, "1.5 minutes"), (7200, "2 hours")],
 )
 def test_a_duration_has_two_digits(seconds, text):
-    assert duration(seconds) == text
+    assert format_duration(seconds) == text

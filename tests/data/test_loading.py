@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from recsmith import InputError, load
-from recsmith.data.generated import generated_shop
-from recsmith.data.items import choose_text_columns, join_texts, text_request
+from recsmith.data.generated import generate_shop
+from recsmith.data.items import build_text_request, choose_text_columns, join_texts
 from recsmith.io.tables.reader import read_table
 from recsmith.io.tables.sources import File
 from tests.helpers import histories_of
@@ -121,9 +121,9 @@ def test_bad_vectors_are_refused(write, last, words):
 
 
 def test_the_generated_shop_is_seeded_and_says_what_it_is():
-    first = generated_shop(50, 60, seed=0)
-    assert first.fingerprint == generated_shop(50, 60, seed=0).fingerprint
-    assert first.fingerprint != generated_shop(50, 60, seed=1).fingerprint
+    first = generate_shop(50, 60, seed=0)
+    assert first.fingerprint == generate_shop(50, 60, seed=0).fingerprint
+    assert first.fingerprint != generate_shop(50, 60, seed=1).fingerprint
     assert first.summary()["generated"]
 
 
@@ -160,6 +160,6 @@ def test_markup_is_removed_and_repeated_text_is_counted(write):
 def test_text_built_step_by_step_equals_the_loaded_text(write, headings, text_columns):
     items = File(write(f"{headings}\na,Tea <b>pot</b>,red\na,Tea,red\nb,Mug,blue\n", "items.csv"))
     catalogue = load(write("user,item\nu,a\nu,b\nu,c\n"), items, text_columns=text_columns).catalogue
-    table = read_table(items, text_request(None, text_columns, headings.split(",")))
+    table = read_table(items, build_text_request(None, text_columns, headings.split(",")))
     roles = choose_text_columns(table, text_columns, items)
     assert join_texts(table, roles, catalogue.ids).to_list() == catalogue.texts.to_list()

@@ -12,14 +12,14 @@ from xopen import xopen
 import recsmith
 from recsmith import InputError
 from recsmith.io.tables import text_files
-from recsmith.io.tables.text_files import opened_text, unpacked_start
+from recsmith.io.tables.text_files import open_text, sample_unpacked
 
 PLAIN_ROWS = "".join(f"B{number};Garden tent no. {number};{number % 90}.5\n" for number in range(3000))
 COMPRESSIONS = ["gz", "bz2", "xz", "zst"]
 
 
 def read_text(path, code_page=None):
-    with opened_text(path, code_page) as text:
+    with open_text(path, code_page) as text:
         return text.read()
 
 
@@ -60,9 +60,9 @@ def test_a_compressed_file_may_be_in_any_encoding(write, pack):
 
 
 def test_the_unpacked_size_is_estimated(write):
-    assert unpacked_start(write(PLAIN_ROWS)) == (PLAIN_ROWS.encode(), 1.0)
+    assert sample_unpacked(write(PLAIN_ROWS)) == (PLAIN_ROWS.encode(), 1.0)
     path = write(gzip.compress(PLAIN_ROWS.encode()))
-    _, growth = unpacked_start(path)
+    _, growth = sample_unpacked(path)
     assert growth * path.stat().st_size == pytest.approx(len(PLAIN_ROWS), rel=0.1)
 
 

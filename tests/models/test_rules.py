@@ -23,11 +23,11 @@ WITHOUT_TORCH = """
 import sys
 
 import recsmith
-from recsmith.data.generated import generated_shop
+from recsmith.data.generated import generate_shop
 from recsmith.models.registry import KINDS, model_type
 
 assert "sasrec" in KINDS and len(list(KINDS)) == len(KINDS)
-split = generated_shop(users=100, items=50).leave_one_out()
+split = generate_shop(users=100, items=50).leave_one_out()
 split = split.with_catalogue(recsmith.Catalogue(split.catalogue.ids, texts=split.catalogue.titles))
 for kind in ("popularity", "trending", "repeat", "transitions", "content-knn", "transitions-content", "item-knn"):
     model_type(kind)().clone(device="cpu").fit(split, workspace=".").save(kind)

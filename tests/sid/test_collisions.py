@@ -14,7 +14,7 @@ from recsmith import InputError, SemanticIds
 from recsmith.core.item_vectors import ItemVectors
 from recsmith.core.pairs import Pairs
 from recsmith.sid.build import build_table
-from recsmith.sid.collisions import Policy, Preferences, resolve_collisions, with_suffix
+from recsmith.sid.collisions import Policy, Preferences, add_suffix, resolve_collisions
 from recsmith.sid.quantizers.rq_kmeans import RQKMeans
 from tests.helpers import clustered, sids_of
 
@@ -136,7 +136,7 @@ def test_a_generators_table_is_that_of_a_build_in_the_order_of_its_rows(policy):
 
 
 def test_a_suffix_does_not_follow_id_order():
-    suffix = with_suffix(SemanticIds(pl.Series(map(str, range(1000))), np.zeros((1000, 1)), (1,)), seed=0).codes[:, 1]
+    suffix = add_suffix(SemanticIds(pl.Series(map(str, range(1000))), np.zeros((1000, 1)), (1,)), seed=0).codes[:, 1]
     assert abs(np.corrcoef(suffix, np.arange(1000))[0, 1]) < 0.1
 
 

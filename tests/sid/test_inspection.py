@@ -55,13 +55,13 @@ def test_hitrate_equals_a_plain_reference_with_ties(seed, k):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(neighbours, "_QUERIES_AT_ONCE", 3)
         patch.setattr(neighbours, "_ITEMS_AT_ONCE", 5)
-        ours = neighbours.embedding_hitrate(vectors.astype(np.float32), pairs, [k])
+        ours = neighbours.measure_hitrate(vectors.astype(np.float32), pairs, [k])
     assert ours.values[str(k)] == pytest.approx(np.mean([np.mean(each) for each in shares.values()]))
 
 
 def test_identical_wide_vectors_are_at_chance_and_a_sample_says_so():
     vectors = np.tile(np.random.default_rng(0).normal(size=768).astype(np.float32), (301, 1))
-    hitrate = neighbours.embedding_hitrate(vectors, Pairs.of(np.arange(300), np.arange(1, 301)), [30], 100)
+    hitrate = neighbours.measure_hitrate(vectors, Pairs.of(np.arange(300), np.arange(1, 301)), [30], 100)
     assert (hitrate.values["30"], hitrate.queries, hitrate.sampled) == (pytest.approx(0.1), 100, True)
 
 

@@ -7,7 +7,7 @@ import torch
 import recsmith
 from recsmith import InputError, Quantizer, SidBundle
 from recsmith.core.pairs import Pairs
-from recsmith.evaluation.neighbours import embedding_hitrate
+from recsmith.evaluation.neighbours import measure_hitrate
 from recsmith.sid.quantizers.registry import QUANTIZERS
 from recsmith.sid.quantizers.rq_vae_settings import RQVAESettings
 from recsmith.sid.quantizers.rq_vae_training import Autoencoder, assign_balanced_codes
@@ -97,7 +97,7 @@ def test_the_i2i_loss_draws_related_items_together():
 
     def hitrate(weight):
         quantizer = QUANTIZERS["rq-vae"]("8", i2i_weight=weight, learning_rate=0.02, hidden_dim=32, max_epochs=150)
-        return embedding_hitrate(np.eye(8)[quantizer.fit_encode(vectors, pairs)[:, 0]], pairs, [50]).values["50"]
+        return measure_hitrate(np.eye(8)[quantizer.fit_encode(vectors, pairs)[:, 0]], pairs, [50]).values["50"]
 
     assert hitrate(1.0) > 2 * hitrate(0.0)
     with pytest.raises(InputError, match="`log=` or `pairs=`"):

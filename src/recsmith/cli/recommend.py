@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from recsmith.cli import flags
 from recsmith.cli.output import print_json
-from recsmith.core.errors import InputError, listed
+from recsmith.core.errors import InputError, format_values
 
 if TYPE_CHECKING:
     import polars as pl
@@ -120,7 +120,7 @@ def _show_one_list(found: "Suggestions", is_personal: bool, as_json: bool) -> No
     from recsmith.report.grid import Grid, print_grid
 
     if found.unknown:
-        logger.warning("Passing over ids that the model does not know: %s.", listed(found.unknown))
+        logger.warning("Passing over ids that the model does not know: %s.", format_values(found.unknown))
     if not is_personal:
         logger.warning("With no known item in the history, these are the most popular items.")
     if as_json:

@@ -44,7 +44,7 @@ def chunks(total: int, size: int) -> Iterator[slice]:
         yield slice(start, min(start + size, total))
 
 
-def sorted_set(values: Ints) -> Ints:
+def sort_unique(values: Ints) -> Ints:
     """Do what `np.unique` does by sorting, which is many times faster than its hash table."""
     ordered = np.sort(values)
     is_first = np.ones(len(ordered), dtype=np.bool_)
@@ -160,7 +160,7 @@ class Ragged:
             The rows, each with its distinct values in ascending order.
         """
         width = int(values.max(initial=0)) + 1
-        keys = sorted_set(rows * width + values)
+        keys = sort_unique(rows * width + values)
         return cls.from_rows(keys // width, keys % width, count)
 
     def __len__(self) -> int:

@@ -8,12 +8,12 @@ import numpy as np
 import polars as pl
 
 from recsmith.core.arrays import NO_ITEM, Floats, Ints, read_only
-from recsmith.core.errors import InputError, listed
+from recsmith.core.errors import InputError, format_values
 from recsmith.core.hashing import fingerprint
 from recsmith.core.semantic_ids import SemanticIds, check_learnable
 
 
-def indices_in(known: pl.Series, ids: pl.Series) -> Ints:
+def find_indices(known: pl.Series, ids: pl.Series) -> Ints:
     """Return the index of each id among the distinct `known` ones, or `NO_ITEM`."""
     indexed = known.to_frame("id").with_row_index("index")
     found = ids.to_frame("id").join(indexed, on="id", how="left", maintain_order="left")
@@ -113,11 +113,12 @@ class Catalogue:
             (8, 8, 8)
         """
         check_learnable(table.levels)
-        rows = indices_in(table.ids, self.ids)
+        rows = find_indices(table.ids, self.ids)
         lacking = self.ids.filter(rows == NO_ITEM)
         if len(lacking):
             raise InputError(
-                f"The SID table (with ids such as {table.ids[0]!r}) lacks items of the log: {listed(lacking, 5)}. "
+                f"The SID table (with ids such as {table.ids[0]!r}) lacks items of the log: "
+                f"{format_values(lacking, 5)}. "
                 "Give them SIDs with `append_sids()`, or pass `drop_uncoded=True` to leave their events out."
             )
         return replace(self, sids=table.take(rows))

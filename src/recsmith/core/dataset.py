@@ -9,8 +9,8 @@ import polars as pl
 
 from recsmith.core.arrays import Ints, Ragged, offsets_of, read_only, spans
 from recsmith.core.catalogue import Catalogue
-from recsmith.core.errors import InputError, listed
-from recsmith.core.hashing import fingerprint, present
+from recsmith.core.errors import InputError, format_values
+from recsmith.core.hashing import drop_none, fingerprint
 from recsmith.core.lineage import Lineage
 from recsmith.core.split import Holdout, Queries, Split, check_lineage
 from recsmith.core.splitting import Boundaries, Splitting
@@ -90,7 +90,7 @@ class Dataset:
         """A hash of who did what in which order, however the file spelled it."""
         histories = self.histories
         return fingerprint(
-            self.catalogue.fingerprint, self.users, histories.values, histories.offsets, *present(self.texts)
+            self.catalogue.fingerprint, self.users, histories.values, histories.offsets, *drop_none(self.texts)
         )
 
     def leave_one_out(self, *, refit: bool = False) -> Split:
@@ -269,7 +269,7 @@ class Dataset:
         negatives = self.negatives.take(users)
         lacking = users[negatives.lengths == 0]
         if len(lacking):
-            names = listed(self.users[lacking], 5)
+            names = format_values(self.users[lacking], 5)
             raise InputError(f"{self.provenance.source}: `given_negatives=` has none for the users {names}.")
         return negatives
 

@@ -35,7 +35,7 @@ class InputError(RecsmithError, ValueError):
     """
 
 
-def listed(values: Iterable[object], most: int = 12) -> str:
+def format_values(values: Iterable[object], most: int = 12) -> str:
     """Quote the first few values for a message."""
     everything = list(values)
     shown = ", ".join(repr(str(value)[:60]) for value in everything[:most])

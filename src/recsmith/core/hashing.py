@@ -105,7 +105,7 @@ def fingerprint_of_texts(parts: Callable[[], Iterable[pl.Series]], count: int, s
     return fingerprint(InParts(np.uint8, (size,), data), InParts(np.int64, (count,), lengths))
 
 
-def present(*parts: object) -> list[object]:
+def drop_none(*parts: object) -> list[object]:
     """Drop the parts that are None, so that an optional part leaves the fingerprints of data without it unchanged."""
     return [part for part in parts if part is not None]
 

@@ -7,8 +7,8 @@ import numpy as np
 import polars as pl
 
 from recsmith.core.arrays import NO_ITEM, Floats, Ints, chunks
-from recsmith.core.catalogue import indices_in
-from recsmith.core.errors import InputError, listed
+from recsmith.core.catalogue import find_indices
+from recsmith.core.errors import InputError, format_values
 from recsmith.core.hashing import hash_ids, hash_order
 from recsmith.core.limits import WIDEST_VECTOR
 from recsmith.core.lineage import Lineage
@@ -20,7 +20,7 @@ _LARGEST_VALUE = 1e15
 def refuse_items(source: object, ids: pl.Series, faulty: pl.Series, problem: str) -> None:
     """Raise an error that names the first few faulty items, if there are any."""
     if faulty.any():
-        culprits = listed(ids.filter(faulty).unique(maintain_order=True), 5)
+        culprits = format_values(ids.filter(faulty).unique(maintain_order=True), 5)
         raise InputError(f"{source}: {problem}: {culprits}. Repair or remove those rows.")
 
 
@@ -73,7 +73,7 @@ class ItemVectors:
 
     def among(self, ids: pl.Series) -> "ItemVectors":
         """Keep only the items that are among the distinct `ids`."""
-        is_among = indices_in(ids, self.ids) != NO_ITEM
+        is_among = find_indices(ids, self.ids) != NO_ITEM
         return self if is_among.all() else self.take(np.flatnonzero(is_among))
 
     def to_frame(self) -> pl.DataFrame:
@@ -81,7 +81,7 @@ class ItemVectors:
         return pl.DataFrame({"item_id": self.ids, "embedding": self.values})
 
 
-def principal_axes(vectors: Floats) -> tuple[Floats, Floats, Floats]:
+def compute_principal_axes(vectors: Floats) -> tuple[Floats, Floats, Floats]:
     """Do PCA: return the mean, the sum of squares along each axis from the largest down, and those axes as columns."""
     mean = vectors.mean(axis=0, dtype=np.float64)
     scatter = np.zeros((len(mean), len(mean)))
@@ -93,7 +93,7 @@ def principal_axes(vectors: Floats) -> tuple[Floats, Floats, Floats]:
     return mean, squares[order], axes[:, order]
 
 
-def spread(vectors: Floats) -> float:
+def compute_total_variance(vectors: Floats) -> float:
     """Compute the total variance of some vectors: their mean squared distance from their mean."""
     mean = vectors.mean(axis=0, dtype=np.float64)
     squares = [float(np.square(vectors[rows] - mean).sum()) for rows in chunks(len(vectors), 1 << 12)]

@@ -6,7 +6,7 @@ import numpy as np
 import polars as pl
 
 from recsmith.core.arrays import NO_ITEM, Ints
-from recsmith.core.catalogue import indices_in
+from recsmith.core.catalogue import find_indices
 from recsmith.core.lineage import Behaviour
 
 
@@ -57,5 +57,5 @@ class Relations:
 
     def among(self, ids: pl.Series) -> "Relations":
         """Renumber the pairs as indices into other ids. A pair with an item that those lack is dropped."""
-        indices = indices_in(ids, self.ids)
+        indices = find_indices(ids, self.ids)
         return Relations(ids, self.training.renumbered(indices), self.judged.renumbered(indices), self.behaviour)

@@ -24,7 +24,7 @@ def progress(description: str, total: float | None, done: float = 0) -> Iterator
         yield lambda amount: bar.advance(task, amount)
 
 
-def duration(seconds: float) -> str:
+def format_duration(seconds: float) -> str:
     """Format a time to two digits, such as "0.25 seconds", "12 minutes" or "1 hour and 6.7 minutes"."""
     smallest_unit = "seconds" if seconds < 60 else "minutes"
     return humanize.precisedelta(round(seconds, 2), minimum_unit=smallest_unit, format="%.2g")

@@ -37,10 +37,10 @@ def top_k(scores: Floats, k: int, hidden: Ragged | None = None) -> Ranking:
     width = min(k, scores.shape[1])
     kth_best = np.partition(np.where(allowed, scores, -np.inf), -width, axis=1)[:, -width, None]
     rows, items = np.nonzero(allowed & (scores >= kth_best))
-    return first_k(rows, items, scores[rows, items], len(scores), k)
+    return rank_candidates(rows, items, scores[rows, items], len(scores), k)
 
 
-def first_k(rows: Ints, items: Ints, scores: Floats, queries: int, k: int) -> Ranking:
+def rank_candidates(rows: Ints, items: Ints, scores: Floats, queries: int, k: int) -> Ranking:
     """Rank the k best items of each query, given the query's row, the item and the score of each candidate."""
     order = np.lexsort((items, -scores, rows))
     by_query = Ragged.from_rows(rows[order], order, queries)

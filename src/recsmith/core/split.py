@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from recsmith.core.arrays import Ints, Ragged, sorted_set
+from recsmith.core.arrays import Ints, Ragged, sort_unique
 from recsmith.core.catalogue import Catalogue
 from recsmith.core.errors import InputError
-from recsmith.core.hashing import Hashes, derive_seed, fingerprint, hash_ids, mix, present
+from recsmith.core.hashing import Hashes, derive_seed, drop_none, fingerprint, hash_ids, mix
 from recsmith.core.lineage import Lineage
 from recsmith.core.progress import logger
 
@@ -150,7 +150,7 @@ class Holdout:
             histories.offsets,
             self.targets.values,
             self.targets.offsets,
-            *present(self.queries.texts, negatives),
+            *drop_none(self.queries.texts, negatives),
         )
 
 
@@ -201,7 +201,7 @@ class Split:
             self.train.offsets,
             self.validation.fingerprint,
             self.test.fingerprint,
-            *present(self.train_texts),
+            *drop_none(self.train_texts),
         )
 
     @cached_property
@@ -226,7 +226,7 @@ class Split:
 
 def sample_training_events(split: Split, users: pl.Series) -> str:
     """Return the smallest hashes of the split's training events, in base64. `users` own the training histories."""
-    smallest = sorted_set(_hash_events(users, split.train, split.catalogue.ids))[:_EVENTS_TO_SAMPLE]
+    smallest = sort_unique(_hash_events(users, split.train, split.catalogue.ids))[:_EVENTS_TO_SAMPLE]
     return base64.b64encode(smallest.astype("<u8").tobytes()).decode()
 
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from recsmith.core.errors import unknown_name
 from recsmith.io.download import download_gzip
-from recsmith.io.tables.columns import plain
+from recsmith.io.tables.columns import normalise_heading
 
 _ADDRESS = "https://mcauleylab.ucsd.edu/public_datasets/data/"
 _IN_BOTH = """
@@ -87,7 +87,7 @@ def find_category(log: str, cache: Path, environment: Mapping[str, str]) -> Cate
     prefix, _, asked = log.partition(":")
     release = _RELEASES[prefix]
     known = sorted(release.categories.split())
-    name = next((each for each in known if plain(each) == plain(asked)), None)
+    name = next((each for each in known if normalise_heading(each) == normalise_heading(asked)), None)
     if name is None:
         raise unknown_name(f"Amazon {release.year} category", asked, known)
     url_variable = f"RECSMITH_{prefix.upper()}_URL"

@@ -4,7 +4,7 @@ import numpy as np
 import polars as pl
 
 from recsmith.core.arrays import Bools, Ints, Ragged, offsets_of, stable_order
-from recsmith.core.catalogue import Catalogue, indices_in
+from recsmith.core.catalogue import Catalogue, find_indices
 from recsmith.core.dataset import Dataset, Provenance
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import factorize, in_hash_order
@@ -66,7 +66,7 @@ def build_dataset(
     items = item_ids.filter(item_counts > 0)
     if more_items is not None:
         items = in_hash_order(pl.concat([items, more_items]))
-    item_indices = indices_in(items, item_ids)[events["item"].to_numpy()]
+    item_indices = find_indices(items, item_ids)[events["item"].to_numpy()]
     histories = Ragged(item_indices, offsets_of(user_counts[user_counts > 0]))
     return Dataset(
         catalogue=Catalogue(items),

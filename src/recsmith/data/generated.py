@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from recsmith.core.catalogue import indices_in
+from recsmith.core.catalogue import find_indices
 from recsmith.core.dataset import Dataset, Provenance
 from recsmith.data.filters import build_dataset
 
@@ -23,7 +23,7 @@ _VECTOR_WIDTH = 32
 _SOURCE = "generated shop"
 
 
-def generated_shop(users: int = 2_500, items: int = 1_500, seed: int = 0) -> Dataset:
+def generate_shop(users: int = 2_500, items: int = 1_500, seed: int = 0) -> Dataset:
     """Generate a log whose shoppers keep to a style, and mostly stay in an aisle or move to the one paired with it.
 
     An item's vector is a noisy sum of its aisle's and its style's, so content helps most with rare items.
@@ -52,7 +52,7 @@ def generated_shop(users: int = 2_500, items: int = 1_500, seed: int = 0) -> Dat
     vectors = 0.6 * random.normal(size=(items, _VECTOR_WIDTH))
     vectors += random.normal(size=(len(_AISLES), _VECTOR_WIDTH))[aisle]
     vectors += random.normal(size=(len(_STYLES), _VECTOR_WIDTH))[style]
-    sold = indices_in(pl.Series([f"item-{item}" for item in range(items)]), dataset.catalogue.ids)
+    sold = find_indices(pl.Series([f"item-{item}" for item in range(items)]), dataset.catalogue.ids)
     titles = pl.Series([f"{_STYLES[style[item]]} {_AISLES[aisle[item]]} no. {item}" for item in sold])
     catalogue = replace(dataset.catalogue, titles=titles, vectors=vectors[sold])
     return replace(dataset, catalogue=catalogue, provenance=Provenance(_SOURCE, generated=True))

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 
 import polars as pl
 
-from recsmith.core.errors import InputError, listed
+from recsmith.core.errors import InputError, format_values
 from recsmith.core.hashing import hash_ids
 from recsmith.core.progress import logger
 from recsmith.core.semantic_ids import SemanticIds, format_levels, parse_levels
 from recsmith.data.options import DataOptions
 from recsmith.data.parts import CONTEXT, TRAIN
-from recsmith.data.sid_tables import FORGE_LEVELS, level_starts
-from recsmith.io.tables.columns import plain
+from recsmith.data.sid_tables import FORGE_LEVELS, find_level_starts
+from recsmith.io.tables.columns import normalise_heading
 from recsmith.io.tables.table import Table
 
 _NEWEST_FIRST_HEADING = "userhistory"
@@ -21,7 +21,7 @@ _NEWEST_FIRST_HEADING = "userhistory"
 
 def holds_histories(table: Table) -> bool:
     """Tell whether the history column is one. A column merely called `history` must name items of the log."""
-    if plain(table.headings["history"]) != "history":
+    if normalise_heading(table.headings["history"]) != "history":
         return True
     mentioned = _read_id_lists(table, "history").explode()
     return bool(mentioned.is_in(table.ids("item").implode()).any())
@@ -37,7 +37,7 @@ def parse_history_rows(table: Table, options: DataOptions) -> pl.DataFrame:
         histories = _extract_sids(table, options.sid_levels or FORGE_LEVELS)
     else:
         histories = _read_id_lists(table, "history")
-        if plain(table.headings["history"]) == _NEWEST_FIRST_HEADING:
+        if normalise_heading(table.headings["history"]) == _NEWEST_FIRST_HEADING:
             histories = histories.list.reverse()
             logger.info("%s: taking each user_history as newest first, as FORGE writes it.", file)
     logger.info("%s: each row is a history and its target, %r.", file, table.headings["item"])
@@ -158,7 +158,7 @@ def replace_sids_by_items(
     names = events["item"].unique().sort()
     is_sid = names.str.contains(rf"^(C\d{{1,9}}){{{len(sizes)}}}$")
     if table is None and not is_sid.all():
-        items = listed(names.filter(~is_sid), 3)
+        items = format_values(names.filter(~is_sid), 3)
         raise InputError(f"{source}: answers such as {items} are items. Give the table of their SIDs with `sids=`.")
     if table is not None and len(table.levels) != len(sizes):
         raise InputError(f"{source}: the table's SIDs have {len(table.levels)} levels. Give them with `sid_levels=`.")
@@ -166,7 +166,7 @@ def replace_sids_by_items(
     sid_names = names.filter(is_sid)
     tokens = sid_names.str.extract_all(r"\d+").cast(pl.Array(pl.Int64, len(sizes))).to_numpy()
     try:
-        prompted = SemanticIds(sid_names, tokens.reshape(-1, len(sizes)) - level_starts(sizes), sizes)
+        prompted = SemanticIds(sid_names, tokens.reshape(-1, len(sizes)) - find_level_starts(sizes), sizes)
         known = prompted if table is None else SemanticIds(table.ids, table.codes, sizes, table.lineage)
     except InputError as error:
         advice = f"If the shape is not {format_levels(sizes)}, give `sid_levels=`."

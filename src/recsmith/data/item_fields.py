@@ -16,7 +16,7 @@ from recsmith.core.errors import InputError
 from recsmith.core.hashing import hash_ids, hash_order
 from recsmith.data.items import item_key
 from recsmith.data.vectors import EMBEDDING
-from recsmith.io.tables.columns import Column, Request, plain
+from recsmith.io.tables.columns import Column, Request, normalise_heading
 from recsmith.io.tables.table import EXTRA, ROW, SHARD, DecimalMark, Table
 
 Picture: TypeAlias = Path | bytes
@@ -53,7 +53,7 @@ class FieldColumns:
         """Reduce a batch to its ids, its pictures, and its side fields as text."""
         side = [EXTRA + name for name in self.side]
         if not side:
-            side = [name for name in table.extras if re.fullmatch(_SIDE_NAMES, plain(name))]
+            side = [name for name in table.extras if re.fullmatch(_SIDE_NAMES, normalise_heading(name))]
         columns = [table.frame[name] for name in (ROW, SHARD, "item") if name in table]
         columns += [_convert_to_text(table, name).alias(name) for name in dict.fromkeys(side)]
         if "image" in table:
@@ -76,7 +76,9 @@ class ItemFields:
         rows = table.frame
         addresses = int(rows[_IS_ADDRESS].sum()) if "image" in table else 0
         if rows["item"].n_unique() < rows.height:
-            cells = [name for name in ("image", _IMAGE_BYTES) if name in table] + sorted(table.extras, key=plain)
+            cells = [name for name in ("image", _IMAGE_BYTES) if name in table] + sorted(
+                table.extras, key=normalise_heading
+            )
             filled = pl.sum_horizontal(pl.lit(0), *(pl.col(name).is_not_null() for name in cells))
             rows = rows.with_columns(filled.alias("#filled")).sort("#filled", *cells).unique("item", keep="last")
         order = hash_order(rows["item"], hash_ids(rows["item"]))
@@ -172,12 +174,12 @@ def _strip_to_numbers(table: Table, name: str) -> Table:
 
 def holds_amounts(table: Table, name: str) -> bool:
     """Tell whether most of a side field's cells are amounts. A seller's number is a label, however it is written."""
-    if re.fullmatch(f"{_LABEL_NAMES}|.*(id|code)", plain(name)):
+    if re.fullmatch(f"{_LABEL_NAMES}|.*(id|code)", normalise_heading(name)):
         return False
     try:
         amounts = parse_amounts(table, name)
     except InputError:
-        if plain(name).endswith("price"):
+        if normalise_heading(name).endswith("price"):
             raise
         return False
     return bool(np.isfinite(amounts).sum() > table.frame[name].count() / 2)

@@ -10,10 +10,10 @@ from dataclasses import replace
 import polars as pl
 
 from recsmith.core.arrays import NO_ITEM
-from recsmith.core.catalogue import Catalogue, indices_in
+from recsmith.core.catalogue import Catalogue, find_indices
 from recsmith.core.errors import InputError
 from recsmith.core.progress import logger
-from recsmith.io.tables.columns import ITEM_KEY, Column, Request, plain
+from recsmith.io.tables.columns import ITEM_KEY, Column, Request, normalise_heading
 from recsmith.io.tables.reader import pieces_of, read_table
 from recsmith.io.tables.sources import Frame, Source
 from recsmith.io.tables.table import EXTRA, Table
@@ -39,7 +39,7 @@ def with_item_text(
     if not text_columns and not table.extras:
         table = read_table(source, _request_every_column(item_column))
     ids = table.ids("item")
-    is_known = pl.Series(indices_in(catalogue.ids, ids) != NO_ITEM)
+    is_known = pl.Series(find_indices(catalogue.ids, ids) != NO_ITEM)
     if not is_known.any():
         raise InputError(
             f"{source}: none of its ids (such as {ids[0]!r}) is in the log (such as {catalogue.ids[0]!r}). "
@@ -62,7 +62,7 @@ def with_item_text(
     return replace(catalogue, titles=found["title"].replace("", None), texts=texts), counts
 
 
-def titled(ids: pl.Series, source: Source) -> Catalogue:
+def read_titles(ids: pl.Series, source: Source) -> Catalogue:
     """Make a catalogue of a few items with their titles, out of an item table of any size."""
     if not isinstance(source, Frame):
         wanted = ids.implode()
@@ -88,11 +88,11 @@ def item_key(item_column: str | None) -> Column:
     """Describe an item table's id column, which may have the name that it has in the log, or a usual one."""
     patterns = list(ITEM_KEY.patterns)
     if item_column is not None:
-        patterns.insert(1, re.escape(plain(item_column)))  # after `item_id`, and before every other name
+        patterns.insert(1, re.escape(normalise_heading(item_column)))  # after `item_id`, and before every other name
     return replace(ITEM_KEY, patterns=tuple(patterns), argument="item_column")
 
 
-def text_request(item_column: str | None, text_columns: Sequence[str], headings: Sequence[str]) -> Request:
+def build_text_request(item_column: str | None, text_columns: Sequence[str], headings: Sequence[str]) -> Request:
     """Ask for the columns that may hold an item's text, in a table whose headings are known."""
     key_indices = item_key(item_column).find(headings)
     others = [heading for index, heading in enumerate(headings) if index not in key_indices]
@@ -114,7 +114,7 @@ def _request_every_column(item_column: str | None) -> Request:
 
 
 def _is_text_heading(heading: str) -> bool:
-    return any(re.fullmatch(pattern, plain(heading)) for pattern in _TEXT_HEADINGS)
+    return any(re.fullmatch(pattern, normalise_heading(heading)) for pattern in _TEXT_HEADINGS)
 
 
 def _name_text_role(heading: str) -> str:
@@ -125,9 +125,14 @@ def choose_text_columns(table: Table, text_columns: Sequence[str], source: objec
     """Choose and log the roles of the text: the named columns, those with usual names, or else all that hold words."""
     roles = [_name_text_role(name) for name in text_columns]
     if not roles:
-        roles = [role for pattern in _TEXT_HEADINGS for role in table.extras if re.fullmatch(pattern, plain(role))]
+        roles = [
+            role
+            for pattern in _TEXT_HEADINGS
+            for role in table.extras
+            if re.fullmatch(pattern, normalise_heading(role))
+        ]
     if not roles:
-        roles = [role for role in sorted(table.extras, key=plain) if _holds_words(table, role)]
+        roles = [role for role in sorted(table.extras, key=normalise_heading) if _holds_words(table, role)]
     if roles:
         logger.info("%s: text = %s.", source, ", ".join(repr(table.headings[role]) for role in roles))
     else:
@@ -136,7 +141,7 @@ def choose_text_columns(table: Table, text_columns: Sequence[str], source: objec
 
 
 def _holds_words(table: Table, role: str) -> bool:
-    if table.frame[role].dtype != pl.String or _NOT_TEXT_HEADING.search(plain(role.removeprefix(EXTRA))):
+    if table.frame[role].dtype != pl.String or _NOT_TEXT_HEADING.search(normalise_heading(role.removeprefix(EXTRA))):
         return False
     cells = table.texts(role)
     return bool(cells.str.contains(r"\p{L}{2}").sum() > cells.count() / 2)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from recsmith.core.arrays import NO_ITEM, Ragged
-from recsmith.core.catalogue import indices_in
+from recsmith.core.catalogue import find_indices
 from recsmith.core.dataset import Dataset
 from recsmith.core.errors import InputError
 from recsmith.core.lineage import Lineage
@@ -19,7 +19,7 @@ from recsmith.data.log import read_log, read_negatives
 from recsmith.data.options import DataOptions
 from recsmith.data.parts import find_part_sources
 from recsmith.data.sid_tables import FORGE_LEVELS, read_for_history
-from recsmith.data.vectors import joined_vectors
+from recsmith.data.vectors import join_vectors
 from recsmith.io.download import cache_folder
 from recsmith.io.tables.sources import File, Source, TableLike, source_of, sources_of
 
@@ -142,7 +142,7 @@ def _add_content(dataset: Dataset, sources: _Sources, sids: SemanticIds | None, 
     if sources.items is not None:
         catalogue, counts = with_item_text(catalogue, sources.items, options.item_column, options.text_columns)
     if sources.embeddings:
-        vectors, vector_counts = joined_vectors(catalogue.ids, sources.embeddings)
+        vectors, vector_counts = join_vectors(catalogue.ids, sources.embeddings)
         catalogue = catalogue.with_vectors(vectors.values)
         lineage = vectors.lineage
         counts |= vector_counts
@@ -156,8 +156,8 @@ def _add_content(dataset: Dataset, sources: _Sources, sids: SemanticIds | None, 
 
 def _add_negatives(dataset: Dataset, source: Source) -> Dataset:
     given = read_negatives(source)
-    users = indices_in(dataset.users, given["user"])
-    items = indices_in(dataset.catalogue.ids, given["item"])
+    users = find_indices(dataset.users, given["user"])
+    items = find_indices(dataset.catalogue.ids, given["item"])
     is_known = (users != NO_ITEM) & (items != NO_ITEM)
     negatives = Ragged.from_pairs(users[is_known], items[is_known], len(dataset.users))
     is_outside = (users != NO_ITEM) & (items == NO_ITEM)

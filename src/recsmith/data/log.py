@@ -7,13 +7,13 @@ from pathlib import Path
 
 import polars as pl
 
-from recsmith.core.errors import InputError, listed
+from recsmith.core.errors import InputError, format_values
 from recsmith.core.progress import logger
 from recsmith.data.history_rows import convert_to_events, holds_histories, parse_history_rows
 from recsmith.data.options import DataOptions
 from recsmith.data.parts import TRAIN, read_part_column
 from recsmith.data.times import read_times
-from recsmith.io.tables.columns import ITEM, USER, Column, Layout, MissingColumn, Request, plain
+from recsmith.io.tables.columns import ITEM, USER, Column, Layout, MissingColumn, Request, normalise_heading
 from recsmith.io.tables.reader import read_table
 from recsmith.io.tables.sources import Source
 from recsmith.io.tables.table import EXTRA, Table
@@ -85,7 +85,9 @@ def read_log(sources: Mapping[int, Source], options: DataOptions) -> Log:
     for part, frame in frames.items():
         differing = (set(frame.columns) ^ set(frames[TRAIN].columns)) - {"query"}
         if differing:
-            raise InputError(f"{sources[part]} and {sources[TRAIN]} differ in layout, in {listed(sorted(differing))}.")
+            raise InputError(
+                f"{sources[part]} and {sources[TRAIN]} differ in layout, in {format_values(sorted(differing))}."
+            )
     has_history_rows = "targets" in frames[TRAIN].columns
     if len(frames) == 1 and not has_history_rows:
         return Log(frames[TRAIN])
@@ -136,7 +138,7 @@ def _build_request(options: DataOptions) -> Request:
         columns.append(_RATING.named(options.rating_column, "rating_column"))
 
     def may_hold_times(heading: str) -> bool:
-        return options.time_column is None and re.search("time|date", plain(heading)) is not None
+        return options.time_column is None and re.search("time|date", normalise_heading(heading)) is not None
 
     named_layouts = [_assume(layout) for layout in _LAYOUTS if layout.name == options.format]
     return Request(
@@ -209,10 +211,10 @@ def _parse_events(table: Table, source: Source, options: DataOptions) -> pl.Data
 
 def _join_time_of_day(table: Table) -> Table:
     """Join a date column to the time of day, where that has a column of its own."""
-    if not plain(table.headings["time"]).endswith("date"):
+    if not normalise_heading(table.headings["time"]).endswith("date"):
         return table
     for role in table.extras:
-        if plain(role).endswith("time"):
+        if normalise_heading(role).endswith("time"):
             clock = table.texts(role)
             if clock.count() > 0 and clock.str.contains(r"^\d{1,2}:\d\d").all():
                 joined = table.texts("time") + " " + clock.fill_null("")

@@ -8,7 +8,7 @@ import polars as pl
 
 from recsmith.core.arrays import Ints, Ragged
 from recsmith.core.dataset import GivenSplit
-from recsmith.core.errors import InputError, listed
+from recsmith.core.errors import InputError, format_values
 from recsmith.core.hashing import derive_seed, hash_ids
 from recsmith.core.progress import logger
 from recsmith.data.options import DataOptions
@@ -46,7 +46,7 @@ def find_part_sources(
         siblings = _find_siblings(log) if isinstance(log, File) else {}
         if not siblings:
             return {TRAIN: log}
-        logger.info("Reading the parts of a split: %s.", listed(file.path.name for file in siblings.values()))
+        logger.info("Reading the parts of a split: %s.", format_values(file.path.name for file in siblings.values()))
         return dict(siblings)
     if test is None or options.overrides_given_split:
         raise InputError("`validation=` goes with `test=`, and both give the split: they take no other `split=`.")

@@ -10,12 +10,12 @@ import numpy as np
 import polars as pl
 from typing_extensions import TypedDict
 
-from recsmith.core.arrays import sorted_set
+from recsmith.core.arrays import sort_unique
 from recsmith.core.errors import InputError
 from recsmith.core.semantic_ids import parse_levels
 from recsmith.data.predictions import EntryKind
-from recsmith.data.sid_tables import FORGE_LEVELS, drop_repeated_rows, level_starts, note_uncoded, read_sid_batches
-from recsmith.io.tables.reader import Piece, no_rows, pieces_of
+from recsmith.data.sid_tables import FORGE_LEVELS, drop_repeated_rows, find_level_starts, note_uncoded, read_sid_batches
+from recsmith.io.tables.reader import Piece, make_no_rows_error, pieces_of
 from recsmith.io.tables.sources import File, Frame
 from recsmith.parallel.jobs import Job
 from recsmith.parallel.rows import KeyRange, Rows
@@ -60,7 +60,7 @@ def read_wanted_sids(job: Job, table: File | Frame, wanted: WantedSids) -> pl.Da
     shards = job.step("Reading SIDs", _store_piece, pieces, wanted)
     rows = sum(shard.summary["rows"] for shard in shards)
     if not rows:
-        raise no_rows(table)
+        raise make_no_rows_error(table)
     if not any(shard.summary["coded_rows"] for shard in shards):
         raise InputError(f"{table}: no row has a whole SID.")
 
@@ -109,7 +109,7 @@ def _format_sids(source: File | Frame, rows: pl.DataFrame, wanted: WantedSids) -
                 "Give the right shape with `levels=`."
             )
         if wanted.kind == "forge-sids":
-            codes = pl.concat_list(code + start for code, start in zip(by_level, level_starts(sizes), strict=True))
+            codes = pl.concat_list(code + start for code, start in zip(by_level, find_level_starts(sizes), strict=True))
     return rows.select("item", entry=codes.cast(pl.List(pl.String)).list.join(","))
 
 
@@ -123,10 +123,10 @@ class _StoredHashes:
 
 def _check_range(store: Store, keys: KeyRange, hashes: _StoredHashes) -> _CheckSummary:
     coded = hashes.coded.read(keys, "sid")
-    coded_ids = sorted_set(coded.keys)
+    coded_ids = sort_unique(coded.keys)
     summary = _CheckSummary(uncoded=0, repeated_rows=len(coded) - len(coded_ids), suspects=[])
     if hashes.uncoded:
-        uncoded_ids = sorted_set(hashes.uncoded.read(keys).keys)
+        uncoded_ids = sort_unique(hashes.uncoded.read(keys).keys)
         summary["uncoded"] = int(np.isin(uncoded_ids, coded_ids, assume_unique=True, invert=True).sum())
     if summary["repeated_rows"]:
         ids = pl.DataFrame({"id": coded.keys, "sid": coded["sid"]}).unique()["id"]

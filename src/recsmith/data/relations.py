@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from recsmith.core.arrays import Ragged
-from recsmith.core.catalogue import indices_in
+from recsmith.core.catalogue import find_indices
 from recsmith.core.dataset import Dataset
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import fingerprint, in_hash_order
@@ -78,7 +78,7 @@ class Related:
         return kept
 
 
-def co_occurrences(histories: Ragged) -> Pairs:
+def count_co_occurrences(histories: Ragged) -> Pairs:
     """Count, in both directions, the pairs of items that are close together in a history."""
     users = histories.rows
     earlier = []
@@ -96,7 +96,7 @@ def find_relations(dataset: Dataset) -> Relations:
     The targets are those of validation. Of several stages the first is taken, so that what is learned can serve all.
     """
     split = dataset.splits()[0]
-    training = co_occurrences(split.train)
+    training = count_co_occurrences(split.train)
     last = split.validation.queries.histories.tail(1).values
     targets = split.validation.targets
     behaviour = Behaviour(
@@ -111,6 +111,6 @@ def read_pairs(source: File | Frame) -> Relations:
     first = table.ids("item", complete=True)
     second = table.ids("related", complete=True)
     ids = in_hash_order(pl.concat([first, second]))
-    pairs = Pairs.of(indices_in(ids, first), indices_in(ids, second))
+    pairs = Pairs.of(find_indices(ids, first), find_indices(ids, second))
     behaviour = Behaviour("pairs", str(source), fingerprint(ids, pairs.first, pairs.second))
     return Relations(ids, pairs.both_ways(), pairs, behaviour)

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from recsmith.core.arrays import Bools, Ints, ranks_in_groups, row_groups, sorted_set
+from recsmith.core.arrays import Bools, Ints, ranks_in_groups, row_groups, sort_unique
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import hash_ids, hash_order
 from recsmith.core.item_vectors import refuse_items
@@ -27,9 +27,9 @@ from recsmith.io.stored import (
     reading_stored,
     write_with_metadata,
 )
-from recsmith.io.tables.columns import ITEM_KEY, Column, Request, plain
+from recsmith.io.tables.columns import ITEM_KEY, Column, Request, normalise_heading
 from recsmith.io.tables.reader import Piece
-from recsmith.io.tables.sources import File, Frame, Source, files_of
+from recsmith.io.tables.sources import File, Frame, Source, list_files
 from recsmith.io.tables.table import Table
 
 BUNDLE_TABLE = "sids.parquet"
@@ -45,7 +45,7 @@ _NOT_WHOLE_NUMBERS = r"(^|[\s,;\[(_])-\d|\d\.\d|\d{16}"
 
 
 def _is_level_name(name: str) -> bool:
-    return _LEVEL_NAME.fullmatch(plain(name)) is not None
+    return _LEVEL_NAME.fullmatch(normalise_heading(name)) is not None
 
 
 SIDS = Request([ITEM_KEY, _WHOLE_SID], _is_level_name, mapping=("item_id", "sid"))
@@ -165,7 +165,7 @@ class LoadedTable:
     levels_guessed: bool
 
 
-def level_starts(levels: tuple[int, ...]) -> list[int]:
+def find_level_starts(levels: tuple[int, ...]) -> list[int]:
     """Return the first token of each level. FORGE's token `C<n>` is the code n less the start of its level."""
     return list(accumulate(levels[:-1], initial=0))
 
@@ -194,7 +194,7 @@ def read_sid_batches(piece: Piece, levels: str | None) -> Iterator[SidRows]:
 
 def read_table_metadata(source: File | Frame) -> TableMetadata:
     """Read what a table says of its levels and its lineage. Only our own Parquet files say anything."""
-    return read_metadata(files_of(source.path)) if isinstance(source, File) else TableMetadata()
+    return read_metadata(list_files(source.path)) if isinstance(source, File) else TableMetadata()
 
 
 def drop_repeated_rows(source: object, rows: pl.DataFrame) -> pl.DataFrame:
@@ -234,7 +234,7 @@ def looks_like_suffix(codes: Ints) -> bool:
     starts = last - ranks_in_groups(prefixes, last)
     if not np.isin(starts, (0, 1)).all():
         return False
-    one_start_each = len(sorted_set(2 * prefixes + starts)) == prefixes.max() + 1
+    one_start_each = len(sort_unique(2 * prefixes + starts)) == prefixes.max() + 1
     return bool(one_start_each)
 
 
@@ -364,6 +364,6 @@ def _decode_forge_tokens(table: Table, codes: Ints, are_tokens: Bools, levels: t
     lengths = (codes != NO_CODE).sum(axis=1)
     table.refuse(pl.Series(are_tokens & (lengths != len(levels))), "sid", problem)
     own = codes[:, : len(levels)]
-    own[are_tokens] -= level_starts(levels)
+    own[are_tokens] -= find_level_starts(levels)
     is_outside = ((own < 0) | (own >= levels)).any(axis=1)
     table.refuse(pl.Series(are_tokens & is_outside), "sid", problem)

@@ -14,7 +14,14 @@ from recsmith.data.predictions import (
     parse_predictions,
     read_prediction_tables,
 )
-from recsmith.io.tables.reader import FoundColumns, Piece, check_same_columns, describe_columns, no_rows, pieces_of
+from recsmith.io.tables.reader import (
+    FoundColumns,
+    Piece,
+    check_same_columns,
+    describe_columns,
+    make_no_rows_error,
+    pieces_of,
+)
 from recsmith.io.tables.sources import File, Frame
 from recsmith.io.tables.table import DecimalMark
 from recsmith.parallel.jobs import Job
@@ -94,7 +101,7 @@ def _plan_tasks(job: Job, source: File | Frame) -> list[_Task]:
         return [_Task(Piece(source))]
     preview = next(read_prediction_tables(Piece(source, _ROWS_TO_PREVIEW, length=_ROWS_TO_PREVIEW)), None)
     if preview is None:
-        raise no_rows(source)
+        raise make_no_rows_error(source)
     if find_list_column(preview) is not None:
         shard_rows = min(shard_rows, _LISTS_IN_A_SHARD)
     pieces = pieces_of(source, shard_rows)

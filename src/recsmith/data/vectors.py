@@ -9,14 +9,14 @@ import numpy as np
 import polars as pl
 
 from recsmith.core.arrays import NO_ITEM
-from recsmith.core.catalogue import indices_in
-from recsmith.core.errors import InputError, listed
+from recsmith.core.catalogue import find_indices
+from recsmith.core.errors import InputError, format_values
 from recsmith.core.item_vectors import ItemVectors, refuse_items
 from recsmith.core.lineage import Lineage
 from recsmith.io.stored import TableMetadata, read_metadata, write_with_metadata
 from recsmith.io.tables.columns import ITEM_KEY, Column, Request
 from recsmith.io.tables.reader import read_table
-from recsmith.io.tables.sources import File, Frame, files_of
+from recsmith.io.tables.sources import File, Frame, list_files
 from recsmith.io.tables.table import Table
 
 EMBEDDING = Column("embedding", ("embedding", "embeddings|embeds?|emb|vectors?|features?"))
@@ -43,7 +43,7 @@ def is_archive(source: File | Frame) -> TypeGuard[File]:
 
 def read_lineage(source: File | Frame) -> Lineage:
     """Read what a table's vectors learned from. Only our own Parquet files say."""
-    return read_metadata(files_of(source.path)).lineage if isinstance(source, File) else Lineage()
+    return read_metadata(list_files(source.path)).lineage if isinstance(source, File) else Lineage()
 
 
 def parse_vectors(table: Table, source: object, lineage: Lineage) -> ItemVectors:
@@ -80,8 +80,8 @@ def _read_archive(source: File) -> ItemVectors:
         with np.load(path, allow_pickle=False) as archive:
             if not {"ids", "embeds"} <= set(archive.files):
                 raise InputError(
-                    f"{path} holds {listed(archive.files)}, not 'ids' and 'embeds'. If that is a pickled dict, open it "
-                    f"yourself only if you trust it: a pickle can run any code. {advice}"
+                    f"{path} holds {format_values(archive.files)}, not 'ids' and 'embeds'. If that is a pickled dict, "
+                    f"open it yourself only if you trust it: a pickle can run any code. {advice}"
                 )
             ids = archive["ids"]
             values = archive["embeds"]
@@ -100,7 +100,7 @@ def no_common_ids(source: object, vector_id: str, item_id: str) -> InputError:
     return InputError(f"{source}: none of its ids (such as {vector_id!r}) is among the items (such as {item_id!r}).")
 
 
-def joined_vectors(ids: pl.Series, sources: Sequence[File | Frame]) -> tuple[ItemVectors, dict[str, int]]:
+def join_vectors(ids: pl.Series, sources: Sequence[File | Frame]) -> tuple[ItemVectors, dict[str, int]]:
     """Put the files' vectors side by side, each centred and of the same weight, and count what did not match.
 
     An item that a file lacks gets that file's mean.
@@ -111,7 +111,7 @@ def joined_vectors(ids: pl.Series, sources: Sequence[File | Frame]) -> tuple[Ite
     lineage = Lineage()
     for source in sources:
         given = read_vectors(source)
-        rows = indices_in(given.ids, ids)
+        rows = find_indices(given.ids, ids)
         found = rows != NO_ITEM
         if not found.any():
             raise no_common_ids(source, given.ids[0], ids[0])

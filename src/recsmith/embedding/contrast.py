@@ -13,7 +13,7 @@ from recsmith.core.hashing import derive_seed, fingerprint, mix
 from recsmith.core.pairs import Pairs, Relations
 from recsmith.embedding.fusion import Fusion, apply_network
 from recsmith.embedding.result import FusionTraining
-from recsmith.evaluation.neighbours import embedding_hitrate
+from recsmith.evaluation.neighbours import measure_hitrate
 from recsmith.nn.hardware import Hardware, resolve_device, to_tensor
 from recsmith.nn.layers import Dropout
 from recsmith.parallel.process_group import ProcessGroup
@@ -56,7 +56,7 @@ def train_fusion(
         return info_nce(left, right, pairs[batch], settings.temperature)
 
     def validate() -> float:
-        return embedding_hitrate(apply_network(network, rows), validation, [k], _QUERIES_TO_VALIDATE).values[str(k)]
+        return measure_hitrate(apply_network(network, rows), validation, [k], _QUERIES_TO_VALIDATE).values[str(k)]
 
     hitrate_before = validate()
     checkpoint = None

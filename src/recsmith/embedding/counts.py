@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import polars as pl
 from typing_extensions import TypedDict
 
-from recsmith.core.errors import listed
+from recsmith.core.errors import format_values
 from recsmith.core.progress import logger
 from recsmith.embedding.result import ModalitySummary
 
@@ -86,5 +86,5 @@ def warn_of_missing(counts: Counts, modalities: Sequence[str]) -> None:
 
 def _list(items: SomeItems) -> str:
     others = items["count"] - len(items["examples"])
-    examples = listed(items["examples"])
+    examples = format_values(items["examples"])
     return f"{examples} and {others:,} more" if others else examples

@@ -14,12 +14,12 @@ from typing_extensions import TypedDict
 from recsmith.core.arrays import Floats, chunks
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import derive_seed, fingerprint
-from recsmith.core.item_vectors import principal_axes, spread
+from recsmith.core.item_vectors import compute_principal_axes, compute_total_variance
 from recsmith.core.lineage import Lineage, StoredLineage
 from recsmith.embedding.modalities import EncodedItems, list_modalities
 from recsmith.embedding.settings import EmbedSettings
 from recsmith.embedding.side import SideFields
-from recsmith.evaluation.neighbours import unit_length
+from recsmith.evaluation.neighbours import normalise
 from recsmith.io.stored import FUSION, reading_stored, write_arrays
 from recsmith.nn.hardware import seeded, to_tensor
 from recsmith.nn.layers import LinearPlusMLP
@@ -56,7 +56,7 @@ def apply_network(network: nn.Module, inputs: Tensor) -> Floats:
     """Run a fusion's network on its own device, and scale the vectors to unit length."""
     device = next(network.parameters()).device
     parts = (network(inputs[rows].to(device)).float().cpu().numpy() for rows in chunks(len(inputs), _ROWS_AT_ONCE))
-    return np.concatenate([unit_length(part) for part in parts])
+    return np.concatenate([normalise(part) for part in parts])
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,7 +80,7 @@ class Fusion:
         total_width = sum(widths.values())
         weights = np.array([settings.side_weight if name == "side" else 1.0 for name in widths])
         weights *= np.sqrt(total_width / np.square(weights).sum())
-        scales = weights / [np.sqrt(spread(block.values)) or 1.0 for block in blocks]
+        scales = weights / [np.sqrt(compute_total_variance(block.values)) or 1.0 for block in blocks]
         means = [block.values.mean(axis=0, dtype=np.float64) for block in blocks]
 
         network = FusionNetwork(torch.zeros(min(settings.dim, total_width), total_width), settings)
@@ -88,7 +88,7 @@ class Fusion:
         network.scale.copy_(to_tensor(np.repeat(scales, list(widths.values()))))
         fusion = cls(settings, widths, side_fields, network.eval(), lineage)
 
-        _, squares, axes = principal_axes(fusion.prepare_inputs(items).numpy())
+        _, squares, axes = compute_principal_axes(fusion.prepare_inputs(items).numpy())
         deviation = np.sqrt(max(squares[: settings.dim].mean(), 0) / len(items.ids))
         projection = axes[:, : settings.dim] / (deviation or 1.0)
         network.direct.weight.data.copy_(to_tensor(projection.T))

@@ -14,7 +14,7 @@ from PIL import Image, ImageOps
 from torch import Tensor
 
 from recsmith.core.arrays import NO_ITEM, Bools, Floats, Ints, chunks
-from recsmith.core.catalogue import indices_in
+from recsmith.core.catalogue import find_indices
 from recsmith.core.errors import InputError
 from recsmith.data.item_fields import Picture
 from recsmith.nn.hardware import Hardware
@@ -44,7 +44,7 @@ def encode_pictures(
 
     folder = find_cache_folder(cache_folder, "image", encoder)
     vectors = encode_with_cache(distinct, encode, folder, "images", _PICTURES_IN_A_CACHE_FILE, quiet=quiet)
-    rows = indices_in(distinct, keys)
+    rows = find_indices(distinct, keys)
     is_readable = (rows != NO_ITEM) & (np.count_nonzero(vectors, axis=1) > 0)[rows]
     return vectors[rows[is_readable]], is_readable
 

@@ -8,13 +8,13 @@ import polars as pl
 from typing_extensions import TypedDict
 
 from recsmith.core.arrays import NO_ITEM, Bools, Floats
-from recsmith.core.catalogue import indices_in
+from recsmith.core.catalogue import find_indices
 from recsmith.core.hashing import hash_ids
 from recsmith.core.item_vectors import refuse_items
 from recsmith.core.lineage import Lineage
 from recsmith.core.progress import logger
 from recsmith.data.item_fields import FieldColumns
-from recsmith.data.items import text_request
+from recsmith.data.items import build_text_request
 from recsmith.data.vector_files import VectorPiece, VectorTable
 from recsmith.data.vectors import no_common_ids
 from recsmith.embedding.partitions import Part, PartitionedTable, Partitioning, Reading
@@ -41,7 +41,7 @@ class ReadyMade:
         rows = self.stored.read(keys, "id", "vector")
         if rows.ids.equals(ids):  # the usual case needs no copy
             return rows["vector"], np.ones(len(ids), np.bool_)
-        indices = indices_in(rows.ids, ids)
+        indices = find_indices(rows.ids, ids)
         present = indices != NO_ITEM
         return rows["vector"][indices[present]], present
 
@@ -78,7 +78,7 @@ def store_inputs(
     texts = None
     if settings.uses("text") and any(role.startswith(EXTRA) for role in fields.headings):
         headings = [heading for role, heading in fields.headings.items() if role != "item"]
-        request = text_request(settings.item_column, settings.text_columns, headings)
+        request = build_text_request(settings.item_column, settings.text_columns, headings)
         texts = PartitionedTable.store(job, "Reading text", items, Reading(request, partitioning))
 
     inputs = Inputs(items, partitioning, fields, texts, ready_made)

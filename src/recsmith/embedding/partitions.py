@@ -21,7 +21,7 @@ from recsmith.io.tables.reader import (
     check_same_columns,
     describe_columns,
     join_shards,
-    no_rows,
+    make_no_rows_error,
     pieces_of,
 )
 from recsmith.io.tables.sources import File, Frame
@@ -107,7 +107,7 @@ class PartitionedTable:
         pieces = pieces_of(source, _ROWS_IN_A_PIECE if job.on_disk else None)
         table = cls(source, job.step(step, _store_piece, pieces, reading))
         if not table._batches:
-            raise no_rows(source)
+            raise make_no_rows_error(source)
         check_same_columns([batch["columns"] for batch in table._batches])
         return table
 

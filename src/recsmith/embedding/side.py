@@ -10,7 +10,7 @@ import polars as pl
 from recsmith.core.arrays import Bools, Floats
 from recsmith.core.hashing import hash_ids
 from recsmith.data.item_fields import find_decimal_mark, holds_amounts, parse_amounts, parse_labels
-from recsmith.io.tables.columns import plain
+from recsmith.io.tables.columns import normalise_heading
 from recsmith.io.tables.table import DecimalMark, Table
 
 SideFields: TypeAlias = dict[str, list[float] | None]
@@ -36,27 +36,33 @@ class SideVectors:
 def describe_fields(table: Table) -> SideFields:
     """Decide which of a table's side fields are amounts and which are labels. An empty one is left out."""
     fields: SideFields = {}
-    for name in sorted(table.extras, key=plain):
+    for name in sorted(table.extras, key=normalise_heading):
         if not table.frame[name].count():
             continue
         if holds_amounts(table, name):
             amounts = parse_amounts(table, name)
-            fields[plain(name)] = np.quantile(amounts[np.isfinite(amounts)], np.linspace(0, 1, _QUANTILES)).tolist()
+            fields[normalise_heading(name)] = np.quantile(
+                amounts[np.isfinite(amounts)], np.linspace(0, 1, _QUANTILES)
+            ).tolist()
         else:
-            fields[plain(name)] = None
+            fields[normalise_heading(name)] = None
     return fields
 
 
 def find_decimal_marks(table: Table, fields: SideFields) -> dict[str, DecimalMark | None]:
     """Find how each field of amounts is written, so that `1.200` is read alike in every partition."""
-    return {plain(name): find_decimal_mark(table, name) for name in table.extras if fields.get(plain(name))}
+    return {
+        normalise_heading(name): find_decimal_mark(table, name)
+        for name in table.extras
+        if fields.get(normalise_heading(name))
+    }
 
 
 def encode_side_fields(
     table: Table, fields: SideFields, decimal_marks: Mapping[str, DecimalMark | None]
 ) -> SideVectors:
     """Encode the fields side by side. One that the table lacks gives zeros."""
-    columns = {plain(name): name for name in table.extras}
+    columns = {normalise_heading(name): name for name in table.extras}
     parts = []
     unread_cells = {}
     for field, quantiles in fields.items():

@@ -11,7 +11,7 @@ import numpy as np
 from recsmith.core.arrays import NO_ITEM, Floats, Ints, Ragged, chunks
 from recsmith.core.catalogue import Catalogue
 from recsmith.core.errors import InputError, unknown_name
-from recsmith.core.progress import duration, logger, progress
+from recsmith.core.progress import format_duration, logger, progress
 from recsmith.core.ranking import CHUNK_CELLS
 from recsmith.core.recommender import Recommender
 from recsmith.core.split import Holdout, Split
@@ -121,7 +121,7 @@ class Evaluator:
     def _announce(self, expected_seconds: float) -> None:
         if expected_seconds > _SECONDS_WORTH_A_NOTE:
             note = "Ranking under %s will take about %s. A run can test a sample of the users, with `test_users=`."
-            logger.info(note, self.protocol.name, duration(expected_seconds))
+            logger.info(note, self.protocol.name, format_duration(expected_seconds))
 
     def _find_negatives(self, chunk: Holdout, rows: slice, count: int, counts: Counter[str]) -> Ints:
         """Return the negatives that came with the data, or else drawn ones."""

@@ -6,8 +6,8 @@ from typing import Literal, TypeAlias
 import numpy as np
 import polars as pl
 
-from recsmith.core.arrays import NO_ITEM, sorted_set
-from recsmith.core.catalogue import indices_in
+from recsmith.core.arrays import NO_ITEM, sort_unique
+from recsmith.core.catalogue import find_indices
 
 WithinSid: TypeAlias = Literal["expected", "table-order"]
 """Whether the items of one SID tie, or rank in the order of the SID table."""
@@ -31,7 +31,7 @@ def rank_targets(
     Entries are items or, with a table of `item, entry` in `sids`, Semantic IDs that stand for their items.
     """
     query_ids = truth["query"].unique()
-    targets = truth.with_columns(query=indices_in(query_ids, truth["query"])).unique()
+    targets = truth.with_columns(query=find_indices(query_ids, truth["query"])).unique()
     judged, counts = _number_queries(predictions, query_ids)
     counts["repeated_targets"] = truth.height - targets.height
 
@@ -66,13 +66,13 @@ def rank_targets(
 def _number_queries(predictions: pl.DataFrame, query_ids: pl.Series) -> tuple[pl.DataFrame, dict[str, int]]:
     """Replace each query by its index in `query_ids`, drop the others, and count those that either side lacks."""
     runs = predictions["query"].rle().struct.unnest()  # a query's rows mostly lie together
-    indices = indices_in(query_ids, runs["value"])
+    indices = find_indices(query_ids, runs["value"])
     has_truth = indices != NO_ITEM
     numbered = predictions.with_columns(query=np.repeat(indices, runs["len"].to_numpy()))
     if not has_truth.all():
         numbered = numbered.filter(pl.col("query") != NO_ITEM)
     counts = {
-        "queries_without_prediction": len(query_ids) - len(sorted_set(indices[has_truth])),
+        "queries_without_prediction": len(query_ids) - len(sort_unique(indices[has_truth])),
         "queries_without_truth": runs["value"].filter(~has_truth).n_unique(),
     }
     return numbered, counts

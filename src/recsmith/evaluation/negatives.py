@@ -7,7 +7,7 @@ the first distinct draws that the user never touched, which is a uniform sample 
 import numpy as np
 import polars as pl
 
-from recsmith.core.arrays import NO_ITEM, Ints, Ragged, chunks, sorted_set
+from recsmith.core.arrays import NO_ITEM, Ints, Ragged, chunks, sort_unique
 from recsmith.core.hashing import Hashes, derive_seed, hash_ids, mix
 
 _CELLS_IN_CACHE = 1 << 16
@@ -16,7 +16,7 @@ _CELLS_IN_CACHE = 1 << 16
 def draw_negatives(users: pl.Series, touched: Ragged, items: int, count: int, seed: int) -> Ints:
     """`count` distinct untouched items a user. A user with fewer gets them all, then `NO_ITEM`."""
     keys = hash_ids(users, derive_seed("negatives", seed))
-    distinct = sorted_set(touched.rows * items + touched.values)
+    distinct = sort_unique(touched.rows * items + touched.values)
     available = items - np.bincount(distinct // items, minlength=len(users))
     negatives = np.full((len(users), min(count, items)), NO_ITEM, dtype=np.int32)
     for user in np.flatnonzero(available <= count).tolist():

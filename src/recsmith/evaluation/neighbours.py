@@ -31,15 +31,13 @@ class Hitrate:
     sampled: bool
 
 
-def unit_length(vectors: Floats) -> Floats:
+def normalise(vectors: Floats) -> Floats:
     """Scale vectors to the length 1. A vector of zeros stays as it is."""
     lengths = np.sqrt(np.einsum("ij,ij->i", vectors, vectors, dtype=np.float64))
     return vectors / np.where(lengths > 0, lengths, 1).astype(np.float32)[:, None]
 
 
-def embedding_hitrate(
-    vectors: Floats, pairs: Pairs, cutoffs: Sequence[int], most_queries: int | None = None
-) -> Hitrate:
+def measure_hitrate(vectors: Floats, pairs: Pairs, cutoffs: Sequence[int], most_queries: int | None = None) -> Hitrate:
     """Measure the share of an item's related items that are among its K nearest others, on average over the items.
 
     Ties earn their expected value. Where the catalogue is large, a fixed sample of the items is asked.
@@ -80,11 +78,11 @@ class NeighbourQueries:
         items = np.unique(asked.first)
         cosines = np.empty(len(asked), np.float32)
         for part in chunks(len(asked), _ITEMS_AT_ONCE):
-            first = unit_length(vectors[asked.first[part]])
-            second = unit_length(vectors[asked.second[part]])
+            first = normalise(vectors[asked.first[part]])
+            second = normalise(vectors[asked.second[part]])
             cosines[part] = np.einsum("ij,ij->i", first, second, dtype=np.float64)
         query_of_pair = np.searchsorted(items, asked.first)
-        return cls(items, unit_length(vectors[items]), query_of_pair, asked.second, cosines, len(asked) < len(pairs))
+        return cls(items, normalise(vectors[items]), query_of_pair, asked.second, cosines, len(asked) < len(pairs))
 
     def count_neighbours(self, others: Floats, rows_in_others: Ints) -> Ints:
         """Count, for each pair, the others that are nearer than the related item, and those at least as near.
@@ -95,7 +93,7 @@ class NeighbourQueries:
         counts = np.zeros((2, len(self.related)), np.int64)
         with progress("Finding neighbours", len(others)) as advance:
             for columns in chunks(len(others), _ITEMS_AT_ONCE):
-                directions = unit_length(others[columns])
+                directions = normalise(others[columns])
                 column_of_item = rows_in_others - columns.start
                 for queries in chunks(len(self.items), _QUERIES_AT_ONCE):
                     self._count_block(counts, queries, directions, column_of_item)

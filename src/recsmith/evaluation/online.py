@@ -9,13 +9,13 @@ import polars as pl
 from typing_extensions import TypedDict
 
 from recsmith.core.arrays import Floats
-from recsmith.core.catalogue import indices_in
-from recsmith.core.errors import InputError, listed, unknown_name
+from recsmith.core.catalogue import find_indices
+from recsmith.core.errors import InputError, format_values, unknown_name
 from recsmith.core.hashing import derive_seed, in_hash_order
 from recsmith.core.progress import logger
 from recsmith.data.exposures import read_exposures
 from recsmith.evaluation.bootstrap import Rate, estimate_rate, resample_totals
-from recsmith.io.tables.columns import plain
+from recsmith.io.tables.columns import normalise_heading
 from recsmith.io.tables.sources import TableLike, source_of
 
 _CONTROL_NAMES = ("control", "ctrl", "baseline", "base", "holdout")
@@ -162,9 +162,9 @@ def _list_arms(rows: pl.DataFrame) -> list[str]:
             f"An A/B test has 2 to {_MOST_ARMS} arms, each with users of its own, and this has {len(arms):,}. "
             "Check `arm_column=` and `user_column=`."
         )
-    spellings = [plain(arm) for arm in arms]
-    if alike := [arm for arm in arms if spellings.count(plain(arm)) > 1]:
-        raise InputError(f"The arms {listed(alike)} differ only in case or punctuation. Spell each arm one way.")
+    spellings = [normalise_heading(arm) for arm in arms]
+    if alike := [arm for arm in arms if spellings.count(normalise_heading(arm)) > 1]:
+        raise InputError(f"The arms {format_values(alike)} differ only in case or punctuation. Spell each arm one way.")
     return arms
 
 
@@ -174,7 +174,7 @@ def _list_channels(rows: pl.DataFrame) -> list[str]:
     channels = sorted(rows["channel"].explode(empty_as_null=True).drop_nulls().unique())
     if len(channels) > _MOST_CHANNELS:
         raise InputError(
-            f"There are {len(channels):,} channels, such as {listed(channels, 3)}. Check `channel_column=`."
+            f"There are {len(channels):,} channels, such as {format_values(channels, 3)}. Check `channel_column=`."
         )
     return channels
 
@@ -184,9 +184,9 @@ def _find_control(arms: list[str], given: str | None) -> str:
         if given not in arms:
             raise unknown_name("arm", given, arms)
         return given
-    usual = [arm for arm in arms if plain(arm) in _CONTROL_NAMES]
+    usual = [arm for arm in arms if normalise_heading(arm) in _CONTROL_NAMES]
     if len(usual) != 1:
-        raise InputError(f"Which of the arms {listed(arms)} is the control? Name it with `control=`.")
+        raise InputError(f"Which of the arms {format_values(arms)} is the control? Name it with `control=`.")
     return usual[0]
 
 
@@ -194,7 +194,9 @@ def _resolve_shares(arms: list[str], allocation: Mapping[str, float] | None) -> 
     """An arm that was planned and has no users stays in, since that is a mismatch too."""
     weights = dict(allocation or dict.fromkeys(arms, 1.0))
     if lacking := [arm for arm in arms if arm not in weights]:
-        raise InputError(f"`allocation=` gives no share to {listed(lacking)}. Give one to each of {listed(arms)}.")
+        raise InputError(
+            f"`allocation=` gives no share to {format_values(lacking)}. Give one to each of {format_values(arms)}."
+        )
     if not all(math.isfinite(weight) and weight > 0 for weight in weights.values()):
         raise InputError("Each share of `allocation=` must be a number above 0.")
     return {arm: weight / sum(weights.values()) for arm, weight in weights.items()}
@@ -228,7 +230,7 @@ def _resample_arm(rows: pl.DataFrame, channels: list[str], seed: int) -> _Totals
     for number, channel in enumerate(channels):
         sums[f"channel {number}"] = pl.col("channel").list.contains(channel).sum()
     by_user = rows.group_by("user").agg(**sums)
-    by_user = by_user[indices_in(by_user["user"], in_hash_order(by_user["user"]))].drop("user")
+    by_user = by_user[find_indices(by_user["user"], in_hash_order(by_user["user"]))].drop("user")
     resampled = resample_totals(by_user.cast(pl.Float64).to_numpy(), np.random.default_rng(seed))
     totals = dict(zip(sums, resampled.T, strict=True))
     by_channel = {channel: totals[f"channel {number}"] for number, channel in enumerate(channels)}

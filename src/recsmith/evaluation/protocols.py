@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from typing_extensions import TypedDict
 
-from recsmith.core.errors import InputError, listed, unknown_name
+from recsmith.core.errors import InputError, format_values, unknown_name
 from recsmith.core.hashing import fingerprint
 from recsmith.core.limits import LARGEST_K
 from recsmith.core.plugins import import_object, is_import_path
@@ -59,7 +59,7 @@ class Protocol:
         if self.selects_on not in self.metric_names:
             raise InputError(
                 f"The protocol {self.name} selects on {self.selects_on!r}, which is not among its metrics: "
-                f"{listed(self.metric_names)}."
+                f"{format_values(self.metric_names)}."
             )
         if self.negatives is not None and not (isinstance(self.negatives, int) and 1 <= self.negatives <= LARGEST_K):
             raise InputError(f"The protocol {self.name} must draw 1 to {LARGEST_K:,} negatives, not {self.negatives}.")

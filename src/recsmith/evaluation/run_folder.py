@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
-from recsmith.core.errors import InputError, listed
+from recsmith.core.errors import InputError, format_values
 from recsmith.evaluation.run_results import RunResults
 from recsmith.io.atomic import locked, remove, write_table
 from recsmith.io.stored import read_manifest_as, reading_stored, write_manifest
@@ -46,7 +46,7 @@ class RunFolder:
         in_the_way = [name for name in _CONTENTS if (self.path / name).exists()]
         if in_the_way and not self.exists():
             raise InputError(
-                f"{self.path} is not a run folder but already holds {listed(in_the_way)}. Choose another `out=`."
+                f"{self.path} is not a run folder but already holds {format_values(in_the_way)}. Choose another `out=`."
             )
         self.path.mkdir(parents=True, exist_ok=True)
         busy = f"Another run is writing to {self.path}. Wait for it, or choose another `out=`."

@@ -18,7 +18,7 @@ from recsmith.data.options import DataOptions
 from recsmith.evaluation.metrics import Metric, resolve_metrics
 from recsmith.evaluation.protocols import PROTOCOLS, Protocol, ProtocolLike, resolve_protocol
 from recsmith.io.tables.sources import File, file_of
-from recsmith.io.tables.text_files import opened_text
+from recsmith.io.tables.text_files import open_text
 
 UNSET = "none"
 """Stands for no value, since TOML has no null."""
@@ -182,7 +182,7 @@ def _read_toml(file: File) -> RawSettings:
     if not file.path.is_file():
         raise InputError(f"{file} does not exist. Check the path of the config file.")
     try:
-        with opened_text(file.path, file.options.encoding) as text:
+        with open_text(file.path, file.options.encoding) as text:
             values = _expand_lists(tomllib.loads(text.read()))
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{file} is not valid TOML: {error}.") from None

@@ -8,7 +8,7 @@ from typing import Literal
 
 from recsmith.core.dataset import Dataset
 from recsmith.core.errors import InputError
-from recsmith.core.progress import duration, logger
+from recsmith.core.progress import format_duration, logger
 from recsmith.core.split import Split
 from recsmith.core.version import VERSION
 from recsmith.data.audit import audit_dataset
@@ -137,7 +137,7 @@ class Run:
             if self._folder.model(name).exists() or not self._list_pending(planned):
                 steps.append(f"{name} (already trained)")
             else:
-                steps.append(name if budget is None else f"{name} (at most {duration(budget)})")
+                steps.append(name if budget is None else f"{name} (at most {format_duration(budget)})")
         logger.info("Into %s: %s.", self._folder.path, ", ".join(steps))
 
     def _list_pending(self, planned: PlannedModel) -> list[str]:

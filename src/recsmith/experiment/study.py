@@ -11,7 +11,7 @@ from recsmith.core.errors import InputError
 from recsmith.core.hashing import fingerprint
 from recsmith.core.plugins import is_import_path
 from recsmith.core.split import Split
-from recsmith.data.generated import generated_shop
+from recsmith.data.generated import generate_shop
 from recsmith.data.loading import load, load_with
 from recsmith.data.options import DataOptions
 from recsmith.evaluation.metrics import MetricLike, resolve_metrics
@@ -203,7 +203,7 @@ def run_logs(config: RunConfig, out: Path | None, overwrite: bool, group: Proces
 
 def run_demo(out: Path | None, overwrite: bool, group: ProcessGroup) -> list[Repeats]:
     """Run the default models, made small, on a generated shop."""
-    return run_splits(generated_shop(), build_config(flags=_DEMO_SETTINGS), out or _RUNS / "demo", overwrite, group)
+    return run_splits(generate_shop(), build_config(flags=_DEMO_SETTINGS), out or _RUNS / "demo", overwrite, group)
 
 
 def run_splits(dataset: Dataset, config: RunConfig, out: Path, overwrite: bool, group: ProcessGroup) -> list[Repeats]:

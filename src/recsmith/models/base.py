@@ -17,7 +17,7 @@ from pydantic import JsonValue
 from typing_extensions import TypedDict, TypeVar
 
 from recsmith.core.arrays import NO_ITEM, Floats, Ints, Ragged
-from recsmith.core.catalogue import Catalogue, indices_in
+from recsmith.core.catalogue import Catalogue, find_indices
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import fingerprint
 from recsmith.core.recommender import Recommender, Signal
@@ -453,7 +453,7 @@ class Model(Recommender, Generic[SettingsT]):
             return
         if not self.record.events or split.users is None:
             raise InputError(f"{owner}: the model to start from keeps no record of its events. Train it again.")
-        if (indices_in(self.catalogue.ids, split.catalogue.ids) == NO_ITEM).all():
+        if (find_indices(self.catalogue.ids, split.catalogue.ids) == NO_ITEM).all():
             raise InputError(
                 f"{owner}: the model to start from knows none of these items. Check that ids are spelled alike."
             )

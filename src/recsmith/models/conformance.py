@@ -16,7 +16,7 @@ from recsmith.core.arrays import NO_ITEM, Ragged
 from recsmith.core.dataset import Dataset
 from recsmith.core.split import Queries, Split
 from recsmith.data.filters import build_dataset
-from recsmith.data.generated import generated_shop
+from recsmith.data.generated import generate_shop
 from recsmith.evaluation.evaluator import evaluate
 from recsmith.models.base import Model
 from recsmith.models.custom import CustomModel, load_like
@@ -180,7 +180,7 @@ def _require(condition: bool, message: str) -> None:
 
 @cache
 def _make_shop() -> Dataset:
-    return generated_shop(users=400, items=150)
+    return generate_shop(users=400, items=150)
 
 
 @cache

@@ -14,7 +14,7 @@ from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from recsmith.core.arrays import Bools, Floats, Ints, Ragged
-from recsmith.core.catalogue import Catalogue, indices_in
+from recsmith.core.catalogue import Catalogue, find_indices
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import derive_seed, fingerprint
 from recsmith.core.recommender import Signal
@@ -353,7 +353,7 @@ class NeuralModel(Model, Generic[NetworkT]):
         self._priors = Priors()
         start = self._get_start(data)
         if start is not None:
-            earlier_indices = indices_in(start.catalogue.ids, data.catalogue.ids)
+            earlier_indices = find_indices(start.catalogue.ids, data.catalogue.ids)
             warm_start(self.network, start.network.state_dict(), earlier_indices, data.label)
             self._structure["warm_start"] = True
         self.network.counts.copy_(to_tensor(data.count_events()))

@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeVar, cast
 from pydantic import Field, create_model, model_validator
 
 from recsmith.core.arrays import Ragged
-from recsmith.core.errors import listed
+from recsmith.core.errors import format_values
 from recsmith.core.settings import Settings
 from recsmith.training.settings import Seed
 
@@ -79,7 +79,9 @@ def combine_settings(
     fields = {name: field for group in groups for name, field in group.model_fields.items()}
     unknown = sorted(defaults.keys() - fields.keys())
     if unknown:
-        raise TypeError(f"{owner.__name__} gives a default to {listed(unknown)}, which none of its parts declares.")
+        raise TypeError(
+            f"{owner.__name__} gives a default to {format_values(unknown)}, which none of its parts declares."
+        )
     definitions = {}
     for name, field in fields.items():
         annotation = Annotated[field.annotation, *field.metadata, Field(description=field.description)]  # type: ignore[name-defined]

@@ -9,8 +9,8 @@ import polars as pl
 import torch
 
 from recsmith.core.arrays import Floats, Ints, chunks
-from recsmith.core.catalogue import indices_in
-from recsmith.core.item_vectors import principal_axes
+from recsmith.core.catalogue import find_indices
+from recsmith.core.item_vectors import compute_principal_axes
 from recsmith.nn.hardware import Hardware
 from recsmith.nn.pretrained import loading_pretrained
 from recsmith.nn.vector_cache import encode_with_cache, find_cache_folder, hash_content
@@ -48,7 +48,7 @@ def encode_texts(
     encoded = encode_with_cache(keys, encode, cache_folder, "item texts", _TEXTS_PER_BATCH, quiet)
     # A text that is not among the distinct ones gets the index -1, so the mean goes last.
     with_mean = np.concatenate([encoded, encoded.mean(axis=0, keepdims=True)])
-    return with_mean[indices_in(distinct, texts)]
+    return with_mean[find_indices(distinct, texts)]
 
 
 def _load_text_encoder(name: str, device: torch.device) -> Any:
@@ -72,7 +72,7 @@ def whiten(vectors: Floats, max_dims: int) -> Floats:
     Raw text vectors spend most of their range on a few directions.
     """
     dims = count_whitened_dims(len(vectors), max_dims)
-    mean, eigenvalues, axes = principal_axes(vectors)
+    mean, eigenvalues, axes = compute_principal_axes(vectors)
     has_variance = eigenvalues > 1e-6 * eigenvalues[0] + _TINY
     scales = np.where(has_variance, np.maximum(eigenvalues, _TINY) ** -0.5, 0)
     projection = (axes * scales)[:, :dims]

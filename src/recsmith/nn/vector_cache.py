@@ -14,9 +14,9 @@ import numpy as np
 import polars as pl
 
 from recsmith.core.arrays import NO_ITEM, Floats, Ints, chunks
-from recsmith.core.catalogue import indices_in
+from recsmith.core.catalogue import find_indices
 from recsmith.core.hashing import fingerprint
-from recsmith.core.progress import duration, logger, progress
+from recsmith.core.progress import format_duration, logger, progress
 from recsmith.io.atomic import write_table
 from recsmith.io.stored import reading_stored
 
@@ -86,7 +86,7 @@ def encode_with_cache(
                 write_table(folder / f"{fingerprint(shard['key'])}.parquet", shard)
             if not quiet and batch_number == 1:  # the second batch is timed, because the first also loads the encoder
                 seconds = (time.perf_counter() - started) * len(missing) / len(indices)
-                logger.info("Encoding %s %s: about %s.", f"{len(missing):,}", label, duration(seconds))
+                logger.info("Encoding %s %s: about %s.", f"{len(missing):,}", label, format_duration(seconds))
             advance(len(indices))
 
     vectors = np.empty((len(keys), parts[0].vectors.shape[1]), np.float32)
@@ -98,7 +98,7 @@ def encode_with_cache(
 def _read_cached(keys: pl.Series, folder: Path) -> Iterator[_Part]:
     for shard in sorted(folder.glob("[!.]*.parquet")):  # a hidden file is a write that has not finished
         with reading_stored(shard):
-            indices = indices_in(keys, pl.read_parquet(shard, columns=["key"], glob=False)["key"])
+            indices = find_indices(keys, pl.read_parquet(shard, columns=["key"], glob=False)["key"])
             is_wanted = indices != NO_ITEM
             if not is_wanted.any():
                 continue

@@ -19,7 +19,7 @@ from recsmith.core.progress import logger, progress
 from recsmith.core.version import VERSION
 from recsmith.io.atomic import locked, remove
 from recsmith.io.download import cache_folder
-from recsmith.io.tables.sources import File, files_of
+from recsmith.io.tables.sources import File, list_files
 from recsmith.parallel.rows import EVERY_KEY, KeyRange, even_ranges
 from recsmith.parallel.scale import Scale
 from recsmith.parallel.sizing import Input, NoRoom, require_room
@@ -177,7 +177,7 @@ def _identify(scale: Scale, inputs: Sequence[Input | None], settings: Sequence[o
     states: list[object] = []
     for source in inputs:
         if isinstance(source, File):
-            files = [path.resolve() for path in files_of(source.path)]
+            files = [path.resolve() for path in list_files(source.path)]
             states += [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in files]
             states.append(asdict(source.options))
         elif source is not None:

@@ -16,8 +16,8 @@ from recsmith.core.item_vectors import ItemVectors
 from recsmith.core.progress import logger
 from recsmith.core.semantic_ids import SemanticIds
 from recsmith.io.tables.reader import parquet_rows
-from recsmith.io.tables.sources import File, Frame, files_of
-from recsmith.io.tables.text_files import unpacked_start
+from recsmith.io.tables.sources import File, Frame, list_files
+from recsmith.io.tables.text_files import sample_unpacked
 
 Input: TypeAlias = File | Frame | ItemVectors | SemanticIds
 """What a job can read."""
@@ -47,14 +47,14 @@ def size_of(source: File | Frame) -> Size:
         return Size(source.rows.height, round(source.rows.estimated_size()))
     rows = 0.0
     total = 0.0
-    for file in files_of(source.path):
+    for file in list_files(source.path):
         stored = file.stat().st_size
         exact_rows = parquet_rows(file)
         if exact_rows is not None:
             rows += exact_rows
             total += stored
         else:
-            start, growth = unpacked_start(file)
+            start, growth = sample_unpacked(file)
             rows += stored * growth * (start.count(b"\n") + 1) / (len(start) + 1)
             total += stored * growth
     return Size(round(rows), round(total))

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from recsmith.core.progress import duration
+from recsmith.core.progress import format_duration
 from recsmith.evaluation.comparison import Band, Comparison, ModelSummary, PairedDifference
 from recsmith.evaluation.run_results import Costs
 from recsmith.report.data import describe_source
@@ -104,9 +104,9 @@ def cost_grid(models: Mapping[str, Costs], protocol: str) -> Grid:
     rows = [
         [
             name,
-            duration(costs["train_seconds"]),
-            duration(costs["train_seconds"] + costs["base_train_seconds"]) if costs["base"] else "",
-            duration(costs["inference_seconds"]),
+            format_duration(costs["train_seconds"]),
+            format_duration(costs["train_seconds"] + costs["base_train_seconds"]) if costs["base"] else "",
+            format_duration(costs["inference_seconds"]),
             f"{1000 * costs['latency_seconds']:.2f} ms",
             format_count(costs["trained_parameters"]),
             format_count(costs["parameters"]),

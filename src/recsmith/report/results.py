@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from recsmith.core.progress import duration
+from recsmith.core.progress import format_duration
 from recsmith.core.training_summary import CurvePoint
 from recsmith.evaluation.metrics import is_built_in
 from recsmith.evaluation.protocols import PROTOCOLS
@@ -42,10 +42,10 @@ def headline_grid(run: RunResults) -> Grid:
     for model, row in by_model.items():
         values = [_format_metric(by_cell.get((model, protocol)), metric) for protocol, metric in columns]
         timed = by_cell.get((model, timed_protocol))
-        inference = "" if timed is None else duration(timed["inference_seconds"])
+        inference = "" if timed is None else format_duration(timed["inference_seconds"])
         reads = ", ".join(row.get("reads", []))
         lines.append(
-            [model, reads, *values, duration(row["train_seconds"]), inference, format_count(row["parameters"])]
+            [model, reads, *values, format_duration(row["train_seconds"]), inference, format_count(row["parameters"])]
         )
     metric_headings = [f"{protocol}\n{metric}" for protocol, metric in columns]
     header = ["model", "reads", *metric_headings, "training", f"{timed_protocol}\ninference", "parameters"]
@@ -245,4 +245,4 @@ def warm_start_grids(run: RunResults) -> list[Grid]:
 
 
 def _format_moment(point: CurvePoint | None) -> str:
-    return "never" if point is None else f"{point['epoch']:.1f} ({duration(point['seconds'])})"
+    return "never" if point is None else f"{point['epoch']:.1f} ({format_duration(point['seconds'])})"

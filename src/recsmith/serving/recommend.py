@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from recsmith.core.arrays import NO_ITEM, Ints, Ragged, chunks
-from recsmith.core.catalogue import indices_in
+from recsmith.core.catalogue import find_indices
 from recsmith.core.dataset import Dataset
 from recsmith.core.errors import InputError
 from recsmith.core.progress import logger, progress
@@ -49,7 +49,7 @@ def recommend_for_log(
 ) -> Iterator[pl.DataFrame]:
     """Yield `query_id, item_id, score`, best first, for a batch of users at a time. `score` reads this layout."""
     texts = model.repeat_query(query, len(log.users))
-    items = indices_in(model.catalogue.ids, log.catalogue.ids)[log.histories.values]
+    items = find_indices(model.catalogue.ids, log.catalogue.ids)[log.histories.values]
     known = items != NO_ITEM
     if not known.all():
         logger.warning("Passing over %s events whose items the model does not know.", f"{int((~known).sum()):,}")

@@ -15,7 +15,7 @@ import polars as pl
 from typing_extensions import TypedDict
 
 from recsmith.core.arrays import NO_ITEM, Bools, Floats, Ints, chunks
-from recsmith.core.catalogue import indices_in
+from recsmith.core.catalogue import find_indices
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import Hashes, hash_ids, hash_vectors, mix
 from recsmith.core.item_vectors import ItemVectors
@@ -289,7 +289,7 @@ def _count_changed_vectors(sample: ItemVectors, given: Rows, is_published: Bools
     candidates = np.flatnonzero(is_published)
     if not len(candidates):
         return 0
-    sample_rows = indices_in(sample.ids, given.ids[candidates])
+    sample_rows = find_indices(sample.ids, given.ids[candidates])
     is_sampled = sample_rows != NO_ITEM
     old = sample.values[sample_rows[is_sampled]]
     new = given["vector"][candidates[is_sampled]]
@@ -402,7 +402,7 @@ def _update_sample(old: ItemVectors, first: Rows, given: Rows) -> ItemVectors:
     is_staying = first["state"] == _State.STAYING
     if not is_staying.any() and given.ids[: len(first)].equals(first.ids):  # as in a build, which needs no copy
         return replace(old, ids=first.ids, values=given["vector"][: len(first)])
-    rows = np.where(is_staying, indices_in(old.ids, first.ids), indices_in(given.ids, first.ids))
+    rows = np.where(is_staying, find_indices(old.ids, first.ids), find_indices(given.ids, first.ids))
     unknown = np.flatnonzero(rows == NO_ITEM)
     size = int(unknown[0]) if len(unknown) else len(rows)
     rows = rows[:size]

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from recsmith.core.arrays import Ints
-from recsmith.core.catalogue import indices_in
+from recsmith.core.catalogue import find_indices
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import hash_ids
 from recsmith.core.item_vectors import ItemVectors
@@ -186,7 +186,7 @@ def build_table(
     fit = fit_quantizer(job, stored, quantizer, sample_size, relations, SINGLE_PROCESS)
     table = fill_empty_table(job, stored, fit, BuildRecord(str(policy), seed, sample_size), relations).table.collect()
     # The model keeps its own account of what it learned from.
-    return replace(table.take(indices_in(table.ids, vectors.ids)), lineage=vectors.lineage)
+    return replace(table.take(find_indices(table.ids, vectors.ids)), lineage=vectors.lineage)
 
 
 @dataclass(frozen=True, eq=False)

@@ -65,7 +65,7 @@ def resolve_collisions(
 ) -> SemanticIds:
     """Apply a policy to new items that have their nearest codes. The `published` codes take room, and never move."""
     if policy.name == "suffix":
-        return with_suffix(table, seed, published)
+        return add_suffix(table, seed, published)
     if policy.cap is None or not len(table):
         return table
     last_level = _LastLevel(table, table.codes[:0] if published is None else published, policy.cap)
@@ -79,7 +79,7 @@ def resolve_collisions(
     return replace(table, codes=np.column_stack([table.codes[:, :-1], last_level.codes[: len(table)]]))
 
 
-def with_suffix(table: SemanticIds, seed: int, published: Ints | None = None) -> SemanticIds:
+def add_suffix(table: SemanticIds, seed: int, published: Ints | None = None) -> SemanticIds:
     """Add a level that numbers the items of each SID, in an order that says nothing about their ids.
 
     The numbers carry on after those of the `published` SIDs.

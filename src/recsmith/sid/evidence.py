@@ -14,15 +14,15 @@ import numpy as np
 import polars as pl
 
 from recsmith.core.arrays import NO_ITEM, Floats, Ints, chunks, row_groups
-from recsmith.core.catalogue import indices_in
+from recsmith.core.catalogue import find_indices
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import hash_vectors
-from recsmith.core.item_vectors import ItemVectors, spread
+from recsmith.core.item_vectors import ItemVectors, compute_total_variance
 from recsmith.core.lineage import Lineage
 from recsmith.core.pairs import Pairs, Relations
 from recsmith.core.quantizer import Quantizer
 from recsmith.data.vector_files import VectorPiece, VectorTable
-from recsmith.evaluation.neighbours import FEWEST_QUERIES, Hitrate, NeighbourQueries, embedding_hitrate, sample_queries
+from recsmith.evaluation.neighbours import FEWEST_QUERIES, Hitrate, NeighbourQueries, measure_hitrate, sample_queries
 from recsmith.parallel.jobs import Job
 from recsmith.parallel.rows import EVERY_KEY
 from recsmith.parallel.store import Store
@@ -103,11 +103,11 @@ class Evidence:
         """The hitrate of the vectors themselves."""
         if self.vectors is None or self.pairs is None:
             return None
-        return embedding_hitrate(self.vectors.values, self.pairs, self.cutoffs)
+        return measure_hitrate(self.vectors.values, self.pairs, self.cutoffs)
 
     @cached_property
     def variance(self) -> float:
-        return spread(self.vectors.values) if self.vectors else 0.0
+        return compute_total_variance(self.vectors.values) if self.vectors else 0.0
 
     @cached_property
     def duplicate_groups(self) -> Ints:
@@ -150,7 +150,7 @@ def are_same_space(sample: ItemVectors, vectors: ItemVectors | None) -> bool:
     """Tell whether these are the vectors that a bundle was built from, by a few items that its sample has too."""
     if vectors is None or sample.width != vectors.width:
         return False
-    rows = indices_in(vectors.ids, sample.ids[:_ROWS_TO_RECOGNISE])
+    rows = find_indices(vectors.ids, sample.ids[:_ROWS_TO_RECOGNISE])
     shared = np.flatnonzero(rows != NO_ITEM)
     if not len(shared):
         return False
@@ -190,7 +190,7 @@ def measure_against_vectors(
     if evidence.large_file is not None:
         hitrates = _measure_sampled_hitrates(job, scan, evidence, evidence.large_file, decode) or hitrates
     elif evidence.pairs is not None and evidence.input_hitrate is not None:
-        quantized = embedding_hitrate(np.asarray(decode(codes), np.float32), evidence.pairs, evidence.cutoffs)
+        quantized = measure_hitrate(np.asarray(decode(codes), np.float32), evidence.pairs, evidence.cutoffs)
         hitrates = _describe_hitrates(evidence.input_hitrate, quantized, len(vectors))
     return statistics, hitrates
 
@@ -198,7 +198,7 @@ def measure_against_vectors(
 def _look_up_codes(scan: Scan, vectors: ItemVectors) -> Ints:
     """Return the codes of some items, without any suffix."""
     known = scan.known.without_suffix()
-    return known.codes if known.ids.equals(vectors.ids) else known.codes[indices_in(known.ids, vectors.ids)]
+    return known.codes if known.ids.equals(vectors.ids) else known.codes[find_indices(known.ids, vectors.ids)]
 
 
 def _measure_mse(values: Floats, codes: Ints, decode: Decoder) -> float:
@@ -260,7 +260,7 @@ class _Search:
     def count_neighbours(self, batches: Iterable[ItemVectors]) -> list[list[int]]:
         counts = np.zeros((2, len(self.queries.related)), np.int64)
         for vectors in batches:
-            counts += self.queries.count_neighbours(vectors.values, indices_in(vectors.ids, self.ids))
+            counts += self.queries.count_neighbours(vectors.values, find_indices(vectors.ids, self.ids))
         return counts.tolist()
 
 

@@ -7,9 +7,9 @@ from typing import Literal, TypeAlias, get_args
 
 import polars as pl
 
-from recsmith.core.errors import InputError, listed, unknown_name
+from recsmith.core.errors import InputError, format_values, unknown_name
 from recsmith.core.semantic_ids import SemanticIds
-from recsmith.data.sid_tables import level_starts, read_semantic_ids, write_semantic_ids
+from recsmith.data.sid_tables import find_level_starts, read_semantic_ids, write_semantic_ids
 from recsmith.io.atomic import refuse_to_overwrite, write_table, write_text
 from recsmith.io.tables.sources import source_of
 from recsmith.sid.bundle import SidBundle
@@ -110,7 +110,7 @@ def _write_forge(path: Path, rows: pl.DataFrame, code_columns: list[str], table:
         return
     clashing = table.ids.filter(table.ids.str.contains(";", literal=True))
     if len(clashing):
-        raise InputError(f"FORGE joins ids with ';', which some hold: {listed(clashing, 5)}.")
-    starts = level_starts(table.levels)
+        raise InputError(f"FORGE joins ids with ';', which some hold: {format_values(clashing, 5)}.")
+    starts = find_level_starts(table.levels)
     tokens = [pl.format("C{}", pl.col(column) + start) for column, start in zip(code_columns, starts, strict=True)]
     write_table(path, rows.select(sid=pl.concat_str(tokens), item_ids=pl.col("item_ids").list.join(";")))

@@ -9,12 +9,12 @@ import numpy as np
 import polars as pl
 
 from recsmith.core.arrays import NO_ITEM
-from recsmith.core.catalogue import Catalogue, indices_in
+from recsmith.core.catalogue import Catalogue, find_indices
 from recsmith.core.errors import InputError
 from recsmith.core.pairs import Relations
 from recsmith.core.progress import logger
 from recsmith.core.semantic_ids import SemanticIds, format_levels, parse_levels
-from recsmith.data.items import titled
+from recsmith.data.items import read_titles
 from recsmith.data.relations import Log, Related
 from recsmith.data.sid_tables import find_bundle, find_table
 from recsmith.data.vector_files import VectorTable
@@ -153,11 +153,11 @@ def add_titles(groups: Sequence[Group], items: File | Frame | Catalogue | None) 
     if items is None or not groups:
         return
     if not isinstance(items, Catalogue):
-        items = titled(pl.Series([item for group in groups for item in group["examples"]]), items)
+        items = read_titles(pl.Series([item for group in groups for item in group["examples"]]), items)
     if items.titles is None:
         return
     for group in groups:
-        rows = pl.Series(indices_in(items.ids, pl.Series(group["examples"]))).replace(NO_ITEM, None)
+        rows = pl.Series(find_indices(items.ids, pl.Series(group["examples"]))).replace(NO_ITEM, None)
         group["titles"] = items.titles.gather(rows).to_list()
 
 

@@ -13,7 +13,7 @@ import polars as pl
 from typing_extensions import TypedDict
 
 from recsmith.core.arrays import NO_ITEM, Ints
-from recsmith.core.catalogue import indices_in
+from recsmith.core.catalogue import find_indices
 from recsmith.core.hashing import hash_ids, in_hash_order
 from recsmith.core.semantic_ids import SemanticIds
 from recsmith.data.sid_tables import Padding, Shape, SidRows, find_padding, find_shape, make_table, note_uncoded
@@ -125,7 +125,7 @@ def _read_piece(store: Store, piece: SidPiece, reading: _Reading) -> _PieceSumma
         store.put_rows("codes", Rows(np.ascontiguousarray(codes[:, 0]), {"codes": codes}))
         first_codes.update(dict(pl.Series("code", codes[:, 0]).value_counts().iter_rows()))
         if len(reading.wanted):
-            places = indices_in(reading.wanted, coded.ids)
+            places = find_indices(reading.wanted, coded.ids)
             is_wanted = places != NO_ITEM
             store.put_rows("wanted", Rows(places[is_wanted], {"codes": codes[is_wanted]}))
     summary["first_codes"] = list(first_codes.items())

@@ -18,7 +18,7 @@ from torch import Tensor, nn
 
 from recsmith.core.errors import RecsmithError
 from recsmith.core.hashing import derive_seed
-from recsmith.core.progress import duration, logger, progress
+from recsmith.core.progress import format_duration, logger, progress
 from recsmith.core.training_summary import StopReason
 from recsmith.io.atomic import replacing
 from recsmith.io.stored import reading_stored
@@ -217,15 +217,15 @@ class Trainer:
         budget_note = ""
         if budget is not None:
             max_seconds = min(max_seconds, budget)
-            budget_note = f" Its time_budget is {duration(budget)}."
+            budget_note = f" Its time_budget is {format_duration(budget)}."
         logger.info(
             "%s: about %s an epoch (%s). It stops %s %.3g epochs, about %s.%s",
             self._task.label,
-            duration(step_seconds * self._steps_per_epoch),
+            format_duration(step_seconds * self._steps_per_epoch),
             self._hardware,
             "when validation stops improving, or after" if self._validates else "after",
             last_step / self._steps_per_epoch,
-            duration(max_seconds),
+            format_duration(max_seconds),
             budget_note,
         )
 

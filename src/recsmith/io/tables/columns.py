@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from recsmith.core.errors import InputError, listed
+from recsmith.core.errors import InputError, format_values
 from recsmith.io.tables.table import EXTRA
 
 
@@ -14,7 +14,7 @@ class MissingColumn(InputError):
     """A file lacks a column of the layout that was tried."""
 
 
-def plain(name: str) -> str:
+def normalise_heading(name: str) -> str:
     """Strip a column's name of case, spacing and punctuation, and of the type that RecBole adds to it."""
     folded = unicodedata.normalize("NFKC", name).casefold()
     return re.sub(r":(token|float)(_seq)?\s*$|[\W_]", "", folded)
@@ -45,9 +45,11 @@ class Column:
         """Return the indices of the headings that match best."""
         if self.given is not None:
             exact = [index for index, name in enumerate(headings) if name.strip() == self.given]
-            return exact or [index for index, name in enumerate(headings) if plain(name) == plain(self.given)]
+            return exact or [
+                index for index, name in enumerate(headings) if normalise_heading(name) == normalise_heading(self.given)
+            ]
         for pattern in self.patterns:
-            found = [index for index, name in enumerate(headings) if re.fullmatch(pattern, plain(name))]
+            found = [index for index, name in enumerate(headings) if re.fullmatch(pattern, normalise_heading(name))]
             if found:
                 return found
         return []
@@ -60,13 +62,13 @@ class Column:
         else:
             usual_name = re.sub("id$", "_id", self.patterns[0].partition("|")[0])
             fix = f"Call it {usual_name!r}."
-        present = listed(name for name in headings if name)
+        present = format_values(name for name in headings if name)
         return MissingColumn(f"{path}: found no {wanted} among {present}. {fix}{advice}")
 
     def explain_ambiguity(self, path: Path, headings: Sequence[str]) -> InputError:
         """Make the error for a table in which each of these headings could be this column."""
         fix = f"Choose one with `{self.argument}=`." if self.argument else "Rename or remove all but one."
-        return InputError(f"{path}: {listed(headings)} could each be the {self.role} column. {fix}")
+        return InputError(f"{path}: {format_values(headings)} could each be the {self.role} column. {fix}")
 
 
 USER = Column(

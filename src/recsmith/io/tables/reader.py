@@ -11,14 +11,14 @@ import polars as pl
 from typing_extensions import TypedDict
 
 from recsmith.core.arrays import chunks
-from recsmith.core.errors import InputError, listed
+from recsmith.core.errors import InputError, format_values
 from recsmith.io.tables import text_files
 from recsmith.io.tables.columns import Request
 from recsmith.io.tables.delimited import read_delimited
 from recsmith.io.tables.json_files import read_json
-from recsmith.io.tables.sources import File, Frame, ReadOptions, files_of
+from recsmith.io.tables.sources import File, Frame, ReadOptions, list_files
 from recsmith.io.tables.table import ROW, SHARD, Table
-from recsmith.io.tables.workbooks import sheet_text
+from recsmith.io.tables.workbooks import read_sheet_as_csv
 
 _PARQUET = b"PAR1"
 _WORKBOOK = b"PK\x03\x04"
@@ -59,7 +59,7 @@ def read_table(source: File | Frame, request: Request) -> Table:
     """Read a frame, a file, or a folder of shards in the order of their names. The format is told from the content."""
     table = join_shards(source, list(read_piece(Piece(source), request)))
     if not len(table):
-        raise no_rows(source)
+        raise make_no_rows_error(source)
     return table
 
 
@@ -67,10 +67,10 @@ def first_batch(source: File | Frame, request: Request, rows: int = 1024) -> Tab
     """Read the first rows of a table of any size."""
     for table in Piece(source, batch_rows=rows, length=rows).read(request):
         return table
-    raise no_rows(source)
+    raise make_no_rows_error(source)
 
 
-def no_rows(source: File | Frame) -> InputError:
+def make_no_rows_error(source: File | Frame) -> InputError:
     """Make the error for a table without rows."""
     return InputError(f"{source} has a header but no rows.")
 
@@ -83,7 +83,7 @@ def pieces_of(source: File | Frame, rows: int | None) -> list[Piece]:
         parts = chunks(max(source.rows.height, 1), rows)
         return [Piece(Frame(source.name, source.rows[part]), rows, part.start) for part in parts]
     pieces = []
-    for path in files_of(source.path):
+    for path in list_files(source.path):
         file = File(path.absolute(), source.options)  # a worker may be in another directory
         total = parquet_rows(path)
         if total:
@@ -107,21 +107,21 @@ def read_piece(piece: Piece, request: Request) -> Iterator[Table]:
     if isinstance(source, Frame):
         yield _select_columns(Path(source.name), source.rows.lazy(), request, piece.start)
         return
-    for path in files_of(source.path):
+    for path in list_files(source.path):
         with _explaining_failures(path):
             magic = _read_magic(path)
             if magic == _PARQUET:
                 scan = pl.scan_parquet(path, glob=False).slice(piece.start, piece.length)
                 yield _select_columns(path, scan, request, piece.start)
             elif magic == _WORKBOOK:
-                text = sheet_text(path, request, source.options.sheet)
+                text = read_sheet_as_csv(path, request, source.options.sheet)
                 yield from read_delimited(path, "", io.StringIO(text), request)
             else:
                 yield from _read_text(path, source.options, request)
 
 
 def _read_text(path: Path, options: ReadOptions, request: Request) -> Iterator[Table]:
-    with text_files.opened_text(path, options.encoding) as text:
+    with text_files.open_text(path, options.encoding) as text:
         first = text.read(text_files.BLOCK_CHARACTERS)
         if not first.strip():
             raise InputError(f"{path} is empty.")
@@ -163,7 +163,8 @@ def check_same_columns(found: Sequence[FoundColumns]) -> None:
         differing = sorted(other["headings"].keys() ^ found[0]["headings"].keys())
         if differing:
             raise InputError(
-                f"{other['file']} and {found[0]['file']} differ in the columns {listed(differing)}; shards must not."
+                f"{other['file']} and {found[0]['file']} differ in the columns {format_values(differing)}; "
+                "shards must not."
             )
 
 

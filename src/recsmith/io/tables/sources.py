@@ -151,7 +151,7 @@ def _convert_pandas(frame: Any) -> pl.DataFrame:
     return pl.DataFrame(columns).with_columns(pl.col(pl.Categorical, pl.Enum).cast(pl.String))
 
 
-def files_of(path: Path) -> list[Path]:
+def list_files(path: Path) -> list[Path]:
     """List the files of a table: the file itself, or a folder's shards in the order of their names."""
     if not path.exists():
         raise InputError(f"{path} does not exist. Check the path.")

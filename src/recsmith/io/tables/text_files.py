@@ -32,7 +32,7 @@ _ARCHIVE_MAGIC = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 
 @contextmanager
-def opened_text(path: Path, code_page: str | None = None) -> Iterator[IO[str]]:
+def open_text(path: Path, code_page: str | None = None) -> Iterator[IO[str]]:
     """Yield a file's text, with every line end turned into a line feed. `code_page` is used if it is not Unicode."""
     encoding = _find_encoding(path, code_page)
     try:
@@ -59,7 +59,7 @@ def read_rest_of_line(path: Path, text: IO[str]) -> str:
     return line
 
 
-def unpacked_start(path: Path) -> tuple[bytes, float]:
+def sample_unpacked(path: Path) -> tuple[bytes, float]:
     """Return a file's first bytes, and about how many times larger than the file its content is."""
     try:
         with _open_unpacked(path) as file:

@@ -14,7 +14,7 @@ from typing import Any
 
 import polars as pl
 
-from recsmith.core.errors import InputError, listed
+from recsmith.core.errors import InputError, format_values
 from recsmith.core.limits import LONGEST_DOCUMENT
 from recsmith.core.progress import logger
 from recsmith.io.tables.columns import Request
@@ -25,7 +25,7 @@ _MOST_ROWS = 1_048_576
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, IndexError, SyntaxError, TypeError, ValueError)
 
 
-def sheet_text(path: Path, request: Request, title: str | None) -> str:
+def read_sheet_as_csv(path: Path, request: Request, title: str | None) -> str:
     """Read the sheet of that title, or else the one that has the requested columns, as CSV text."""
     from openpyxl import load_workbook  # slow to import, and most files never need it
 
@@ -57,7 +57,7 @@ def _choose_sheet(path: Path, sheets: list[Any], request: Request, title: str | 
     if not candidates:
         candidates = [sheet for sheet in sheets if sheet.sheet_state == "visible" and _has_header(sheet, request)]
     if len(candidates) > 1:
-        titles = listed(sheet.title for sheet in candidates)
+        titles = format_values(sheet.title for sheet in candidates)
         raise InputError(f"{path}: the sheets {titles} could each hold the table. Choose one with `reading(sheet=)`.")
     chosen = candidates[0] if candidates else sheets[0]
     if len(sheets) > 1:

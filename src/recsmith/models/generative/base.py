@@ -11,12 +11,12 @@ import torch
 from pydantic import Field, PositiveInt, field_validator
 from torch import Tensor
 
-from recsmith.core.arrays import NO_ITEM, Ints, chunks, sorted_set
-from recsmith.core.catalogue import Catalogue, indices_in
+from recsmith.core.arrays import NO_ITEM, Ints, chunks, sort_unique
+from recsmith.core.catalogue import Catalogue, find_indices
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import in_hash_order
 from recsmith.core.progress import logger
-from recsmith.core.ranking import Ranking, first_k
+from recsmith.core.ranking import Ranking, rank_candidates
 from recsmith.core.semantic_ids import SemanticIds
 from recsmith.core.settings import Settings
 from recsmith.core.split import Queries, Split
@@ -92,16 +92,16 @@ class SidModel(NeuralModel[SidNetworkT]):
             1
         """
         table = sids if isinstance(sids, SemanticIds) else read_semantic_ids(source_of(sids, "SIDs")).table
-        table = table.take(indices_in(table.ids, in_hash_order(table.ids)))
+        table = table.take(find_indices(table.ids, in_hash_order(table.ids)))
         check_same_build(self.semantic_ids, table)
-        rows = indices_in(self.catalogue.ids, table.ids)
+        rows = find_indices(self.catalogue.ids, table.ids)
         titles = self.catalogue.titles
         if titles is not None:
             titles = titles.gather(pl.Series(rows).replace(NO_ITEM, None))
         model = copy(self)
         model.catalogue = Catalogue(table.ids, titles)
         model._restore(resize_state(ModelState(self._structure, self.network.state_dict()), table, rows))
-        model._priors = self._priors.reindex(indices_in(table.ids, self.catalogue.ids), len(table.ids))
+        model._priors = self._priors.reindex(find_indices(table.ids, self.catalogue.ids), len(table.ids))
         return model
 
     def resolve_settings(self, split: Split, base: Model | None, start: Model | None) -> None:
@@ -193,7 +193,7 @@ class SidModel(NeuralModel[SidNetworkT]):
         widths = np.tile(self._choose_widths(k), (len(queries), 1))
         masked: Ints = np.empty(0, dtype=np.int64)  # as row * total + item
         if not keep_seen:
-            masked = sorted_set(histories.rows * total + histories.values)
+            masked = sort_unique(histories.rows * total + histories.values)
             widths += histories.lengths[:, None]  # each masked item may use up a place in the beam
         priors = None
         if not self._priors.is_empty:
@@ -211,7 +211,7 @@ class SidModel(NeuralModel[SidNetworkT]):
         if priors is not None:
             scores = scores + priors[rows, found.values]
         allowed = ~np.isin(rows * total + found.values, masked)
-        ranking = first_k(rows[allowed], found.values[allowed], scores[allowed], len(queries), k)
+        ranking = rank_candidates(rows[allowed], found.values[allowed], scores[allowed], len(queries), k)
 
         expected = np.minimum(k, total - np.bincount(masked // total, minlength=len(queries)))
         if not self._has_warned and ((ranking.items != NO_ITEM).sum(axis=1) < expected).any():

@@ -6,18 +6,18 @@ from torch import Tensor
 from torch.nn import functional
 
 from recsmith.core.arrays import NO_ITEM, Floats, Ints, row_groups
-from recsmith.core.catalogue import indices_in
-from recsmith.core.errors import InputError, listed
+from recsmith.core.catalogue import find_indices
+from recsmith.core.errors import InputError, format_values
 from recsmith.core.hashing import derive_seed
 from recsmith.core.item_vectors import ItemVectors
 from recsmith.core.semantic_ids import SemanticIds, parse_levels
 from recsmith.core.settings import Settings
-from recsmith.data.relations import co_occurrences
+from recsmith.data.relations import count_co_occurrences
 from recsmith.models.base import ModelState, TrainingData
 from recsmith.models.sequential.features import ItemFeatures
 from recsmith.nn.hardware import to_tensor
 from recsmith.sid.build import build_table
-from recsmith.sid.collisions import Policy, with_suffix
+from recsmith.sid.collisions import Policy, add_suffix
 from recsmith.sid.kmeans import average_by_group
 from recsmith.sid.nearest import find_nearest
 from recsmith.sid.quantizers.rq_kmeans import RQKMeans
@@ -56,7 +56,7 @@ def build_from_base(data: TrainingData, settings: SidSettings, seed: int) -> Sem
     vectors = ItemVectors(data.catalogue.ids, ItemFeatures.from_base(data).concatenate().numpy())
     quantizer = RQKMeans(settings.levels or _choose_levels(len(vectors)), derive_seed("sids", seed))
     policy = Policy.parse(settings.collisions or "none")
-    pairs = co_occurrences(data.histories) if policy.name == "i2i" else None
+    pairs = count_co_occurrences(data.histories) if policy.name == "i2i" else None
     return build_table(vectors, quantizer, policy, seed=seed, sample_size=_VECTORS_TO_FIT, pairs=pairs)
 
 
@@ -69,14 +69,14 @@ def extend_to_new_items(trained: SemanticIds, data: TrainingData, seed: int) -> 
     """Return a table for the catalogue, in which a new item joins the SID of the trained item that is most like it."""
     ids = data.catalogue.ids
     features = ItemFeatures.from_base(data).concatenate().numpy()
-    rows = indices_in(trained.ids, ids).copy()
+    rows = find_indices(trained.ids, ids).copy()
     new = np.flatnonzero(rows == NO_ITEM)
     known = np.flatnonzero(rows != NO_ITEM)
     rows[new] = rows[known[find_nearest(features[new], features[known])]]
     codes = trained.codes[rows]
     levels = trained.levels
     if trained.has_suffix and len(new):
-        joining = with_suffix(SemanticIds(ids[new], codes[new, :-1], levels[:-1]), seed, trained.codes)
+        joining = add_suffix(SemanticIds(ids[new], codes[new, :-1], levels[:-1]), seed, trained.codes)
         codes[new] = joining.codes
         levels = tuple(map(max, levels, joining.levels))
     return SemanticIds(ids, codes, levels, has_suffix=trained.has_suffix)
@@ -84,14 +84,14 @@ def extend_to_new_items(trained: SemanticIds, data: TrainingData, seed: int) -> 
 
 def check_same_build(trained: SemanticIds, table: SemanticIds) -> None:
     """Refuse a table that is not the one that was trained on, or a later state of it."""
-    rows = indices_in(trained.ids, table.ids)
+    rows = find_indices(trained.ids, table.ids)
     is_known = rows != NO_ITEM
     refusal = "The generator was trained on another SID table"
     if len(table.levels) != len(trained.levels) or not is_known.any():
         raise InputError(f"{refusal}, of {len(trained.levels)} levels and ids such as {trained.ids[0]!r}.")
     has_moved = (table.codes[is_known] != trained.codes[rows[is_known]]).any(axis=1)
     if has_moved.any():
-        culprits = listed(table.ids.filter(is_known).filter(has_moved), 3)
+        culprits = format_values(table.ids.filter(is_known).filter(has_moved), 3)
         raise InputError(f"{refusal}: the SIDs of {culprits} differ. Give its own, or one appended to that.")
 
 

@@ -13,7 +13,7 @@ from typing import Self
 import numpy as np
 from scipy import sparse
 
-from recsmith.core.arrays import Floats, Ints, Ragged, sorted_set, stable_order
+from recsmith.core.arrays import Floats, Ints, Ragged, sort_unique, stable_order
 from recsmith.core.ranking import Ranking
 from recsmith.core.split import Queries
 from recsmith.models.rules.shortlists import rank_shortlists, select_best
@@ -134,7 +134,7 @@ class Trend:
         leaders: Ints = np.arange(self.timeline.item_count)
         is_hidden = np.zeros(self.timeline.item_count, np.bool_)
         for now, rows, snapshot, passed in self._walk(queries):
-            contenders = sorted_set(np.concatenate([leaders, passed]))
+            contenders = sort_unique(np.concatenate([leaders, passed]))
             leaders, counts = select_best(contenders, self._decay(snapshot, contenders, now), width)
             for row in rows:
                 barred = leaders[:0] if hidden is None else hidden[row]

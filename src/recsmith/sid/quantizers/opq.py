@@ -8,7 +8,7 @@ from pydantic import Field
 from recsmith.core.arrays import Floats, Ints, chunks
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import derive_seed
-from recsmith.core.item_vectors import principal_axes
+from recsmith.core.item_vectors import compute_principal_axes
 from recsmith.core.pairs import Pairs
 from recsmith.core.progress import progress
 from recsmith.core.settings import Settings
@@ -35,7 +35,7 @@ class OPQ(BuiltInQuantizer[OPQSettings]):
         depth = len(self.levels)
         if width < depth:
             raise InputError(f"opq cannot share {width} dimensions among {depth} levels. Use fewer, or rq-kmeans.")
-        mean, _, axes = principal_axes(vectors)
+        mean, _, axes = compute_principal_axes(vectors)
         # The axes go to the levels forwards and back, so that each level gets about the same variance.
         turn, index = np.divmod(np.arange(width), depth)
         level_of_axis = np.where(turn % 2 == 0, index, depth - 1 - index)

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from recsmith.core.arrays import Floats, chunks
 from recsmith.core.hashing import derive_seed
-from recsmith.core.item_vectors import principal_axes
+from recsmith.core.item_vectors import compute_principal_axes
 from recsmith.core.pairs import Pairs
 from recsmith.nn.hardware import Hardware, resolve_device, seeded, to_tensor
 from recsmith.nn.layers import LinearPlusMLP
@@ -122,7 +122,7 @@ def train_rq_vae(
     group.call_workers(train_rq_vae, vectors, levels, seed, settings, pairs)
     device = resolve_device(settings.device)
     size = settings.batch_items
-    mean, squares, axes = principal_axes(vectors)
+    mean, squares, axes = compute_principal_axes(vectors)
     scale = math.sqrt(max(squares.sum(), 0) / vectors.size) or 1.0
     inputs = ((vectors - mean) / scale).astype(np.float32)
     axes = axes[:, : settings.latent_dim].astype(np.float32)
