@@ -6,7 +6,6 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 import numpy as np
-from scipy.special import digamma
 
 from recsmith.core.arrays import Floats, Ints
 from recsmith.core.errors import InputError
@@ -169,6 +168,8 @@ class _ReciprocalRank(_BuiltIn):
         self.name = "MRR"
 
     def per_query(self, ranks: Ranks) -> Floats:
+        from scipy.special import digamma  # a tenth of the start-up of the commands that compute no MRR
+
         hits = _FirstHits.find(ranks)
         first = np.maximum(hits.better, 0) + 1
         over_ties = (digamma(first + hits.group) - digamma(first)) / hits.group  # the mean of 1/rank over the group
