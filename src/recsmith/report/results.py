@@ -160,7 +160,10 @@ def signal_grids(rows: Sequence[ResultRow]) -> list[Grid]:
     for row in rows:
         shares: dict[str, float] = row["details"].get("signals") or {}
         lines = [[name, f"{share:.1%}"] for name, share in sorted(shares.items(), key=lambda entry: -entry[1])]
-        note = "A signal's share of the gain in the ranker's trees. Signals that overlap share their credit."
+        note = (
+            "A signal's share of the ranker's gain: how far it scores the targets above the other candidates. "
+            "Signals that overlap share their credit."
+        )
         if lines:
             grids.append(Grid(f"What {row['model']} leans on", ["signal", "share"], lines, [note]))
     return grids
