@@ -101,7 +101,8 @@ def read_weights(model, folder):
     """Save a model and read back its tensors, less those that come from the data and not from training."""
     model.save(folder)
     tensors = load_file(folder / "weights.safetensors")
-    return {name: value for name, value in tensors.items() if name not in ("counts", "features", "table")}
+    from_data = ("counts", "features", "table", "priors")
+    return {name: value for name, value in tensors.items() if name.split(".")[0] not in from_data}
 
 
 @pytest.mark.parametrize("kind", ["sasrec", "generator", "generator-lm", "teacher", "slmrec"])
