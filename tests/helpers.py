@@ -161,3 +161,8 @@ def write_shards(folder, table):
     for number, part in enumerate(table.iter_slices(table.height // 3 + 1)):
         part.write_ndjson(folder / "1.jsonl") if number == 1 else part.write_parquet(folder / f"{number}.parquet")
     return folder
+
+
+def write_empty_chart(_figure, file, **_options):
+    """Stand in for `Figure.savefig` where a test does not look at the charts, which are slow to draw."""
+    file.write("<svg></svg>")

@@ -22,7 +22,7 @@ import pytest
 
 from recsmith.experiment.config import build_config
 from recsmith.experiment.plan import check_names, make_plan
-from tests.helpers import call, tiny_flags
+from tests.helpers import call, tiny_flags, write_empty_chart
 from tests.manual_files import write_manual_files
 
 ROOT = Path(__file__).parents[1]
@@ -110,10 +110,6 @@ def check_examples(blocks, capsys):
             printed = run_commands(block.text, capsys)
         elif block.language == "text" and printed is not None:
             assert matches(block.text, printed), f"The page shows:\n{block.text}\nThe example prints:\n{printed}"
-
-
-def write_empty_chart(_figure, file, **_options):
-    file.write("<svg></svg>")
 
 
 def name_page(page):

@@ -5,9 +5,10 @@ import polars as pl
 import pytest
 
 import recsmith
+from tests.helpers import write_empty_chart
 
 MODELS = ["popularity", "trending", "repeat", "transitions", "content-knn", "transitions-content", "hybrid"]
-USERS = 1_200
+USERS = 600
 ITEMS = 100
 EVENTS = 6
 START = 10**9
@@ -30,7 +31,8 @@ def run(events, kind, refit, out):
     options = {"split": "time", "cutoffs": CUTOFFS} if kind == "time" else {}
     data = recsmith.load(events, embeddings=vectors, **options)
     protocol = recsmith.Protocol("recall", ["Recall@10"], "Recall@10", keep_seen=True)
-    return recsmith.run(data, MODELS, protocols=protocol, refit=refit, settings={"hybrid": {"base": "none"}}, out=out)
+    settings = {"hybrid": {"base": "none", "trees": 20}}
+    return recsmith.run(data, MODELS, protocols=protocol, refit=refit, settings=settings, out=out)
 
 
 def change_the_test(events, kind):
@@ -48,7 +50,8 @@ def read_weights(folder):
 
 @pytest.mark.parametrize("refit", [False, True], ids=["plain", "refit"])
 @pytest.mark.parametrize("kind", ["leave-one-out", "time"])
-def test_models_are_at_chance_and_blind_to_the_test(kind, refit, tmp_path):
+def test_models_are_at_chance_and_blind_to_the_test(kind, refit, tmp_path, monkeypatch):
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", write_empty_chart)
     events = make_events(0)
     result = run(events, kind, refit, tmp_path / "one")
     chance = 10 / ITEMS
