@@ -38,7 +38,6 @@ from .evaluation.scoring import score as score
 from .experiment.study import run as run
 from .experiment.sweep import sweep_sids as sweep_sids
 from .io.tables.sources import reading as reading
-from .models.base import FitRecord as FitRecord
 from .models.base import Model as Model
 from .models.conformance import ConformanceSuite as ConformanceSuite
 from .models.generative.generator import Generator as Generator
@@ -52,6 +51,7 @@ from .models.language.teacher import Student as Student
 from .models.language.teacher import Teacher as Teacher
 from .models.language.teacher import TeacherUntrained as TeacherUntrained
 from .models.loading import load_model as load_model
+from .models.records import FitRecord as FitRecord
 from .models.rules.item_knn import ItemKNN as ItemKNN
 from .models.rules.popularity import Popularity as Popularity
 from .models.rules.transitions import ContentKNN as ContentKNN

@@ -4,17 +4,16 @@ import shutil
 import time
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from inspect import Signature
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar, Final, Generic, Literal, NamedTuple, Self, TypeAlias, cast
+from typing import TYPE_CHECKING, Any, ClassVar, Final, Generic, Literal, Self, cast
 
 import numpy as np
 import polars as pl
 import safetensors.numpy
-from pydantic import JsonValue
-from typing_extensions import TypedDict, TypeVar
+from typing_extensions import TypeVar
 
 from recsmith.core.arrays import NO_ITEM, Floats, Ints, Ragged
 from recsmith.core.catalogue import Catalogue, find_indices
@@ -22,11 +21,11 @@ from recsmith.core.errors import InputError
 from recsmith.core.hashing import fingerprint
 from recsmith.core.recommender import Recommender, Signal
 from recsmith.core.split import Queries, Split, count_held_out, sample_training_events
-from recsmith.core.training_summary import TrainingSummary
 from recsmith.evaluation.evaluator import Evaluator
 from recsmith.evaluation.protocols import Protocol, ProtocolLike, resolve_protocol
 from recsmith.io.stored import MODEL, reading_stored, write_arrays
 from recsmith.models.identity import select_hashed_settings
+from recsmith.models.records import FitRecord, ModelManifest, ModelState, Structure
 from recsmith.models.settings import ModelSettings, add_settings_to_docstring, make_signature
 from recsmith.parallel.process_group import SINGLE_PROCESS, ProcessGroup, current_group
 from recsmith.training.state import checkpoint_path
@@ -39,19 +38,6 @@ _ITEMS = "items.parquet"
 _WEIGHTS = "weights.safetensors"
 
 SettingsT = TypeVar("SettingsT", bound=ModelSettings, covariant=True, default=ModelSettings)
-TensorT = TypeVar("TensorT")
-
-Structure: TypeAlias = dict[str, Any]
-"""The JSON values that a model needs, besides its settings, to make sense of its tensors. Each kind has its own."""
-Details: TypeAlias = dict[str, Any]
-"""The JSON values that a kind reports about a trained model, such as what validation chose."""
-
-
-class ModelState(NamedTuple, Generic[TensorT]):
-    """What a model has learned, in the form in which it is stored."""
-
-    structure: Structure
-    tensors: dict[str, TensorT]
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,65 +68,6 @@ class TrainingData:
     def count_events(self) -> Floats:
         """Count each item's training events."""
         return np.bincount(self.histories.values, minlength=len(self.catalogue)).astype(np.float64)
-
-
-@dataclass
-class FitRecord:
-    """How a model was trained, what that cost, and how well it did on validation.
-
-    Example:
-        >>> record = recsmith.ItemKNN().fit(split).record
-        >>> record.selected_by
-        'validation MRR under slmrec'
-    """
-
-    parameters: int = 0
-    """How many numbers the model holds."""
-    trained_parameters: int = 0
-    """How many numbers training updated, including those that are dropped afterwards."""
-    training: TrainingSummary | None = None
-    """The training loop's summary. A model without one has no weights that a warm start could use."""
-    train_seconds: float = 0.0
-    """The training time, without downloads and the encoding of text."""
-    base_train_seconds: float = 0.0
-    """The training time of its base, that model's base, and so on."""
-    peak_memory_bytes: int | None = None
-    """The most memory that training used. Only a run measures it."""
-    selected_by: str | None = None
-    """The metric and the protocol of validation, or None if the model had nothing to choose."""
-    validation_score: float | None = None
-    """That metric's value for the model that was kept."""
-    validation_users: int | None = None
-    """How many users it was measured on."""
-    trained_on: str = ""
-    """The fingerprint of the catalogue and the training histories."""
-    events: str = field(default="", repr=False)
-    """A sample of hashes of its training events, so that a warm start can be checked for leaks."""
-    key: str = ""
-    """The cache key: a fingerprint of everything that the weights depend on."""
-    recipe: str = ""
-    """The same without seeds and data: equal for models that are repeats of one another."""
-    details: Details = field(default_factory=dict)
-    """What is particular to the kind."""
-    last_time: int | None = None
-    """The time of the last training event, if the log had times."""
-
-
-class StoredRecord(TypedDict):
-    """A `FitRecord` as JSON. Only what is read without loading the model is declared."""
-
-    key: str
-
-
-class ModelManifest(TypedDict):
-    """The content of a saved model's `model.json`."""
-
-    kind: str
-    settings: dict[str, JsonValue]
-    structure: Structure
-    catalogue: str
-    """The fingerprint of the ids in `items.parquet`."""
-    record: StoredRecord
 
 
 class _SetByFit:

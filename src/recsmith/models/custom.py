@@ -18,7 +18,8 @@ from recsmith.core.ranking import Ranking
 from recsmith.core.recommender import Recommender, Signal
 from recsmith.core.split import Queries, Split
 from recsmith.evaluation.protocols import ProtocolLike
-from recsmith.models.base import FitRecord, Model, ModelState, TrainingData
+from recsmith.models.base import Model, TrainingData
+from recsmith.models.records import FitRecord, ModelState
 from recsmith.models.settings import ModelSettings
 
 OWN_FILES = "own"

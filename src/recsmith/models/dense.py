@@ -13,8 +13,9 @@ from torch.nn import functional
 
 from recsmith.core.arrays import Ragged, chunks
 from recsmith.core.settings import Settings
-from recsmith.models.base import Details, TrainingData
+from recsmith.models.base import TrainingData
 from recsmith.models.neural import Network, NeuralModel
+from recsmith.models.records import Details
 from recsmith.models.settings import ModelSettings
 from recsmith.nn.hardware import to_tensor
 from recsmith.nn.layers import Dropout

@@ -5,8 +5,9 @@ from pathlib import Path
 from recsmith.core.errors import InputError
 from recsmith.core.plugins import import_object
 from recsmith.io.stored import MODEL
-from recsmith.models.base import Model, ModelManifest
+from recsmith.models.base import Model
 from recsmith.models.custom import CustomModel
+from recsmith.models.records import ModelManifest
 from recsmith.models.registry import KINDS
 
 

@@ -21,8 +21,9 @@ from recsmith.core.recommender import Signal
 from recsmith.core.settings import Settings
 from recsmith.core.split import Queries, Split
 from recsmith.core.training_summary import TrainingSummary
-from recsmith.models.base import Details, FitRecord, Model, ModelState, Structure, TrainingData, set_by_fit
+from recsmith.models.base import Model, TrainingData, set_by_fit
 from recsmith.models.priors import Priors, PriorSettings, choose_priors
+from recsmith.models.records import Details, FitRecord, ModelState, Structure
 from recsmith.models.settings import ModelSettings, combine_settings
 from recsmith.nn.hardware import Hardware, seeded, to_tensor
 from recsmith.nn.packing import Packed, pack

@@ -22,7 +22,7 @@ from recsmith.core.settings import Settings
 from recsmith.core.split import Queries, Split
 from recsmith.data.sid_tables import read_semantic_ids
 from recsmith.io.tables.sources import source_of
-from recsmith.models.base import Details, Model, ModelState, Structure, TrainingData
+from recsmith.models.base import Model, TrainingData
 from recsmith.models.content_signals import list_content
 from recsmith.models.generative.beam import StepScorer, beam_search
 from recsmith.models.generative.sid_network import SidNetwork
@@ -34,6 +34,7 @@ from recsmith.models.generative.sid_table import (
     resize_state,
 )
 from recsmith.models.neural import NeuralModel
+from recsmith.models.records import Details, ModelState, Structure
 from recsmith.nn.hardware import to_tensor
 from recsmith.sid.inspect import describe_usage
 

@@ -12,13 +12,14 @@ from recsmith.core.catalogue import Catalogue
 from recsmith.core.errors import InputError
 from recsmith.core.settings import Settings
 from recsmith.core.split import Queries
-from recsmith.models.base import Model, ModelState, Structure, TrainingData
+from recsmith.models.base import Model, TrainingData
 from recsmith.models.generative.base import QUERIES_AT_ONCE, SidModel
 from recsmith.models.generative.beam import StepScorer
 from recsmith.models.generative.language_network import DecoderNetwork, T5Network, TokenNetwork
 from recsmith.models.generative.language_steps import DecoderSteps, T5Steps
 from recsmith.models.neural import Objective
 from recsmith.models.priors import SWITCHED_OFF
+from recsmith.models.records import ModelState, Structure
 from recsmith.models.sequential.features import list_sasrec_types
 from recsmith.nn import backbone
 from recsmith.nn.hardware import to_tensor

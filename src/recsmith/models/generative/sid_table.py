@@ -13,7 +13,8 @@ from recsmith.core.item_vectors import ItemVectors
 from recsmith.core.semantic_ids import SemanticIds, parse_levels
 from recsmith.core.settings import Settings
 from recsmith.data.relations import count_co_occurrences
-from recsmith.models.base import ModelState, TrainingData
+from recsmith.models.base import TrainingData
+from recsmith.models.records import ModelState
 from recsmith.models.sequential.features import ItemFeatures
 from recsmith.nn.hardware import to_tensor
 from recsmith.sid.build import build_table

@@ -14,12 +14,13 @@ from recsmith.core.errors import InputError
 from recsmith.core.progress import logger
 from recsmith.core.recommender import Recommender, Signal
 from recsmith.core.split import Queries, Split
-from recsmith.models.base import FitRecord, Model, ModelState, TrainingData, set_by_fit
+from recsmith.models.base import Model, TrainingData, set_by_fit
 from recsmith.models.custom import is_from_outside
 from recsmith.models.hybrid.fitting import Fitted, RankerFitter, assign_folds
 from recsmith.models.hybrid.ranker import FEWEST_QUERIES, Ranker, import_lightgbm
 from recsmith.models.hybrid.signals import Scales, Signals
 from recsmith.models.loading import load_model
+from recsmith.models.records import FitRecord, ModelState
 from recsmith.models.registry import KINDS
 from recsmith.models.settings import ModelSettings
 from recsmith.training.settings import MaxValidationUsers

@@ -14,12 +14,13 @@ from recsmith.core.errors import InputError
 from recsmith.core.hashing import derive_seed
 from recsmith.core.recommender import Signal
 from recsmith.core.split import Queries
-from recsmith.models.base import Details, FitRecord, Model, ModelState, Structure, TrainingData
+from recsmith.models.base import Model, TrainingData
 from recsmith.models.content_signals import infer_content, list_content
 from recsmith.models.dense import DenseSettings, MatchSettings, tune_match_weight
 from recsmith.models.language.network import FrozenInputs, LanguageNetwork
 from recsmith.models.language.tokens import embed_item_texts, embed_prompt
 from recsmith.models.neural import NeuralModel
+from recsmith.models.records import Details, FitRecord, ModelState, Structure
 from recsmith.models.sequential.features import ItemFeatures, list_sasrec_types
 from recsmith.models.settings import ModelSettings
 from recsmith.nn import backbone

@@ -13,7 +13,8 @@ from recsmith.core.limits import LARGEST_K
 from recsmith.core.ranking import Ranking
 from recsmith.core.recommender import Recommender
 from recsmith.core.split import Queries, Split
-from recsmith.models.base import FitRecord, Model, TrainingData
+from recsmith.models.base import Model, TrainingData
+from recsmith.models.records import FitRecord
 from recsmith.models.settings import ModelSettings
 
 VALIDATION_USERS = 5_000

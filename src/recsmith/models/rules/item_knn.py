@@ -7,7 +7,8 @@ from scipy import sparse
 from recsmith.core.arrays import Floats, Ints, Ragged, chunks
 from recsmith.core.ranking import CHUNK_CELLS
 from recsmith.core.split import Queries
-from recsmith.models.base import FitRecord, Model, ModelState, TrainingData, set_by_fit
+from recsmith.models.base import Model, TrainingData, set_by_fit
+from recsmith.models.records import FitRecord, ModelState
 from recsmith.models.settings import ModelSettings
 from recsmith.training.settings import MaxValidationUsers
 

@@ -4,7 +4,8 @@ import numpy as np
 
 from recsmith.core.arrays import Floats, Ints
 from recsmith.core.split import Queries
-from recsmith.models.base import FitRecord, Model, ModelState, TrainingData, set_by_fit
+from recsmith.models.base import Model, TrainingData, set_by_fit
+from recsmith.models.records import FitRecord, ModelState
 
 
 class Popularity(Model):

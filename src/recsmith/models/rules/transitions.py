@@ -11,7 +11,8 @@ from recsmith.core.catalogue import Catalogue
 from recsmith.core.ranking import Ranking
 from recsmith.core.recommender import Signal
 from recsmith.core.split import Queries
-from recsmith.models.base import FitRecord, ModelState, TrainingData, set_by_fit
+from recsmith.models.base import TrainingData, set_by_fit
+from recsmith.models.records import FitRecord, ModelState
 from recsmith.models.rules.base import VALIDATION_USERS, Axis, Choice, Rule, SettingsT
 from recsmith.models.rules.links import ItemLinks, count_transitions
 from recsmith.models.rules.neighbours import find_neighbours

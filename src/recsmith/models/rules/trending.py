@@ -13,7 +13,8 @@ from recsmith.core.ranking import Ranking
 from recsmith.core.recommender import Signal
 from recsmith.core.split import Queries, Split
 from recsmith.core.times import SECONDS_IN, infer_ticks_per_second
-from recsmith.models.base import FitRecord, ModelState, TrainingData, set_by_fit
+from recsmith.models.base import TrainingData, set_by_fit
+from recsmith.models.records import FitRecord, ModelState
 from recsmith.models.rules.base import VALIDATION_USERS, Axis, Choice, Rule, SettingsT
 from recsmith.models.rules.decay import OwnCounts, Timeline, Trend
 from recsmith.models.rules.shortlists import rank_shortlists

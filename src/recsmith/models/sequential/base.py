@@ -13,10 +13,11 @@ from recsmith.core.catalogue import Catalogue
 from recsmith.core.recommender import Signal
 from recsmith.core.settings import Settings
 from recsmith.core.split import Queries
-from recsmith.models.base import Details, ModelState, Structure, TrainingData
+from recsmith.models.base import TrainingData
 from recsmith.models.content_signals import TEXT_WIDTH, infer_content
 from recsmith.models.dense import DenseNetwork, DenseSettings, tune_match_weight
 from recsmith.models.neural import NeuralModel
+from recsmith.models.records import Details, ModelState, Structure
 from recsmith.models.settings import ModelSettings, adapt_defaults
 from recsmith.nn.layers import Dropout, make_small_weights
 from recsmith.nn.packing import Packed
