@@ -31,6 +31,7 @@ TINY = {
     "pretraining_epochs": 1,
 }
 DEPTHS = {"teacher": 2, "teacher-untrained": 2, "student": 1, "teacher-inner": 1, "slmrec": 2, "generator-lm": 1}
+DEPTHS |= {"tiger": 1, "p5": 1}
 
 
 def tiny(kind, **settings):
@@ -39,7 +40,7 @@ def tiny(kind, **settings):
     small = {key: value for key, value in TINY.items() if key in fields}
     if kind in DEPTHS:
         small["layers"] = DEPTHS[kind]
-    if kind == "bert4rec":
+    if kind in ("bert4rec", "tiger", "p5"):  # only some events of an epoch are targets
         small["max_epochs"] = 12
     return KINDS[kind](device="cpu", **small | settings)
 

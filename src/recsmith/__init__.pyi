@@ -47,6 +47,8 @@ from .models.conformance import ConformanceSuite as ConformanceSuite
 from .models.generative.generator import Generator as Generator
 from .models.generative.generator import GeneratorCodes as GeneratorCodes
 from .models.generative.generator_lm import GeneratorLM as GeneratorLM
+from .models.generative.p5 import P5 as P5
+from .models.generative.tiger import Tiger as Tiger
 from .models.hybrid.model import Hybrid as Hybrid
 from .models.language.distillation import LogitDistillation as LogitDistillation
 from .models.language.sasrec_distilled import SASRecDistilled as SASRecDistilled

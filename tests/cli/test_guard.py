@@ -33,7 +33,7 @@ INPUTS = {
     "online": {"exposures": "table"},
     "sid build": {"vectors": "table", "items": "table", **RELATED},
     "sid inspect": {"table": "sids", "embeddings": "table", "items": "table", **RELATED},
-    "sid sweep": {"vectors": "table", **RELATED},
+    "sid sweep": {"vectors": "table", "config": "config", **RELATED},
     "sid append": {"bundle": "bundle", "vectors": "table", "retire": "table", **RELATED},
     "sid export": {"table": "sids"},
 }

@@ -8,7 +8,8 @@ from recsmith.experiment.plan import check_names, make_plan
 from recsmith.io.tables.sources import File
 from tests.helpers import random_log
 
-EXAMPLES = sorted((Path(__file__).parents[2] / "examples").glob("*.toml"))
+ALL_EXAMPLES = {*(Path(__file__).parents[2] / "examples").glob("*.toml")}
+EXAMPLES = sorted(path for path in ALL_EXAMPLES if path.name != "forge-tables.toml")  # that one is for `sid sweep`
 
 
 def test_flags_override_set_which_overrides_the_file(write, tmp_path):

@@ -18,7 +18,8 @@ _ImageColumn = Annotated[
     str | None, Option(metavar="NAME", help="The column of pictures, or of their paths from the table's folder.")
 ]
 _Modalities = Annotated[
-    str | None, Option(metavar="A,B", help="Which of text, image, side and vectors to use. By default, all there are.")
+    str | None,
+    Option(metavar="A,B", help="Any of text, image, side, vectors and i2i. By default, all there are but i2i."),
 ]
 _Cache = Annotated[
     Path | None, Option(metavar="DIR", help="For encoded texts and pictures. By default, under ~/.cache/recsmith.")

@@ -6,7 +6,7 @@ from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
-from typer import Option
+from typer import Context, Option
 
 from recsmith.core.errors import InputError
 from recsmith.io.tables.sources import reading
@@ -198,6 +198,12 @@ def select_given(arguments: Mapping[str, Any], *handled: str) -> dict[str, Any]:
         for name, value in arguments.items()
         if name not in left_out and value is not False and value not in (None, (), [])
     }
+
+
+def list_typed(context: Context) -> set[str]:
+    """List the parameters that the user typed, even if with their default values."""
+    sources = {name: context.get_parameter_source(name) for name in context.params}
+    return {name for name, source in sources.items() if source is not None and source.name == "COMMANDLINE"}
 
 
 def split_names(text: str) -> list[str]:

@@ -2,7 +2,7 @@
 
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Argument, Context, Option
 
@@ -141,6 +141,13 @@ def sweep(
         str | None, Option(help="What to rank by: hitrate, prefix-agreement, variance-explained or trained.")
     ] = None,
     train: Annotated[bool, Option("--train", help="Also train a generator on each table. Needs --log.")] = False,
+    model: Annotated[
+        str, Option(metavar="NAME", help="What --train trains: generator, generator-codes, generator-lm or tiger.")
+    ] = "generator",
+    one_at_a_time: Annotated[
+        bool, Option("--one-at-a-time", help="Vary one thing at a time, from the first of each, as FORGE does.")
+    ] = False,
+    config: Annotated[Path | None, Option(metavar="FILE", help="A TOML file of options. Flags override it.")] = None,
     assignments: flags.Assignments = None,
     out: Annotated[Path | None, Option(metavar="DIR", help="Save the best table as a bundle.")] = None,
     report: flags.Report = None,
@@ -150,6 +157,7 @@ def sweep(
     """Rank every combination of inputs, quantizers, shapes and policies, against random codes."""
     from recsmith.experiment.config import parse_settings_by_name
     from recsmith.experiment.sweep import sweep_sids
+    from recsmith.experiment.sweep_config import add_config_file
     from recsmith.io.outputs import OutputFolder
     from recsmith.io.stored import SID_BUNDLE
     from recsmith.report.sid_pages import sweep_page
@@ -157,21 +165,23 @@ def sweep(
     from recsmith.sid.quantizers.registry import DEFAULT_LEVELS
 
     write_report = report_writer(report)
+    options: dict[str, Any] = {
+        "quantizers": flags.split_names(quantizers),
+        "levels": levels or [DEFAULT_LEVELS],
+        "collisions": flags.split_names(collisions),
+        "k": flags.parse_cutoffs(k),
+        "settings": parse_settings_by_name(assignments or ()),
+        "seed": seed,
+        "rank_by": rank_by,
+        "train": train,
+        "model": model,
+        "one_at_a_time": one_at_a_time,
+    }
+    if config is not None:
+        options = add_config_file(config, options, flags.list_typed(context))
     with guarding_command(context.params, None if out is None else OutputFolder("out", out, SID_BUNDLE, overwrite)):
         result = sweep_sids(
-            vectors,
-            quantizers=flags.split_names(quantizers),
-            levels=levels or [DEFAULT_LEVELS],
-            collisions=flags.split_names(collisions),
-            k=flags.parse_cutoffs(k),
-            settings=parse_settings_by_name(assignments or ()),
-            log=flags.load_log(context.params),
-            pairs=pairs,
-            seed=seed,
-            rank_by=rank_by,
-            train=train,
-            out=out,
-            overwrite=overwrite,
+            vectors, log=flags.load_log(context.params), pairs=pairs, out=out, overwrite=overwrite, **options
         )
         write_report(partial(sweep_page, result))
     show(result, sweep_grids, as_json)

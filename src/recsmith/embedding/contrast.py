@@ -34,7 +34,7 @@ def train_fusion(
     """Train a copy of a fusion on `relations` among the rows of `inputs`, and return whichever validates better."""
     settings = fusion.settings
     device = resolve_device(settings.device)
-    training, validation = _split_pairs(relations)
+    training, validation = split_pairs(relations)
 
     # Only the items that are in a pair go to the device.
     paired = np.unique(np.concatenate([training.first, validation.first, validation.second]))
@@ -92,7 +92,7 @@ def _drop_modalities(inputs: Tensor, widths: Tensor, rate: float) -> Tensor:
     return inputs * kept.repeat_interleave(widths, dim=1)
 
 
-def _split_pairs(relations: Relations) -> tuple[Pairs, Pairs]:
+def split_pairs(relations: Relations) -> tuple[Pairs, Pairs]:
     """Return the training and the validation pairs. A log has both; of a file's pairs, a tenth is held out."""
     training = relations.training
     validation = relations.judged

@@ -35,7 +35,7 @@ from recsmith.parallel.sizing import is_large, size_of
 _FREE_WITH_A_FUSION = {"device", "item_column", "text_columns", "image_column"}
 """The settings that say where things are, and do not change what a fusion computes."""
 _ITEMS_IN_MEMORY = 1_000_000
-_USUAL_WIDTHS: dict[Modality, int] = {"text": 384, "image": 384, "side": 232}
+_USUAL_WIDTHS: dict[Modality, int] = {"text": 384, "image": 384, "side": 232, "i2i": 128}
 """About how many values each modality gives an item, for an estimate before any is encoded."""
 _FLOAT_BYTES = 4
 _WORKING_COPIES = 3
@@ -83,6 +83,8 @@ def embed(
     if fusion is not None and (log is not None or pairs is not None or settings.keys() - _FREE_WITH_A_FUSION):
         raise InputError("`fusion=` applies a finished fusion: it takes no `log=`, `pairs=` or other settings.")
     given = None if fusion is None else Fusion.load(expand(fusion), settings)
+    if given is not None and list(given.widths) == ["i2i"]:
+        raise InputError(f"{fusion} reads co-occurrence alone, which new items lack. Embed all the items again.")
     chosen = EmbedSettings.checked(settings, "embed") if given is None else given.fitted_settings
     source = source_of(items, "items")
     vector_sources = sources_of(embeddings, "embeddings")

@@ -8,8 +8,10 @@ from pathlib import Path
 import numpy as np
 import polars as pl
 
-from recsmith.core.arrays import Bools, Floats
+from recsmith.core.arrays import NO_ITEM, Bools, Floats
+from recsmith.core.catalogue import find_indices
 from recsmith.core.errors import InputError
+from recsmith.core.item_vectors import ItemVectors
 from recsmith.data.item_fields import ItemFields, Picture
 from recsmith.data.items import join_texts
 from recsmith.embedding.counts import Counts, summarise_items
@@ -28,6 +30,7 @@ _WHAT_IT_NEEDS = {
     "image": "a column of paths to pictures that can be read (`image_column=`)",
     "side": "side fields (`side_columns=`)",
     "vectors": "ready-made vectors (`embeddings=`)",
+    "i2i": "items that occur together in training events (`log=` or `pairs=`)",
 }
 
 
@@ -93,11 +96,13 @@ class ItemEncoder:
     """Whether the pretrained encoders are to keep their notes and progress bars to themselves."""
     document_prompt: bool = True
     """Whether texts are encoded as documents, if the encoder tells those from queries."""
+    i2i: ItemVectors | None = None
+    """The vectors of co-occurrence, of the items that have any."""
 
     @property
     def modalities(self) -> list[str]:
         """The names that a block can have, in the order in which a fusion reads them."""
-        return [*(table.name for table in self.inputs.ready_made), "side", "text", "image"]
+        return [*(table.name for table in self.inputs.ready_made), "side", "text", "image", "i2i"]
 
     def encode(self, part: Part, store: Store) -> tuple[EncodedItems, Counts] | None:
         """Encode the items of a part, and count what they have and lack. A part without items gives None."""
@@ -115,6 +120,9 @@ class ItemEncoder:
             unread_cells = side.unread_cells
         if self.settings.uses("text") and self.text_roles:
             blocks["text"] = self._encode_text(part, ids)
+        if self.i2i is not None:
+            indices = find_indices(self.i2i.ids, ids)
+            blocks["i2i"] = Block(self.i2i.values[indices[indices != NO_ITEM]], indices != NO_ITEM)
         unread_pictures = ids.clear()
         pictures = fields.pictures if self.settings.uses("image") else None
         if pictures is not None:
@@ -174,5 +182,6 @@ def find_lack(names: Iterable[str], required: Sequence[Modality], source: object
         if modality not in found:
             return InputError(f"{source}: the modality {modality} needs {_WHAT_IT_NEEDS[modality]}.")
     if not found:
-        return InputError(f"{source}: there is nothing to embed. It takes {', or '.join(_WHAT_IT_NEEDS.values())}.")
+        by_default = [needed for modality, needed in _WHAT_IT_NEEDS.items() if modality != "i2i"]
+        return InputError(f"{source}: there is nothing to embed. It takes {', or '.join(by_default)}.")
     return None

@@ -7,7 +7,7 @@ from pydantic import Field
 from recsmith.nn.text_encoder import TEXT_ENCODER
 from recsmith.training.settings import LoopSettings
 
-Modality: TypeAlias = Literal["text", "image", "side", "vectors"]
+Modality: TypeAlias = Literal["text", "image", "side", "vectors", "i2i"]
 
 
 class EmbedSettings(LoopSettings):
@@ -19,7 +19,8 @@ class EmbedSettings(LoopSettings):
     """
 
     modalities: tuple[Modality, ...] = Field(
-        default=(), description="Which of text, image, side and vectors to use. By default, all that the input has."
+        default=(),
+        description="Which of text, image, side, vectors and i2i to use. By default, all that the input has but i2i.",
     )
     item_column: str | None = Field(default=None, description="The column of item ids, if its name is not a usual one.")
     text_columns: tuple[str, ...] = Field(
@@ -57,9 +58,9 @@ class EmbedSettings(LoopSettings):
         """Tell whether a modality is to be embedded where the input has it.
 
         Args:
-            modality: `text`, `image`, `side` or `vectors`.
+            modality: `text`, `image`, `side`, `vectors` or `i2i`.
 
         Returns:
-            True if `modalities` names it, or names none.
+            True if `modalities` names it, or names none. `i2i` must be named, since a new item cannot have it.
         """
-        return not self.modalities or modality in self.modalities
+        return modality in self.modalities or (not self.modalities and modality != "i2i")

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import polars as pl
 from typing_extensions import TypedDict
 
@@ -12,10 +13,11 @@ from recsmith.core.hashing import hash_ids, hash_order
 from recsmith.core.item_vectors import ItemVectors
 from recsmith.core.pairs import Relations
 from recsmith.core.progress import logger
+from recsmith.core.spectral import embed_pairs
 from recsmith.data.item_fields import ItemFields
 from recsmith.data.items import choose_text_columns
 from recsmith.data.relations import Related
-from recsmith.embedding.contrast import train_fusion
+from recsmith.embedding.contrast import split_pairs, train_fusion
 from recsmith.embedding.counts import Counts, add_counts, warn_of_missing, warn_of_unread
 from recsmith.embedding.fusion import Fusion, FusionManifest
 from recsmith.embedding.inputs import Inputs
@@ -114,7 +116,18 @@ def _study_sample(job: Job, inputs: Inputs, recipe: Recipe) -> tuple[ItemEncoder
 
     # On disk the finished shards are what a stopped job carries on from, and its own progress bar covers them all.
     cache = None if job.on_disk else recipe.cache
-    return ItemEncoder(inputs, settings, side_fields, decimal_marks, text_roles, cache, quiet=job.on_disk), relations
+    encoder = ItemEncoder(inputs, settings, side_fields, decimal_marks, text_roles, cache, quiet=job.on_disk)
+    if relations is not None and settings.uses("i2i"):
+        encoder = replace(encoder, i2i=_embed_co_occurrence(relations, settings))
+    return encoder, relations
+
+
+def _embed_co_occurrence(relations: Relations, settings: EmbedSettings) -> ItemVectors:
+    """Embed the items that are in a pair to learn from. The pairs that judge the fusion have no part in it."""
+    pairs = split_pairs(relations)[0]
+    paired = np.unique(pairs.first)
+    among_paired = pairs.renumbered(np.searchsorted(paired, np.arange(len(relations.ids))))
+    return ItemVectors(relations.ids[paired], embed_pairs(among_paired, len(paired), settings.dim, settings.seed))
 
 
 def _encode_part(store: Store, part: Part, encoder: ItemEncoder) -> Counts | None:
@@ -158,7 +171,10 @@ def _fit(job: Job, sample: _Sample, recipe: Recipe) -> tuple[Fusion, FusionTrain
 
     def fit(store: Store) -> _FitSummary:
         items = sample.read()
-        fusion = Fusion.fit_pca(items, sample.encoder.side_fields, recipe.settings, inputs.lineage)
+        lineage = inputs.lineage
+        if sample.relations is not None and "i2i" in items.blocks:
+            lineage = lineage.including(sample.relations.behaviour)
+        fusion = Fusion.fit_pca(items, sample.encoder.side_fields, recipe.settings, lineage)
         training = None
         if sample.relations is not None:
             prepared = fusion.prepare_inputs(items)

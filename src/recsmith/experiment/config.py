@@ -202,15 +202,20 @@ def _expand_lists(values: Mapping[str, Any]) -> RawSettings:
     return expanded
 
 
-def _read_toml(file: File) -> RawSettings:
-    """A path in the file is taken from the file's own folder."""
+def load_toml(file: File) -> RawSettings:
+    """Read a config file as it is written."""
     if not file.path.is_file():
         raise InputError(f"{file} does not exist. Check the path of the config file.")
     try:
         with open_text(file.path, file.options.encoding) as text:
-            values = _expand_lists(tomllib.loads(text.read()))
+            return tomllib.loads(text.read())
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{file} is not valid TOML: {error}.") from None
+
+
+def _read_toml(file: File) -> RawSettings:
+    """A path in the file is taken from the file's own folder."""
+    values = _expand_lists(load_toml(file))
 
     def locate(path: Any) -> Any:
         if isinstance(path, list):

@@ -47,6 +47,8 @@ SEARCH_SPACES: Mapping[str, Space] = {
     "generator": _ATTENTION,
     "generator-codes": _ATTENTION,
     "generator-lm": _LOOP,
+    "tiger": _ATTENTION,
+    "p5": _LOOP,
     "student": _LANGUAGE,
     "teacher": _LANGUAGE,
     "teacher-untrained": _LANGUAGE,

@@ -50,7 +50,8 @@ if TYPE_CHECKING:
 Value = TypeVar("Value")
 SettingsByName: TypeAlias = Mapping[str, Mapping[str, Any]]
 
-_TRAINED_MODELS = ("sasrec", "generator")
+_GENERATORS = ("generator", "generator-codes", "generator-lm", "tiger")
+_TRAINED_MODELS = ("sasrec", *_GENERATORS)
 _TRAINED_METRIC = "HR@100"
 
 
@@ -66,6 +67,8 @@ def sweep_sids(
     seed: int = 0,
     rank_by: str | None = None,
     train: bool = False,
+    model: str = "generator",
+    one_at_a_time: bool = False,
     settings: SettingsByName | None = None,
     out: str | Path | None = None,
     overwrite: bool = False,
@@ -87,7 +90,11 @@ def sweep_sids(
         rank_by: `"hitrate"` (the default with related items), `"prefix-agreement"`, `"variance-explained"` (the
             default without) or `"trained"`.
         train: Whether to train a generator on each table too. It needs a `log`.
-        settings: Settings by the name of a quantizer or, with `train`, of `sasrec` or `generator`.
+        model: The generator to train: `"generator"` without its item features, `"generator-codes"`,
+            `"generator-lm"` or `"tiger"`.
+        one_at_a_time: Whether to build only the table of the first input, quantizer, shape and policy, and those
+            that differ from it in one of the four, as FORGE's tables do.
+        settings: Settings by the name of a quantizer or, with `train`, of the `model` or its base, `sasrec`.
         out: A folder for the bundle of the best table.
         overwrite: Whether to replace a bundle that is in `out`.
 
@@ -103,7 +110,10 @@ def sweep_sids(
     cutoffs = check_cutoffs(k)
     policies = list(dict.fromkeys(map(Policy.parse, _to_list(collisions))))
     sources = {str(source): source for source in sources_of(inputs, "vectors")}
-    planned = _plan_fits(list(sources), _to_list(quantizers), _to_list(levels), policies, seed, settings)
+    choices = _Choices(list(sources), _to_list(quantizers), _to_list(levels), policies, one_at_a_time)
+    planned = _plan_fits(choices, seed, settings)
+    if model not in _GENERATORS:
+        raise unknown_name("generator", model, _GENERATORS)
     target = None if out is None else OutputFolder("out", out, SID_BUNDLE, overwrite)
     with guarding([target], [*sources.values(), log, pairs, *list_module_files(*_to_list(quantizers))]):
         related = Related.read(log, pairs)
@@ -119,13 +129,24 @@ def sweep_sids(
         if train:
             from recsmith.experiment.trial import Trial  # imports torch
 
-            trial = Trial(related.dataset, seed, settings)
+            trial = Trial(related.dataset, seed, settings, model)
         rows, best_bundle = _rank_tables(planned, vectors, evidence, measure, trial, seed, current_group())
         saved_in = None
         if target is not None and best_bundle is not None:
             best_bundle.save(target.path, overwrite=overwrite)
             saved_in = str(out)
     return SweepResult(ranked_by=measure.label, seed=seed, results=rows, out=saved_in)
+
+
+@dataclass(frozen=True, eq=False)
+class _Choices:
+    """What a sweep varies."""
+
+    inputs: Sequence[str]
+    quantizers: Sequence[QuantizerLike]
+    shapes: Sequence[str]
+    policies: Sequence[Policy]
+    one_at_a_time: bool
 
 
 @dataclass(frozen=True, eq=False)
@@ -174,19 +195,14 @@ def _name_quantizer(quantizer: Quantizer | QuantizerFactory) -> str:
     return getattr(kind, "__name__", CUSTOM)
 
 
-def _plan_fits(
-    inputs: Sequence[str],
-    quantizers: Sequence[QuantizerLike],
-    shapes: Sequence[str],
-    policies: Sequence[Policy],
-    seed: int,
-    settings: SettingsByName,
-) -> list[_PlannedFit]:
+def _plan_fits(choices: _Choices, seed: int, settings: SettingsByName) -> list[_PlannedFit]:
     """List the fits of a sweep, which checks every name and setting before any work."""
-    sizes = list(dict.fromkeys(map(parse_levels, shapes)))
-    if not (inputs and quantizers and sizes):
+    inputs = choices.inputs
+    policies = choices.policies
+    sizes = list(dict.fromkeys(map(parse_levels, choices.shapes)))
+    if not (inputs and choices.quantizers and sizes):
         raise InputError("A sweep needs at least one file of vectors, one quantizer and one shape.")
-    found = [find_quantizer(quantizer) for quantizer in quantizers]
+    found = [find_quantizer(quantizer) for quantizer in choices.quantizers]
     known_names = list(dict.fromkeys([*QUANTIZERS, *map(_name_quantizer, found), *_TRAINED_MODELS]))
     for name in settings:
         if name not in known_names:
@@ -194,19 +210,24 @@ def _plan_fits(
 
     planned: dict[object, _PlannedFit] = {}
     for input_name, kind, size in product(inputs, found, sizes):
+        changes = [input_name == inputs[0], kind is found[0], size == sizes[0]].count(False)
+        if choices.one_at_a_time and changes > 1:
+            continue
+        own_policies = policies[:1] if choices.one_at_a_time and changes else policies
         name = _name_quantizer(kind)
         quantizer = make_quantizer(kind, size, seed, **settings.get(name, {}))
         if quantizer is kind:
             quantizer = copy.deepcopy(quantizer)  # each input needs a fit of its own
         # A quantizer with levels of its own comes out the same for every shape.
         key = (input_name, id(kind), get_levels(quantizer))
-        planned.setdefault(key, _PlannedFit(input_name, name, quantizer, policies))
+        planned.setdefault(key, _PlannedFit(input_name, name, quantizer, own_policies))
 
-    # The control gets the largest shape, which flatters it.
-    largest = max((get_levels(plan.quantizer) for plan in planned.values()), key=math.prod)
-    random_codes = make_quantizer(RandomCodes, largest, seed, **settings.get(RandomCodes.kind, {}))
+    # The control gets the largest shape, which flatters it, unless it too must differ in one thing only.
+    shapes = [get_levels(plan.quantizer) for plan in planned.values()]
+    shape = shapes[0] if choices.one_at_a_time else max(shapes, key=math.prod)
+    random_codes = make_quantizer(RandomCodes, shape, seed, **settings.get(RandomCodes.kind, {}))
     control = _PlannedFit(inputs[0], RandomCodes.kind, random_codes, policies[:1])
-    planned.setdefault((inputs[0], id(RandomCodes), largest), control)
+    planned.setdefault((inputs[0], id(RandomCodes), shape), control)
     return list(planned.values())
 
 

@@ -74,6 +74,8 @@ ORIGINAL_SETTINGS = {
     "generator": _GENERATIVE | {"dim", "dropout", "heads", "item_features"},
     "generator-codes": _GENERATIVE | {"dim", "dropout", "heads"},
     "generator-lm": _GENERATIVE | {"backbone"},
+    "tiger": _GENERATIVE | {"dim", "dropout", "heads", "text_encoder"},
+    "p5": _GENERATIVE | {"backbone", "instruction", "numbering"},
     "student": _LANGUAGE,
     "teacher": _LANGUAGE,
     "teacher-untrained": _LANGUAGE,

@@ -30,6 +30,8 @@ _CHEAPEST_FIRST = {
     "generator": "generative.generator:Generator",
     "generator-codes": "generative.generator:GeneratorCodes",
     "generator-lm": "generative.generator_lm:GeneratorLM",
+    "tiger": "generative.tiger:Tiger",
+    "p5": "generative.p5:P5",
     "student": "language.teacher:Student",
     "teacher": "language.teacher:Teacher",
     "teacher-untrained": "language.teacher:TeacherUntrained",

@@ -18,9 +18,11 @@ from recsmith.nn.hardware import Hardware, seeded
 from recsmith.nn.pretrained import Source, choose_kernels, load_config, load_model, loading_pretrained, trying
 
 DEFAULT_BACKBONE = "HuggingFaceTB/SmolLM2-135M"
+DEFAULT_T5 = "google-t5/t5-small"
 RANDOM_BACKBONE = "tiny-random"
-"""The name of a small Llama with random weights, which needs no download."""
-_RANDOM_CONFIG = {
+"""The name of a small model with random weights, which needs no download. It is a Llama, unless a T5 is asked for."""
+_RANDOM_T5_WIDTH = 32
+_RANDOM_CONFIG: dict[str, Any] = {
     "model_type": "llama",
     "hidden_size": 64,
     "intermediate_size": 128,
@@ -85,6 +87,32 @@ def load_to_fine_tune(name: str, layers: int, device: torch.device) -> Any:
     config.num_layers = layers
     config.num_decoder_layers = layers
     return _load_weights(source, config, torch.float32, device)
+
+
+def load_t5(name: str, layers: int, device: torch.device) -> Any:
+    """Load the first layers of both halves of a T5, and refuse any other model."""
+    if name == RANDOM_BACKBONE:
+        return make_t5(_RANDOM_T5_WIDTH, layers, heads=2, dropout=0.0, device=device)
+    kind = _load_config(Source(name, "backbone")).model_type
+    if kind not in _T5_TYPES:
+        raise InputError(f"{name} is a {kind} model, not a T5. Set backbone to one such as {DEFAULT_T5}.")
+    return load_to_fine_tune(name, layers, device)
+
+
+def make_t5(width: int, layers: int, heads: int, dropout: float, device: torch.device) -> Any:
+    """Make a T5 with random weights, and `layers` layers in each half."""
+    from transformers import AutoModel, T5Config
+
+    config = T5Config(
+        vocab_size=_RANDOM_CONFIG["vocab_size"],
+        d_model=width,
+        d_kv=width // heads,
+        d_ff=4 * width,
+        num_layers=layers,
+        num_heads=heads,
+        dropout_rate=dropout,
+    )
+    return AutoModel.from_config(config, dtype=torch.float32, attn_implementation=_choose_attention(device))
 
 
 def check_length(name: str, config: Any, needed: int) -> None:

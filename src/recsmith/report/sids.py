@@ -181,6 +181,9 @@ def _format_sweep_row(row: SweepRow, input_name: str) -> dict[str, str]:
         "levels": row["shape"],
         "policy": row["collisions"] or "",
     }
+    if row["trained"] is not None and row["embedding_hitrate"]:
+        k, hitrate = next(iter(row["embedding_hitrate"].items()))
+        cells[f"embedding\nhitrate@{k}"] = format_value(hitrate)
     for k, hitrate in (row["quantized_hitrate"] or {}).items():
         cells[f"quantized\nhitrate@{k}"] = format_value(hitrate)
     if row["prefix_agreement"]:
@@ -193,6 +196,8 @@ def _format_sweep_row(row: SweepRow, input_name: str) -> dict[str, str]:
         value = format_value(row["trained"]["metrics"]["HR@100"], percent=True)
         interval = format_interval(row["trained"]["intervals"]["HR@100"], percent=True)
         cells["trained: validation\nHR@100 under forge"] = f"{value} {interval}"
+        for metric in ("HR@20", "HR@500", "HR@1000"):
+            cells[metric] = format_value(row["trained"]["metrics"][metric], percent=True)
     problems = [finding["name"] for finding in row["verdict"]["findings"] if finding["severity"] == "problem"]
     cells["problems"] = ", ".join(dict.fromkeys(problems))
     return cells

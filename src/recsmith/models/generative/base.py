@@ -11,12 +11,13 @@ import torch
 from pydantic import Field, PositiveInt, field_validator
 from torch import Tensor
 
-from recsmith.core.arrays import NO_ITEM, Ints, chunks, sort_unique
+from recsmith.core.arrays import NO_ITEM, Floats, Ints, chunks, sort_unique
 from recsmith.core.catalogue import Catalogue, find_indices
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import in_hash_order
 from recsmith.core.progress import logger
 from recsmith.core.ranking import Ranking, rank_candidates
+from recsmith.core.recommender import Signal
 from recsmith.core.semantic_ids import SemanticIds
 from recsmith.core.settings import Settings
 from recsmith.core.split import Queries, Split
@@ -25,20 +26,20 @@ from recsmith.io.tables.sources import source_of
 from recsmith.models.base import Model, TrainingData
 from recsmith.models.content_signals import list_content
 from recsmith.models.generative.beam import StepScorer, beam_search
-from recsmith.models.generative.sid_network import SidNetwork
+from recsmith.models.generative.sid_network import PREFIXES_AT_ONCE, SidNetwork
 from recsmith.models.generative.sid_table import (
     SidSettings,
-    build_from_base,
+    build_own_table,
     check_same_build,
+    choose_levels,
     extend_to_new_items,
     resize_state,
 )
 from recsmith.models.neural import NeuralModel
 from recsmith.models.records import Details, ModelState, Structure
+from recsmith.models.sequential.features import ItemFeatures
 from recsmith.nn.hardware import to_tensor
 from recsmith.sid.inspect import describe_usage
-
-QUERIES_AT_ONCE = 64
 
 SidNetworkT = TypeVar("SidNetworkT", bound=SidNetwork)
 
@@ -58,7 +59,7 @@ class BeamSettings(Settings):
 
 
 class SidModel(NeuralModel[SidNetworkT]):
-    """A model that generates the SID of the next item. If the catalogue has no SIDs, it builds some from its base."""
+    """A model that generates the SID of the next item. If the catalogue has no SIDs, it builds its own."""
 
     can_search = True
     settings_groups: ClassVar[tuple[type[Settings], ...]] = (SidSettings, BeamSettings)
@@ -107,7 +108,8 @@ class SidModel(NeuralModel[SidNetworkT]):
 
     def resolve_settings(self, split: Split, base: Model | None, start: Model | None) -> None:
         super().resolve_settings(split, base, start)
-        if split.catalogue.sids is not None and self.settings.select(SidSettings) != SidSettings():
+        given = self._get_given_table(split.catalogue)
+        if given is not None and self.settings.select(SidSettings) != SidSettings():
             raise InputError(
                 f"{self.kind}: levels and collisions shape the SIDs that it builds, but `sids=` gives it some."
             )
@@ -118,7 +120,8 @@ class SidModel(NeuralModel[SidNetworkT]):
         return self._choose_widths(k + largest_group - 1)[-1]
 
     def _hash_item_inputs(self, catalogue: Catalogue) -> str | None:
-        return None if catalogue.sids is None else catalogue.sids.fingerprint
+        given = self._get_given_table(catalogue)
+        return None if given is None else given.fingerprint
 
     def _prepare_table(self, data: TrainingData) -> tuple[Structure, Tensor]:
         """Return what the structure says of the table to train on, and its codes."""
@@ -132,25 +135,28 @@ class SidModel(NeuralModel[SidNetworkT]):
             "has_suffix": table.has_suffix,
             "sids": table.fingerprint,
             "search": data.texts is not None,
-            "content": list_content(data.base),  # through its features, or the SIDs that were built from them
+            "content": self._list_content(data),
         }
         return structure, to_tensor(table.codes)
 
     def _choose_table(self, data: TrainingData) -> SemanticIds:
-        given = data.catalogue.sids
+        given = self._get_given_table(data.catalogue)
         start = self._get_start(data)
         if given is not None:
             if start is not None:
                 check_same_build(start.semantic_ids, given)
             return given
+        settings = self.settings
+        features = self._make_sid_features(data)
         if start is None:
-            return build_from_base(data, self.settings.select(SidSettings), self.settings.seed)
-        table = extend_to_new_items(start.semantic_ids, data, self.settings.seed)
+            levels = settings.levels or self._choose_levels(len(features))
+            return build_own_table(data, features, levels, settings.collisions, settings.seed)
+        table = extend_to_new_items(start.semantic_ids, data.catalogue.ids, features, settings.seed)
         check_same_build(start.semantic_ids, table)
         return table
 
     def _can_rank_new_items(self, data: TrainingData) -> bool:
-        return data.catalogue.sids is not None or super()._can_rank_new_items(data)
+        return self._get_given_table(data.catalogue) is not None or super()._can_rank_new_items(data)
 
     def _describe(self) -> Details:
         table = self.semantic_ids
@@ -175,10 +181,21 @@ class SidModel(NeuralModel[SidNetworkT]):
             return candidates
         return torch.arange(len(self.catalogue), device=self.device).expand(len(queries), -1)
 
+    def _score(self, queries: Queries, candidates: Tensor | None) -> Tensor:
+        items = self._list_candidates(queries, candidates)
+        scores = torch.empty(items.shape, device=self.device)
+        by_length = np.argsort(queries.histories.lengths)  # like lengths together need less padding
+        for columns in chunks(items.shape[1], PREFIXES_AT_ONCE):
+            for part in chunks(len(queries), self.network.count_queries_at_once(columns.stop - columns.start)):
+                score_step = self._make_step_scorer(queries.take(by_length[part]))
+                rows = to_tensor(by_length[part], self.device)
+                scores[rows, columns] = self.network.sum_steps(score_step, items[rows, columns])
+        return scores
+
     def _recommend(self, queries: Queries, k: int, keep_seen: bool) -> Ranking:
         answerable = self._find_answerable(queries)
         by_length = np.argsort(queries.histories.lengths, kind="stable")  # like lengths together need less padding
-        batch_size = self._choose_batch_size(max(self._choose_widths(k)))
+        batch_size = self.network.count_queries_at_once(max(self._choose_widths(k)))
         items = np.empty((len(queries), k), dtype=np.int64)
         scores = np.empty((len(queries), k))
         to_search = by_length[answerable[by_length]]
@@ -231,6 +248,18 @@ class SidModel(NeuralModel[SidNetworkT]):
 
     # What a subclass may replace.
 
-    def _choose_batch_size(self, beam_width: int) -> int:
-        """Return how many queries to search at once with a beam of this width."""
-        return QUERIES_AT_ONCE
+    def _get_given_table(self, catalogue: Catalogue) -> SemanticIds | None:
+        """Return the table to use in place of building one."""
+        return catalogue.sids
+
+    def _make_sid_features(self, data: TrainingData) -> Floats:
+        """Return the vector of each item that its SID is built from."""
+        return ItemFeatures.from_base(data).concatenate().numpy()
+
+    def _choose_levels(self, items: int) -> str:
+        """Return the shape to build where the setting `levels` gives none."""
+        return choose_levels(items)
+
+    def _list_content(self, data: TrainingData) -> list[Signal]:
+        """List the content that the model reads, through its features or the SIDs that it builds."""
+        return list_content(data.base)

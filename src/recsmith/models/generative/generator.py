@@ -15,10 +15,11 @@ from recsmith.core.settings import Settings
 from recsmith.core.split import Queries
 from recsmith.models.base import Model, TrainingData
 from recsmith.models.content_signals import infer_content
-from recsmith.models.generative.base import QUERIES_AT_ONCE, SidModel
+from recsmith.models.generative.base import SidModel
 from recsmith.models.generative.beam import StepScorer
 from recsmith.models.generative.history_bias import HistoryBias, SeenItems
 from recsmith.models.generative.network import GeneratorNetwork
+from recsmith.models.generative.sid_network import QUERIES_AT_ONCE
 from recsmith.models.priors import SWITCHED_OFF
 from recsmith.models.records import ModelState, Structure
 from recsmith.models.sequential.features import ItemFeatures, list_sasrec_types

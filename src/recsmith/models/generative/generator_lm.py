@@ -2,29 +2,23 @@
 
 from typing import Annotated, Any, ClassVar
 
-import numpy as np
-import torch
 from pydantic import Field
 from torch import Tensor
 
-from recsmith.core.arrays import chunks
 from recsmith.core.catalogue import Catalogue
 from recsmith.core.settings import Settings
 from recsmith.core.split import Queries
 from recsmith.models.base import Model, TrainingData
-from recsmith.models.generative.base import QUERIES_AT_ONCE, SidModel
+from recsmith.models.generative.base import SidModel
 from recsmith.models.generative.beam import StepScorer
 from recsmith.models.generative.language_network import DecoderNetwork, T5Network, TokenNetwork
-from recsmith.models.generative.language_steps import DecoderSteps, T5Steps
+from recsmith.models.generative.language_steps import make_steps
 from recsmith.models.network import Objective
 from recsmith.models.priors import SWITCHED_OFF
 from recsmith.models.records import ModelState, Structure
 from recsmith.models.sequential.features import list_sasrec_types
 from recsmith.nn import backbone
-from recsmith.nn.hardware import to_tensor
 from recsmith.training.settings import MaxLength, TrainingSettings
-
-_PREFIXES_AT_ONCE = 2048
 
 
 class BackboneSettings(Settings):
@@ -87,10 +81,8 @@ class GeneratorLM(SidModel[TokenNetwork]):
         vocabulary = backbone.embed_vocabulary(pretrained)
         structure["backbone"] = backbone.drop_vocabulary(pretrained)
         network = self._wrap_backbone(pretrained, structure, codes)
-        network.match_scales(vocabulary)
         start = self._get_start(data)
-        if start is not None:
-            network.scales.copy_(start.network.scales)
+        network.match_scales(vocabulary, None if start is None else start.network)
         return structure, network
 
     def _rebuild_network(self, state: ModelState[Tensor]) -> TokenNetwork:
@@ -102,20 +94,5 @@ class GeneratorLM(SidModel[TokenNetwork]):
         search = structure.get("search", False)
         return network_type(model, codes, structure["levels"], self.settings.select(TrainingSettings), search)
 
-    def _score(self, queries: Queries, candidates: Tensor | None) -> Tensor:
-        items = self._list_candidates(queries, candidates)
-        scores = torch.empty(items.shape, device=self.device)
-        by_length = np.argsort(queries.histories.lengths)  # like lengths together need less padding
-        for columns in chunks(items.shape[1], _PREFIXES_AT_ONCE):
-            for part in chunks(len(queries), self._choose_batch_size(columns.stop - columns.start)):
-                score_step = self._make_step_scorer(queries.take(by_length[part]))
-                rows = to_tensor(by_length[part], self.device)
-                scores[rows, columns] = self.network.sum_steps(score_step, items[rows, columns])
-        return scores
-
     def _make_step_scorer(self, queries: Queries) -> StepScorer:
-        steps_type = T5Steps if isinstance(self.network, T5Network) else DecoderSteps
-        return steps_type(self.network, self._cut_histories(queries), queries.text_list())
-
-    def _choose_batch_size(self, beam_width: int) -> int:
-        return min(QUERIES_AT_ONCE, _PREFIXES_AT_ONCE // beam_width)
+        return make_steps(self.network, self._cut_histories(queries), queries.text_list())

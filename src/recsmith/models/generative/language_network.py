@@ -1,4 +1,4 @@
-"""The networks of `generator-lm`: a pretrained decoder or T5 whose tokens are the codes of SIDs.
+"""The networks of `generator-lm`, `tiger` and `p5`: a decoder or a T5 whose tokens are the codes of SIDs.
 
 An item is one token for each level of its SID. The *prompt* is a history's tokens, and the *answer* is the next item's.
 Input and output embeddings are tied: the same vector reads a code and predicts it.
@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from recsmith.models.generative.query_encoder import QueryEncoder
-from recsmith.models.generative.sid_network import SidNetwork
+from recsmith.models.generative.sid_network import PREFIXES_AT_ONCE, QUERIES_AT_ONCE, SidNetwork
 from recsmith.nn.decoding import DecoderRows, decode
 from recsmith.nn.layers import Dropout
 from recsmith.nn.parameters import ParameterRoles
@@ -89,8 +89,14 @@ class TokenNetwork(SidNetwork, ABC):
         return from_the_leaves_up[::-1]
 
     @torch.no_grad()
-    def match_scales(self, vocabulary: Tensor) -> None:
-        """Scale new tokens to the size of the pretrained `vocabulary`, and the first logits to a spread of about 1."""
+    def match_scales(self, vocabulary: Tensor, earlier: "TokenNetwork | None") -> None:
+        """Scale new tokens to the size of the pretrained `vocabulary`, and the first logits to a spread of about 1.
+
+        In a warm start, the scales are those that the `earlier` network was trained with.
+        """
+        if earlier is not None:
+            self.scales.copy_(earlier.scales)
+            return
         self.input_scale.copy_(vocabulary.std() / _INITIAL_STD)
         self.eval()
         sample = self.embed_items(torch.arange(min(len(self.codes), _CALIBRATION_ITEMS)))
@@ -106,13 +112,17 @@ class TokenNetwork(SidNetwork, ABC):
         codes_by_level = self.codes[items].unbind(-1)
         return torch.stack([self.embed_codes(depth, codes) for depth, codes in enumerate(codes_by_level)], dim=-2)
 
+    def embed_history(self, items: Tensor, is_item: Tensor) -> Tensor:
+        """Embed padded histories, as (histories, length, levels, width)."""
+        return self.embed_items(items)
+
     def embed_start(self, count: int) -> Tensor:
         """Return the start token as (count, 1, width)."""
         return (self.start * self.input_scale).expand(count, 1, -1)
 
     def build_prompt(self, items: Tensor, is_item: Tensor, texts: Sequence[str | None] | None) -> Prompt:
         """Embed padded histories of shape (histories, length). In the search task, the query's token comes first."""
-        tokens = self.embed_items(items).flatten(1, 2)
+        tokens = self.embed_history(items, is_item).flatten(1, 2)
         mask = is_item.repeat_interleave(len(self.tree), dim=1)
         if self.query is None or texts is None:
             return Prompt(self.dropout(tokens), mask)
@@ -132,6 +142,13 @@ class TokenNetwork(SidNetwork, ABC):
         is_child = torch.zeros_like(logits, dtype=torch.bool)
         is_child[children.parent_indices, level.code[children.nodes]] = True
         return logits.masked_fill(~is_child, -torch.inf).log_softmax(dim=1)
+
+    def count_queries_at_once(self, beam_width: int) -> int:
+        return min(QUERIES_AT_ONCE, PREFIXES_AT_ONCE // self._count_decoded_prefixes(beam_width))
+
+    def _count_decoded_prefixes(self, beam_width: int) -> int:
+        """Return the most prefixes that one query decodes at a level. Whole SIDs are never decoded."""
+        return min(beam_width, self.tree[-1].parent_count)
 
     def operations_per_event(self) -> tuple[float, float]:
         weights_per_event = sum(weight.numel() for weight in self.backbone.parameters()) * len(self.tree)

@@ -163,6 +163,12 @@ class T5Steps(TreeSteps):
         return decoder.final_layer_norm(states)[is_filled]
 
 
+def make_steps(network: TokenNetwork, histories: Ragged, texts: Sequence[str | None]) -> TreeSteps:
+    """Read the histories, and return the steps that suit the network's backbone."""
+    steps_type = T5Steps if network.backbone.config.is_encoder_decoder else DecoderSteps
+    return steps_type(network, histories, texts)
+
+
 def _split_heads(attention: Any, values: Tensor) -> Tensor:
     """Reshape (queries, tokens, width) to (queries, heads, tokens, head width)."""
     return values.unflatten(-1, (attention.n_heads, -1)).transpose(1, 2)

@@ -9,6 +9,9 @@ from recsmith.models.generative.beam import StepScorer, TreeLevel
 from recsmith.models.network import Network
 from recsmith.sid.prefix_index import PrefixIndex
 
+QUERIES_AT_ONCE = 64
+PREFIXES_AT_ONCE = 2048
+
 
 class SidNetwork(Network):
     """A network that chooses one code at each level, among those that lead to an item."""
@@ -25,6 +28,10 @@ class SidNetwork(Network):
     def tree(self) -> list[TreeLevel]:
         """The levels of the prefix tree, on the network's device."""
         return [TreeLevel.from_level(level, self.codes.device) for level in self.index.levels]
+
+    def count_queries_at_once(self, beam_width: int) -> int:
+        """Return how many queries to search at once with a beam of this width."""
+        return QUERIES_AT_ONCE
 
     def guess_new_items(self, score_step: StepScorer) -> StepScorer:
         """Give each node with no training event under it an even chance among its siblings, or its own if that is more.

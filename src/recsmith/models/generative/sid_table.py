@@ -1,6 +1,7 @@
 """A generator's table of SIDs: building one, and following it when items are appended or retired."""
 
 import numpy as np
+import polars as pl
 from pydantic import Field, field_validator
 from torch import Tensor
 from torch.nn import functional
@@ -15,7 +16,6 @@ from recsmith.core.settings import Settings
 from recsmith.data.relations import count_co_occurrences
 from recsmith.models.base import TrainingData
 from recsmith.models.records import ModelState
-from recsmith.models.sequential.features import ItemFeatures
 from recsmith.nn.hardware import to_tensor
 from recsmith.sid.build import build_table
 from recsmith.sid.collisions import Policy, add_suffix
@@ -51,25 +51,25 @@ class SidSettings(Settings):
         return str(Policy.parse(policy or "none"))  # the command line reads the policy `none` as no value
 
 
-def build_from_base(data: TrainingData, settings: SidSettings, seed: int) -> SemanticIds:
-    """Build SIDs by RQ-KMeans, from the base model's item vectors and content."""
-    # The catalogue is in hash order, as vectors must be.
-    vectors = ItemVectors(data.catalogue.ids, ItemFeatures.from_base(data).concatenate().numpy())
-    quantizer = RQKMeans(settings.levels or _choose_levels(len(vectors)), derive_seed("sids", seed))
-    policy = Policy.parse(settings.collisions or "none")
+def build_own_table(
+    data: TrainingData, features: Floats, levels: str, collisions: str | None, seed: int
+) -> SemanticIds:
+    """Build SIDs by RQ-KMeans, from a row of `features` for each item."""
+    vectors = ItemVectors(data.catalogue.ids, features)  # the catalogue is in hash order, as vectors must be
+    quantizer = RQKMeans(levels, derive_seed("sids", seed))
+    policy = Policy.parse(collisions or "none")
     pairs = count_co_occurrences(data.histories) if policy.name == "i2i" else None
     return build_table(vectors, quantizer, policy, seed=seed, sample_size=_VECTORS_TO_FIT, pairs=pairs)
 
 
-def _choose_levels(items: int) -> str:
+def choose_levels(items: int) -> str:
+    """Return the shape that suits a catalogue of this size."""
     size = 2 ** round(np.log2(items / _ITEMS_PER_FIRST_CODE))
     return f"3x{int(np.clip(size, 2, _LARGEST_DEFAULT_LEVEL))}"
 
 
-def extend_to_new_items(trained: SemanticIds, data: TrainingData, seed: int) -> SemanticIds:
+def extend_to_new_items(trained: SemanticIds, ids: pl.Series, features: Floats, seed: int) -> SemanticIds:
     """Return a table for the catalogue, in which a new item joins the SID of the trained item that is most like it."""
-    ids = data.catalogue.ids
-    features = ItemFeatures.from_base(data).concatenate().numpy()
     rows = find_indices(trained.ids, ids).copy()
     new = np.flatnonzero(rows == NO_ITEM)
     known = np.flatnonzero(rows != NO_ITEM)

@@ -25,6 +25,12 @@ def embed_prompt(decoder: Any, backbone: str, text: str) -> Tensor:
     return decoder.get_input_embeddings()(torch.tensor(tokens, dtype=torch.long)).detach()
 
 
+def embed_words(decoder: Any, backbone: str, words: list[str]) -> Tensor:
+    """Return one vector for each word: the mean of its tokens'."""
+    embeddings = decoder.get_input_embeddings().weight.detach()
+    return torch.stack([embeddings[tokens].mean(dim=0) for tokens in _tokenize(decoder, backbone, words)])
+
+
 def embed_item_texts(decoder: Any, backbone: str, texts: pl.Series, dims: int) -> Tensor:
     """Sum the embeddings of each text's distinct tokens, with more weight on rare ones, and whiten the sums.
 

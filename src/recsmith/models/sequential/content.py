@@ -1,7 +1,7 @@
 """An item table that also draws on the items' text or vectors. It can go under any encoder."""
 
 from pathlib import Path
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
 import torch
@@ -18,13 +18,13 @@ from recsmith.nn.hardware import to_tensor
 from recsmith.nn.layers import freeze, make_small_weights
 from recsmith.nn.text_encoder import TEXT_ENCODER, encode_texts, whiten
 
+TextEncoder = Annotated[str, Field(description="The sentence-transformers model for item text, by name or folder.")]
+
 
 class ContentSettings(MatchSettings):
     """The settings of `ContentTable`."""
 
-    text_encoder: str = Field(
-        default=TEXT_ENCODER, description="The sentence-transformers model for item text, by name or folder."
-    )
+    text_encoder: TextEncoder = TEXT_ENCODER
     content_dim: int = Field(default=384, ge=1, description="The most principal directions of the content to keep.")
     id_scale: float = Field(
         default=0.35, ge=0, description="The factor on id embeddings. Below 1, the content is learned first."
