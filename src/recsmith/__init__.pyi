@@ -37,6 +37,7 @@ from .evaluation.run_results import StudyResults as StudyResults
 from .evaluation.scoring import score as score
 from .evaluation.tables import ResultsTable as ResultsTable
 from .evaluation.tables import table as table
+from .experiment.other_tools import add_predictions as add_predictions
 from .experiment.study import run as run
 from .experiment.sweep import sweep_sids as sweep_sids
 from .experiment.tuning import TuningResult as TuningResult

@@ -55,6 +55,8 @@ OUTPUTS = {
     "sid export": {"out": "file"},
 }
 """What each command reads and writes, by parameter. A test below fails for any that is left out."""
+TESTED_APART = {"score": ("into", "log")}
+"""`score --into` adds to a run that must exist, so tests/experiment/test_other_tools.py has its guard."""
 NEEDED = {
     "data": {"log": "log.csv"},
     "run": {"log": "log.csv"},
@@ -136,7 +138,7 @@ def test_every_parameter_that_may_be_a_path_is_listed():
             annotation = str(each.type_descriptor.annotation)
             if "Path" in annotation or ("str" in annotation and (each.metavar or each.name) not in NOT_PATHS):
                 paths.add(each.name)
-        assert paths == {*INPUTS[name], *OUTPUTS[name]}, name
+        assert paths == {*INPUTS[name], *OUTPUTS[name], *TESTED_APART.get(name, ())}, name
 
 
 def list_clashes(read, written):

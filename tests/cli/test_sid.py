@@ -1,10 +1,14 @@
 """The `sid` commands, from end to end."""
 
+from dataclasses import replace
+from pathlib import Path
 from unittest import mock
 
+import numpy as np
 import polars as pl
 import pytest
 
+import recsmith
 from recsmith.sid.quantizers import checked
 from tests.helpers import clustered, tiny_flags, write_shop, write_vectors
 
@@ -112,3 +116,58 @@ def test_bad_input_is_refused_and_nothing_is_written(cli, files, command, words)
     before = set(files.iterdir())
     cli(*command.split()).refuses(words)
     assert set(files.iterdir()) == before
+
+
+def test_a_sweep_can_vary_one_thing_at_a_time_as_a_config_file_says(cli, files, write):
+    options = 'one_at_a_time = true\nquantizers = ["rq-kmeans", "multi-vq"]\nlevels = ["2x8", "3x8"]\nseed = 4\n'
+    config = write(options + 'collisions = ["knn:3", "none"]\n[rq-kmeans]\nrounds = 1\n', "sweep.toml")
+    result = cli("sid", "sweep", "vectors.parquet", "--config", config, "--seed", "0", "--json").json
+    assert result["seed"] == 0
+    assert {(row["quantizer"], row["shape"], row["collisions"]) for row in result["results"]} == {
+        ("rq-kmeans", "2x8", "knn:3"),
+        ("multi-vq", "2x8", "knn:3"),
+        ("rq-kmeans", "3x8", "knn:3"),
+        ("rq-kmeans", "2x8", "none"),
+        ("random", "2x8", "knn:3"),
+    }
+    cli("sid", "sweep", "vectors.parquet", "--config", write("level = []", "typo.toml")).refuses(
+        "Did you mean 'levels'"
+    )
+    cli("sid", "sweep", "vectors.parquet", "--config", write("[opq]\nx = 1", "inner.toml")).refuses("'x'")
+    cli("sid", "sweep", "vectors.parquet", "--model", "sasrec").refuses("generator-codes")
+
+
+def test_forges_tables_run_on_vectors_of_co_occurrence_alone(cli, files):
+    embedded = cli("embed", "items.csv", "--log", "log.csv", "--modalities", "i2i", "--out", "i2i.parquet", "--json")
+    assert list(embedded.json["modalities"]) == ["i2i"]
+    config = Path(__file__).parents[2] / "examples/forge-tables.toml"
+    small = [
+        "--quantizers",
+        "rq-kmeans",
+        "--levels",
+        "2x8",
+        "--collisions",
+        "suffix",
+        "--set",
+        "generator-codes.max_epochs=1",
+    ]
+    shown = cli("sid", "sweep", "i2i.parquet", "--log", "log.csv", "--config", config, *small)
+    assert all(heading in shown.out for heading in ("embedding", "Gini", "HR@20", "HR@1000"))
+    cli("embed", "items.csv", "--modalities", "i2i", "--out", "x.parquet").refuses("--log")
+    cli("embed", "items.csv", "--fusion", "i2i.fusion", "--out", "x.parquet").refuses("co-occurrence alone")
+
+
+def test_vectors_of_co_occurrence_owe_nothing_to_held_out_events_and_say_what_they_learned_from(shop, tmp_path):
+    def embed(dataset, name):
+        items = pl.DataFrame({"item_id": shop.catalogue.ids})
+        recsmith.embed(items, tmp_path / name, log=dataset, modalities=["i2i"], max_epochs=1, learning_rate=1e-12)
+        return np.stack(pl.read_parquet(tmp_path / name)["embedding"])
+
+    values = shop.histories.values.copy()
+    for back in (1, 2):
+        values[shop.histories.offsets[1:] - back] = np.roll(values[shop.histories.offsets[1:] - back], 1)
+    other = replace(shop, histories=recsmith.Ragged(values, shop.histories.offsets))
+    np.testing.assert_allclose(embed(shop, "a.parquet"), embed(other, "b.parquet"), atol=1e-5)
+    shorter = shop.to_frame().drop("split").group_by("user_id", maintain_order=True).head(4)
+    with pytest.raises(recsmith.InputError, match="learned from"):
+        recsmith.load(shorter, embeddings=tmp_path / "a.parquet").leave_one_out()

@@ -26,6 +26,7 @@ WRITERS = {
     "sweep_sids": lambda out, read="table.parquet": recsmith.sweep_sids(read, out=out, overwrite=True),
 }
 ADD_TO_A_WORK_FOLDER = {"Model.fit", "Model.refit", "ContentTable.prepare_features", "scaling"}
+ADD_TO_A_RUN = {"add_predictions"}
 READERS = {
     *("Hybrid.load", "Model.load", "SidBundle.first_rows", "SidBundle.load", "SidModel.with_sids"),
     *("compare", "load_model", "table"),
@@ -43,7 +44,7 @@ def test_every_public_function_that_takes_a_path_is_listed():
         and not function.__name__.startswith("_")
         and any("Path" in str(each.annotation) for each in inspect.signature(function).parameters.values())
     }
-    assert found == {*WRITERS, *ADD_TO_A_WORK_FOLDER, *READERS}
+    assert found == {*WRITERS, *ADD_TO_A_WORK_FOLDER, *ADD_TO_A_RUN, *READERS}
 
 
 @pytest.mark.parametrize("name", WRITERS)

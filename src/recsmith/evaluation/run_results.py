@@ -10,6 +10,9 @@ from recsmith.data.audit import AuditedSummary
 from recsmith.evaluation.beyond_accuracy import BeyondAccuracy
 from recsmith.evaluation.protocols import PROTOCOLS, ProtocolDefinition
 
+PREDICTIONS = "predictions"
+"""The kind of a row that was added from another tool's predictions."""
+
 
 class SubsetMetrics(TypedDict):
     """The metrics of some of the test targets, over the queries that have such a target."""
@@ -50,19 +53,19 @@ class Fingerprints(TypedDict):
 
 
 class Costs(TypedDict):
-    """What a model costs to train and to ask."""
+    """What a model costs to train and to ask. For another tool's predictions, no cost is known and each is None."""
 
-    train_seconds: float
+    train_seconds: float | None
     base: str | None
     """The name of the model that this one is built on."""
-    base_train_seconds: float
+    base_train_seconds: float | None
     """The training time of its base, of that model's base, and so on."""
-    inference_seconds: float
+    inference_seconds: float | None
     """The model's own time on all test queries."""
-    latency_seconds: float
+    latency_seconds: float | None
     """The median time to recommend ten items to one user."""
-    parameters: int
-    trained_parameters: int
+    parameters: int | None
+    trained_parameters: int | None
     peak_memory_bytes: float | None
 
 
@@ -72,7 +75,7 @@ class ResultRow(Costs):
     model: str
     """The model's name in the run."""
     kind: str
-    """A built-in model's name, or the import path of your own class."""
+    """A built-in model's name, the import path of your own class, or `predictions` for another tool's."""
     protocol: str
     protocol_definition: NotRequired[ProtocolDefinition]
     split: str

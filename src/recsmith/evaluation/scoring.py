@@ -3,8 +3,9 @@
 Predictions are stored by the hashes of their queries, and each range of queries is then judged by itself.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
 from typing import get_args
 
 import polars as pl
@@ -18,13 +19,14 @@ from recsmith.data.sid_texts import EntryKind
 from recsmith.data.stored_predictions import ROWS_IN_A_SHARD, ReadPredictions, store_predictions
 from recsmith.data.truth import read_truth
 from recsmith.evaluation.judging import judge
-from recsmith.evaluation.lists import WithinSid
+from recsmith.evaluation.lists import WithinSid, rank_targets
 from recsmith.evaluation.metrics import MetricLike, check_cutoffs, resolve_metrics
 from recsmith.evaluation.ranks import Ranks
 from recsmith.evaluation.result import Evaluation
 from recsmith.io.outputs import guarding, scratch_folder
 from recsmith.io.tables.sources import File, Frame, TableLike, source_of
 from recsmith.parallel.jobs import Job
+from recsmith.parallel.rows import EVERY_KEY
 from recsmith.parallel.scale import scale
 from recsmith.parallel.sizing import is_large, size_of
 
@@ -92,23 +94,76 @@ def score(
     cutoffs = check_cutoffs(k)
     metric_names = (*(f"{name}@{cutoff}" for name in ("HR", "Recall", "NDCG") for cutoff in cutoffs), "MRR")
     further_metrics = resolve_metrics(metrics)
+    names = name_columns(
+        user_column=user_column,
+        item_column=item_column,
+        score_column=score_column,
+        distance_column=distance_column,
+        rank_column=rank_column,
+        relevance_column=relevance_column,
+        truth_user_column=truth_user_column,
+        truth_item_column=truth_item_column,
+        where=where,
+    )
+    with judging_file(predictions, truth, names, sids, levels, within_sid) as judged:
+        rows = judged.rows
+        counts = judged.counts
+    query_ids = rows["query_id"].unique(maintain_order=True).alias("query")
+    target_ids = rows["item_id"].alias("item")
+    evaluation = Evaluation(query_ids, target_ids, Ranks.of_frame(rows), metric_names, "the given predictions", counts)
+    return evaluation.with_metrics(further_metrics)
+
+
+def name_columns(where: Mapping[str, object] | None = None, **columns: str | None) -> ScoreColumns:
+    """Gather and check the arguments of `score` that name columns."""
+    by_role = {argument.removesuffix("_column"): name for argument, name in columns.items()}
+    names = ScoreColumns(**by_role, where={name: _list_values(values) for name, values in (where or {}).items()})
+    if names.score not in (None, NO_COLUMN) and names.distance not in (None, NO_COLUMN):
+        raise InputError("Give `score_column=` or `distance_column=`, not both.")
+    return names
+
+
+@dataclass(frozen=True, eq=False)
+class JudgedFile:
+    """A file of predictions, and where the targets stand in it."""
+
+    rows: pl.DataFrame
+    """The columns of `Evaluation.to_frame`."""
+    counts: dict[str, int]
+    given: ReadPredictions
+    item_sids: pl.DataFrame | None
+    within_sid: WithinSid
+
+    def rank_every_item(self) -> pl.DataFrame:
+        """Return `query_id, item_id, better` for each item that is listed for a query of the truth, in memory."""
+        predictions = self.given.predictions.read(EVERY_KEY)
+        listed = predictions.filter(pl.col("query").is_in(self.rows["query_id"].implode())).select("query", "entry")
+        if self.item_sids is None:
+            listed = listed.with_columns(item="entry")
+        else:
+            listed = listed.join(self.item_sids, on="entry")
+        if listed.is_empty():
+            return self.rows.clear()
+        # Taken as targets, they are ranked by the very rules that rank the true ones.
+        as_targets = listed.select("query", "item")
+        is_trec = self.given.file.layout.is_trec
+        return rank_targets(predictions, as_targets, self.item_sids, self.within_sid, prefers_scores=is_trec).rows
+
+
+@contextmanager
+def judging_file(
+    predictions: TableLike,
+    truth: TableLike | None,
+    names: ScoreColumns,
+    sids: TableLike | None,
+    levels: str | None,
+    within_sid: WithinSid,
+) -> Iterator[JudgedFile]:
+    """Read and judge predictions, which stay readable during the block."""
     if within_sid not in get_args(WithinSid):
         raise unknown_name("order within a SID", within_sid, get_args(WithinSid))
     source = source_of(predictions, "predictions")
     sid_table = None if sids is None else find_table(source_of(sids, "SID"))
-    names = ScoreColumns(
-        user=user_column,
-        item=item_column,
-        score=score_column,
-        distance=distance_column,
-        rank=rank_column,
-        relevance=relevance_column,
-        truth_user=truth_user_column,
-        truth_item=truth_item_column,
-        where={name: _list_values(values) for name, values in (where or {}).items()},
-    )
-    _check_names(names)
-
     with guarding([scratch_folder(scale().scratch)], [predictions, truth, sids]):
         known = None if truth is None else read_truth(source_of(truth, "truth"), names)
         wishes = Wishes(names, None if known is None else known.headings, sid_table is not None)
@@ -126,13 +181,9 @@ def score(
             else:
                 item_sids, targets = match_sids(job, sid_table, given, targets, levels, within_sid == "table-order")
             rows, counts = judge(job, given, targets, item_sids, within_sid)
-
-    left_out = given.counts | ({} if known is None else known.counts)
-    counts |= {name: count for name, count in left_out.items() if count}
-    query_ids = rows["query_id"].unique(maintain_order=True).alias("query")
-    target_ids = rows["item_id"].alias("item")
-    evaluation = Evaluation(query_ids, target_ids, Ranks.of_frame(rows), metric_names, "the given predictions", counts)
-    return evaluation.with_metrics(further_metrics)
+            left_out = given.counts | ({} if known is None else known.counts)
+            counts |= {name: count for name, count in left_out.items() if count}
+            yield JudgedFile(rows, counts, given, item_sids, within_sid)
 
 
 def _require_room(job: Job, source: File | Frame, sid_table: File | Frame | None) -> None:
@@ -157,11 +208,6 @@ def _check_kind(source: File | Frame, kind: EntryKind, sid_table: File | Frame |
         raise InputError(f"{source} ranks Semantic IDs. Give their table with `sids=`.")
     if kind == "items" and sid_table is not None:
         raise InputError(f"{source} ranks items, not Semantic IDs. Drop `sids=`.")
-
-
-def _check_names(names: ScoreColumns) -> None:
-    if names.score not in (None, NO_COLUMN) and names.distance not in (None, NO_COLUMN):
-        raise InputError("Give `score_column=` or `distance_column=`, not both.")
 
 
 def _list_values(values: object) -> tuple[str, ...]:

@@ -201,14 +201,19 @@ class _Planner:
         return _Start(stored, stored.record.key, warm=True)
 
 
+def check_model_name(name: str) -> None:
+    """Refuse a name that could not be a folder's on every system."""
+    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,59}", name):
+        raise InputError(f"The model name {name!r} will name a folder: use letters, digits, - and _.")
+
+
 def build_model(name: str, config: RunConfig, seed: int) -> Model:
     """Make the untrained model that a name stands for in this config."""
     own_settings = config.by_model.get(name, {})
     if name not in config.objects and name not in KINDS and "kind" not in own_settings:
         variants = [other for other, settings in config.by_model.items() if "kind" in settings]
         raise unknown_name("model", name, [*KINDS, *variants, *config.objects])
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_-]{0,59}", name):
-        raise InputError(f"The model name {name!r} will name a folder: use letters, digits, - and _.")
+    check_model_name(name)
     settings = apply_unset({key: value for key, value in own_settings.items() if key not in ("kind", "base")})
     if name in config.objects:
         return _adopt_object(name, config.objects[name], settings, config, seed)

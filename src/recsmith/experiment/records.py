@@ -57,27 +57,10 @@ class Recorder:
     def _samples(self) -> list[Sample]:
         return _draw_samples(self.model, self.holdout, self.keep_seen)
 
-    @cached_property
-    def _is_query_seen(self) -> pl.Series | None:
-        """Whether training saw the text of each test query, however it was spelled."""
-        texts = self.holdout.queries.texts
-        if texts is None or self.split.train_texts is None:
-            return None
-        seen = normalise_queries(self.split.train_texts.drop_nulls().unique())
-        return normalise_queries(texts).is_in(seen.implode())
-
     def test(self, evaluator: Evaluator, of_new_users: Evaluator | None) -> Record:
         """Evaluate the model, apart on the new users if there are any, and describe the result."""
         latency = self._latency  # first, so that what a model caches on its first call is not timed as inference
         evaluation = evaluator(self.model)
-        popularity = np.bincount(self.split.train.values, minlength=len(self.split.catalogue))
-        # With these two columns, `compare` can slice the queries without the data.
-        ranks = evaluation.to_frame().with_columns(
-            history_length=self.holdout.queries.histories.lengths[evaluation.ranks.query],
-            item_popularity=popularity[self.holdout.targets.values],
-        )
-        if self._is_query_seen is not None:
-            ranks = ranks.with_columns(self._is_query_seen.gather(evaluation.ranks.query).alias(QUERY_SEEN))
         record = self.model.record
         summary = summarise(evaluation)
         row: ResultRow = {
@@ -118,7 +101,7 @@ class Recorder:
             "latency_seconds": latency,
             "samples": self._samples,
         }
-        return Record(_add_subsets(row, evaluation, ranks), _add_metric_columns(ranks, evaluation))
+        return make_record(row, evaluation, self.split, self.holdout)
 
     def _test_new_users(self, evaluator: Evaluator) -> SubsetMetrics | None:
         try:
@@ -143,6 +126,21 @@ class Recorder:
             # Two versions of a user's class must not pass for repeats of one model.
             fingerprints["recipe"] = fingerprint(record.recipe, self.planned.code)
         return fingerprints
+
+
+def make_record(row: ResultRow, evaluation: Evaluation, split: Split, holdout: Holdout) -> Record:
+    """Give a row its ranks, and the metrics of its subsets. `split` is the one that was trained on."""
+    popularity = np.bincount(split.train.values, minlength=len(split.catalogue))
+    # With these two columns, `compare` can slice the queries without the data.
+    ranks = evaluation.to_frame().with_columns(
+        history_length=holdout.queries.histories.lengths[evaluation.ranks.query],
+        item_popularity=popularity[holdout.targets.values],
+    )
+    if holdout.queries.texts is not None and split.train_texts is not None:
+        seen = normalise_queries(split.train_texts.drop_nulls().unique())
+        is_seen = normalise_queries(holdout.queries.texts).is_in(seen.implode())
+        ranks = ranks.with_columns(is_seen.gather(evaluation.ranks.query).alias(QUERY_SEEN))
+    return Record(_add_subsets(row, evaluation, ranks), _add_metric_columns(ranks, evaluation))
 
 
 def recompute_metrics(stored: Record, protocol: Protocol) -> Record:

@@ -29,6 +29,7 @@ from recsmith.models.priors import Priors, PriorSettings, choose_priors
 from recsmith.models.records import Details, FitRecord, ModelState, Structure
 from recsmith.models.settings import combine_settings
 from recsmith.nn.hardware import Hardware, seeded, to_tensor
+from recsmith.nn.packing import pack
 from recsmith.training.batches import Batch, Batches
 from recsmith.training.loop import Task, Trainer
 from recsmith.training.settings import TrainingSettings
@@ -44,8 +45,8 @@ _PRIORS = "priors."
 class NeuralModel(Model, Generic[NetworkT]):
     """A model whose network is trained by the training loop. It answers a query with no history by popularity.
 
-    After training, validation may add priors for drift and repeats to its scores. Times reach the scores only through
-    those, and never the network's weights. So they stay out of the cache key, which also names the checkpoint.
+    After training, validation may add priors for drift and repeats to its scores. Times stay out of the cache key, so
+    that stored models stay usable. A run checks them for all of its models at once.
 
     Its `settings_type` is combined from `settings_groups` and the settings of its parts. `settings_groups` and
     `defaults` add to those of the base classes.
@@ -64,6 +65,7 @@ class NeuralModel(Model, Generic[NetworkT]):
     defaults: ClassVar[Mapping[str, JsonValue]] = {}
     target_shift: ClassVar[int]
     _trains_on_openings: ClassVar[bool] = False
+    _trains_on_times: ClassVar[bool] = False
 
     network: NetworkT = set_by_fit()
     _structure: Structure = set_by_fit()
@@ -97,7 +99,7 @@ class NeuralModel(Model, Generic[NetworkT]):
         signals: set[Signal] = {"ids", *self._content_signals, *self._list_own_signals()}
         if self.reads_queries:
             signals.add("query")
-        if self._priors.trend is not None:
+        if self._priors.trend is not None or self._structure.get("times"):
             signals.add("time")
         return [signal for signal in get_args(Signal) if signal in signals]
 
@@ -141,17 +143,21 @@ class NeuralModel(Model, Generic[NetworkT]):
             The network's hidden state after each history, as a tensor of shape (queries, width).
         """
         histories = self._cut_histories(queries)
+        times = self._cut_times(queries)
         if self._cached_states is None:
-            return self._encode_histories(histories)
-        key = fingerprint(histories.values, histories.offsets)
+            return self._encode_histories(histories, times)
+        key = fingerprint(histories.values, histories.offsets, None if times is None else times.values)
         if key not in self._cached_states:
-            self._cached_states[key] = self._encode_histories(histories)
+            self._cached_states[key] = self._encode_histories(histories, times)
         return self._cached_states[key]
 
-    def _encode_histories(self, histories: Ragged) -> Tensor:
+    def _encode_histories(self, histories: Ragged, times: Ragged | None) -> Tensor:
         chunk_numbers = histories.offsets[:-1] // _EVENTS_AT_ONCE
         parts = np.split(np.arange(len(histories)), np.flatnonzero(np.diff(chunk_numbers)) + 1)
-        return torch.cat([self.network.last_hidden_states(histories.take(rows)).float() for rows in parts])
+        if times is None:
+            return torch.cat([self.network.last_hidden_states(histories.take(rows)).float() for rows in parts])
+        batches = (pack(histories.take(rows), self.device, times.take(rows).values) for rows in parts)
+        return torch.cat([self.network.hidden_states(packed)[packed.ends].float() for packed in batches])
 
     def read(self, queries: Queries) -> Tensor:
         """Call `hidden_states`, for which this is another name."""
@@ -173,6 +179,12 @@ class NeuralModel(Model, Generic[NetworkT]):
     def _cut_histories(self, queries: Queries) -> Ragged:
         """Return the recent events of each query, which are all that the network reads."""
         return queries.histories.tail(self.settings.max_length)
+
+    def _cut_times(self, queries: Queries) -> Ragged | None:
+        """Return the times of those events, if there are any and the network reads them."""
+        if queries.times is None or not self._structure.get("times"):
+            return None
+        return Ragged(queries.times, queries.histories.offsets).tail(self.settings.max_length)
 
     def _find_answerable(self, queries: Queries) -> Bools:
         """Mark the queries that give the network something to read."""
@@ -285,6 +297,7 @@ class NeuralModel(Model, Generic[NetworkT]):
             data.texts,
             data.group.size,
             openings=self._trains_on_openings,
+            times=data.times if self._trains_on_times else None,
         )
         with seeded(derive_seed("weights", settings.seed), self.device):
             self._initialise_network(data)

@@ -50,6 +50,8 @@ class Packed:
     """(events,): each event's index in the flattened rows."""
     ends: Tensor
     """(histories,): each history's last event."""
+    times: Tensor | None = None
+    """(rows, length): the time of each slot's event, in the log's own unit. Only a model that reads times gets them."""
 
     @property
     def event_items(self) -> Tensor:
@@ -116,8 +118,8 @@ def to_additive_mask(can_attend: Tensor, dtype: torch.dtype) -> Tensor:
     return torch.zeros_like(can_attend, dtype=dtype).masked_fill_(~can_attend, -torch.inf)
 
 
-def pack(histories: Ragged, device: torch.device) -> Packed:
-    """Pack histories, none of which may be empty."""
+def pack(histories: Ragged, device: torch.device, times: Ints | None = None) -> Packed:
+    """Pack histories, none of which may be empty, and the `times` of their events if there are any."""
     lengths = histories.lengths
     row_length = int(min(lengths.sum(), max(lengths.max(), _MIN_ROW_LENGTH)))
     slots = spans(_choose_first_slots(lengths, row_length), lengths)
@@ -134,6 +136,7 @@ def pack(histories: Ragged, device: torch.device) -> Packed:
         positions=lay_out(histories.positions, 0),
         slots=to_tensor(slots, device),
         ends=to_tensor(histories.offsets[1:] - 1, device),
+        times=None if times is None else lay_out(times, 0),
     )
 
 

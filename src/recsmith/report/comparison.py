@@ -1,12 +1,12 @@
 """What a comparison shows: its tables, and its findings in plain words."""
 
+import math
 from collections.abc import Mapping, Sequence
 
-from recsmith.core.progress import format_duration
 from recsmith.evaluation.comparison import Band, Comparison, ModelSummary, PairedDifference
 from recsmith.evaluation.run_results import Costs
 from recsmith.report.data import describe_source
-from recsmith.report.formatting import format_count, format_interval, format_value, has_no_cutoff
+from recsmith.report.formatting import format_cost, format_count, format_interval, format_value, has_no_cutoff
 from recsmith.report.grid import Grid
 
 _SLICE_TITLES = {"item_popularity": "the target's training events", "history_length": "the length of the history"}
@@ -104,10 +104,10 @@ def cost_grid(models: Mapping[str, Costs], protocol: str) -> Grid:
     rows = [
         [
             name,
-            format_duration(costs["train_seconds"]),
-            format_duration(costs["train_seconds"] + costs["base_train_seconds"]) if costs["base"] else "",
-            format_duration(costs["inference_seconds"]),
-            f"{1000 * costs['latency_seconds']:.2f} ms",
+            format_cost(costs["train_seconds"]),
+            format_cost(costs["train_seconds"], costs["base_train_seconds"]) if costs["base"] else "",
+            format_cost(costs["inference_seconds"]),
+            "" if costs["latency_seconds"] is None else f"{1000 * costs['latency_seconds']:.2f} ms",
             format_count(costs["trained_parameters"]),
             format_count(costs["parameters"]),
             f"{costs['peak_memory_bytes'] / 1e9:.1f} GB" if costs["peak_memory_bytes"] else "",
@@ -179,8 +179,11 @@ def _state_lead(rival: str, gap: PairedDifference, percent: bool) -> str:
 def _state_cheapest(best: ModelSummary, close: Sequence[ModelSummary], gaps: Mapping[str, PairedDifference]) -> str:
     if not close:
         return "Every other model is significantly worse, so a cheaper one costs accuracy."
-    cheapest = min([best, *close], key=lambda model: model["latency_seconds"])
-    own, theirs = (f"{1000 * model['latency_seconds']:.2g} ms" for model in (cheapest, best))
+    latencies = {model["model"]: model["latency_seconds"] or math.inf for model in (best, *close)}
+    cheapest = min([best, *close], key=lambda model: latencies[model["model"]])
+    own, theirs = (f"{1000 * latencies[model['model']]:.2g} ms" for model in (cheapest, best))
+    if math.inf in latencies.values():
+        return f"Not significantly worse: {', '.join(model['model'] for model in close)}. Not every cost is known."
     if own == theirs:
         return f"{best['model']} is also the cheapest to serve of the models that are not significantly worse."
     loss = -gaps[cheapest["model"]]["low"] / (best["mean"] or 1)

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+from recsmith.core.progress import format_duration
+
 
 def format_value(value: float, *, percent: bool = False, signed: bool = False) -> str:
     """Format a metric with four decimals, or as a percentage with two."""
@@ -15,8 +17,16 @@ def format_interval(bounds: Sequence[float], *, percent: bool = False, signed: b
     return f"[{low}, {high}]"
 
 
-def format_count(number: int) -> str:
-    """Format a count of parameters, such as 1.2M."""
+def format_cost(*seconds: float | None) -> str:
+    """Format the sum of some times, or nothing if one is unknown."""
+    known = [each for each in seconds if each is not None]
+    return format_duration(sum(known)) if len(known) == len(seconds) else ""
+
+
+def format_count(number: int | None) -> str:
+    """Format a count of parameters, such as 1.2M, or nothing if it is unknown."""
+    if number is None:
+        return ""
     for size, unit in ((1e9, "B"), (1e6, "M"), (1e3, "k")):
         if number >= size:
             return f"{number / size:.1f}{unit}"

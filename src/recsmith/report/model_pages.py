@@ -113,7 +113,11 @@ def draw_latency(comparison: Comparison) -> str:
     """Draw each model's metric against the time of one request, as SVG."""
     # Those with no learning curve go last, so that the others have the same colours here as there.
     models = sorted(comparison["models"], key=lambda model: not model["trained_parameters"])
-    points = {model["model"]: [(1000 * model["latency_seconds"], model["mean"])] for model in models}
+    points = {
+        model["model"]: [(1000 * model["latency_seconds"], model["mean"])]
+        for model in models
+        if model["latency_seconds"] is not None
+    }
     return plots.lines(points, "one request (ms)", _label_metric(comparison), log_x=True)
 
 

@@ -7,9 +7,9 @@ from recsmith.core.training_summary import CurvePoint
 from recsmith.core.wording import count_of
 from recsmith.evaluation.metrics import is_built_in
 from recsmith.evaluation.protocols import PROTOCOLS
-from recsmith.evaluation.run_results import ResultRow, RunResults, find_protocol
+from recsmith.evaluation.run_results import PREDICTIONS, ResultRow, RunResults, find_protocol
 from recsmith.report.data import describe_source, name_queries
-from recsmith.report.formatting import format_count, format_interval, format_value, has_no_cutoff
+from recsmith.report.formatting import format_cost, format_count, format_interval, format_value, has_no_cutoff
 from recsmith.report.grid import Grid
 
 _EARLY_STOPS = {
@@ -43,10 +43,10 @@ def headline_grid(run: RunResults) -> Grid:
     for model, row in by_model.items():
         values = [format_metric(by_cell.get((model, protocol)), metric) for protocol, metric in columns]
         timed = by_cell.get((model, timed_protocol))
-        inference = "" if timed is None else format_duration(timed["inference_seconds"])
+        inference = "" if timed is None else format_cost(timed["inference_seconds"])
         reads = ", ".join(row.get("reads", []))
         lines.append(
-            [model, reads, *values, format_duration(row["train_seconds"]), inference, format_count(row["parameters"])]
+            [model, reads, *values, format_cost(row["train_seconds"]), inference, format_count(row["parameters"])]
         )
     metric_headings = [f"{protocol}\n{metric}" for protocol, metric in columns]
     header = ["model", "reads", *metric_headings, "training", f"{timed_protocol}\ninference", "parameters"]
@@ -109,7 +109,10 @@ def _describe_protocol(rows: Sequence[ResultRow], shown_metrics: Sequence[str]) 
         sentences.append(f"{masked:,} targets repeat the history and count as misses.")
     cut_off = " and ".join(filter(has_no_cutoff, shown_metrics))
     ending = f", which cuts off its {cut_off} (*)." if cut_off else "."
-    sentences += [f"{row['model']} uses a beam of {row['beam_width']:,}{ending}" for row in rows if row["beam_width"]]
+    for row in rows:
+        if row["beam_width"]:
+            limit = "has lists of" if row["kind"] == PREDICTIONS else "uses a beam of"
+            sentences.append(f"{row['model']} {limit} {row['beam_width']:,}{ending}")
     return " ".join(sentences)
 
 
@@ -135,6 +138,8 @@ def _describe_choice(run: RunResults) -> list[str]:
         notes.append(f"Refitted on the validation events too, before the test: {', '.join(refitted)}.")
     if ranked := dict.fromkeys(row["model"] for row in run["results"] if row["details"].get("signals")):
         notes.append(f"Fitted on validation targets, and validated out of fold: {', '.join(ranked)}.")
+    if added := dict.fromkeys(row["model"] for row in run["results"] if row["kind"] == PREDICTIONS):
+        notes.append(f"Another tool's predictions, which were not validated and cannot be chosen: {', '.join(added)}.")
     chosen = run.get("chosen")
     if chosen is not None:
         validation = run["validation"]

@@ -61,6 +61,7 @@ class Batches:
         texts: In the search task, each event's query or null.
         processes: How many processes train together. Each takes a batch of that fraction of the size.
         openings: Whether a user's first event is a target too, if a query led to it. It needs a `shift` of 1.
+        times: Each event's time, for a model that reads the times of its inputs.
 
     Attributes:
         per_epoch: How many batches make an epoch.
@@ -77,6 +78,7 @@ class Batches:
         texts: pl.Series | None = None,
         processes: int = 1,
         openings: bool = False,
+        times: Ints | None = None,
     ) -> None:
         if histories.lengths.max() < 2 and (texts is None or texts.count() == 0):
             raise InputError(
@@ -88,6 +90,7 @@ class Batches:
         self._device = device
         self._shift = shift
         self._texts = texts
+        self._times = times
         inputs_per_user = np.maximum(histories.lengths - shift, 0)
         self._windows = _cut_windows(histories, inputs_per_user, settings.max_length)
         if openings and texts is not None:
@@ -137,9 +140,10 @@ class Batches:
         weights = np.where(is_target, self._settings.lookahead_decay**steps_ahead, 0).astype(np.float32)
         weights /= weights.sum(axis=1, keepdims=True)
 
+        times = None if self._times is None else self._times[events]
         return Batch(
             number=number,
-            inputs=pack(self._histories.cut(starts, lengths), self._device),
+            inputs=pack(self._histories.cut(starts, lengths), self._device, times),
             targets=Targets(to_tensor(items, self._device), to_tensor(weights, self._device)),
             event_indices=to_tensor(events, self._device),
             texts=texts,

@@ -42,7 +42,7 @@ class TigerSettings(AttentionSettings):
 class Tiger(SidModel[WordedT5Network]):
     """The reference generator: a small T5, trained from scratch, that reads and writes one token for each code.
 
-    If the catalogue has no SIDs, it builds them from the items' content alone. No model of behaviour has a part in them.
+    If the catalogue has no SIDs, it builds them from the items' content alone, with no part for behaviour.
 
     Example:
         >>> model = recsmith.Tiger(dim=16, layers=1, max_epochs=1, validation_users=20).fit(split)
