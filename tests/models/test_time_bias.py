@@ -11,6 +11,8 @@ from recsmith.models.sequential.hstu import bucket_gaps
 from recsmith.nn.packing import pack
 from tests.helpers import CPU, tiny
 
+FIRST_HIT = recsmith.Protocol("first-hit", ["HR@1"], selects_on="HR@1", keep_seen=True)
+
 
 @pytest.fixture(scope="module")
 def paused():
@@ -32,7 +34,7 @@ def model(paused):
 
 
 def fit(split, **settings):
-    return tiny("hstu", max_epochs=25, lookahead=1, trend_weight=0, repeat_weight=0, **settings).fit(split, "forge")
+    return tiny("hstu", max_epochs=25, patience=25, lookahead=1, trend_weight=0, repeat_weight=0, **settings).fit(split, FIRST_HIT)
 
 
 def test_a_gap_falls_in_the_bucket_of_its_power_of_two():
@@ -50,7 +52,7 @@ def test_the_attention_equals_the_formula(model):
     gate, query, key, value = functional.silu(unit.spread(unit.input_norm(states))).view(3, 4, 2, -1).unbind(1)
     attended = 0
     for event, time in enumerate(times):
-        bias = unit.distance_bias[2 - event] + unit.time_bias[1 + (times[2] - time).bit_length()]
+        bias = unit.distance_bias[2 - event] + 10 * unit.time_bias[1 + (times[2] - time).bit_length()]
         attended += functional.silu((query[2] * key[event]).sum(1) + bias)[:, None] * value[event] / 50
     expected = encoder.norm(states[2] + unit.merge(gate[2].flatten() * unit.attention_norm(attended.flatten())))
     torch.testing.assert_close(model.network.hidden_states(packed)[2], expected, atol=1e-4, rtol=1e-4)
@@ -60,7 +62,7 @@ def test_it_learns_what_only_the_times_tell(model, paused, tmp_path):
     control = fit(paused, time_bias=False)
     model.save(tmp_path / "model")
     loaded = recsmith.load_model(tmp_path / "model")
-    with_bias, without = (recsmith.evaluate(each, paused, "forge", metrics="HR@1") for each in (loaded, control))
+    with_bias, without = (recsmith.evaluate(each, paused, FIRST_HIT) for each in (loaded, control))
     assert with_bias.metrics["HR@1"] > without.metrics["HR@1"] + 0.15
     assert (loaded.reads, control.reads) == (["ids", "time"], ["ids"])
     assert len(loaded.suggest(["1", "2"], k=3).items) == 3

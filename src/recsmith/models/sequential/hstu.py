@@ -18,6 +18,8 @@ from recsmith.nn.packing import Packed
 _TIME_BUCKETS = 65
 """One for an unknown gap, one for no gap, and one for each power of two that a gap can reach."""
 _UNKNOWN_GAP = 0
+_TIME_BIAS_SCALE = 10.0
+"""Adam moves a weight by about the learning rate in each update, and a bias has several units to go."""
 _TIMES_DROPOUT = 0.1
 """Training sometimes hides the times of a row, so that a history can be answered without any."""
 
@@ -57,7 +59,7 @@ class _HSTULayer(nn.Module):
         query, key, value = rest.unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
         logits = query @ key.transpose(2, 3) + functional.embedding(distances, self.distance_bias)[..., 0]
         if self.time_bias is not None and gaps is not None:
-            logits = logits + functional.embedding(gaps, self.time_bias)[:, None, :, :, 0]
+            logits = logits + _TIME_BIAS_SCALE * functional.embedding(gaps, self.time_bias)[:, None, :, :, 0]
         weights = functional.silu(logits) * can_attend / self.max_length
         attended = (weights.to(value.dtype) @ value).transpose(1, 2).flatten(2)
         gated = gate * self.attention_norm(attended.float())
