@@ -85,6 +85,13 @@ from .models.sequential.sasrec import SASRecContent as SASRecContent
 from .nn.packing import Packed as Packed
 from .parallel.distributed import together as together
 from .parallel.scale import scaling as scaling
+from .serving.arrivals import with_new_items as with_new_items
+from .serving.export import ExportedModel as ExportedModel
+from .serving.export import export_model as export_model
+from .serving.fit import fit as fit
+from .serving.lists import write_recommendations as write_recommendations
+from .serving.selection import select_items as select_items
+from .serving.server import serve as serve
 from .sid.append import append_sids as append_sids
 from .sid.append import append_sids_into as append_sids_into
 from .sid.build import build_sids as build_sids

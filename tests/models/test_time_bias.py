@@ -34,7 +34,9 @@ def model(paused):
 
 
 def fit(split, **settings):
-    return tiny("hstu", max_epochs=25, patience=25, lookahead=1, trend_weight=0, repeat_weight=0, **settings).fit(split, FIRST_HIT)
+    return tiny("hstu", max_epochs=25, patience=25, lookahead=1, trend_weight=0, repeat_weight=0, **settings).fit(
+        split, FIRST_HIT
+    )
 
 
 def test_a_gap_falls_in_the_bucket_of_its_power_of_two():

@@ -6,7 +6,7 @@ from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeAlias
 
-from typer import Context, Option
+from typer import Argument, Context, Option
 
 from recsmith.core.errors import InputError
 from recsmith.io.tables.sources import reading
@@ -72,6 +72,25 @@ AllItems = Annotated[
     bool, Option("--all-items", help="Also rank the items of --items or --sids that never occur in the log.")
 ]
 DropUncoded = Annotated[bool, Option("--drop-uncoded", help="Drop the events of items that have no SID in --sids.")]
+ModelDir = Annotated[Path, Argument(metavar="MODEL_DIR", help="A saved model, such as runs/demo/models/sasrec.")]
+ModelClass = Annotated[
+    str | None, Option(metavar="my.module:MyClass", help="For a model of your own, the class that opens it.")
+]
+ItemsNow = Annotated[
+    str | None,
+    Option(
+        metavar="FILE", help="The item table as it is now. A model that reads content recommends its new items too."
+    ),
+]
+EmbeddingsNow = Annotated[
+    list[str] | None,
+    Option(metavar="FILE", help="Vectors of new and known items, to compare them by. May be repeated."),
+]
+SidsNow = Annotated[
+    Path | None,
+    Option(metavar="TABLE", help="For a generator, its bundle after `sid append`, so that it can recommend new items."),
+]
+KnownOnly = Annotated[bool, Option("--known-only", help="Take no new item from --items.")]
 
 _LOG_FLAGS = {
     "min_interactions": _option(int, "N", "Drop users and items with fewer events, repeatedly, until none is left."),
@@ -217,3 +236,14 @@ def parse_cutoffs(text: str) -> list[int]:
     if not all(part.isascii() and part.isdecimal() and len(part) < 10 for part in parts):
         raise InputError(f"--k {text!r} is not a list of whole numbers like 1,5,10.")
     return list(map(int, parts))
+
+
+def parse_conditions(conditions: list[str]) -> dict[str, list[str]]:
+    """Read the flags `--where COLUMN=VALUE`. A column that is named twice may have either value."""
+    values: dict[str, list[str]] = {}
+    for condition in conditions:
+        column, _, value = (part.strip() for part in condition.partition("="))
+        if not column or not value:
+            raise InputError(f"--where {condition!r} is not like COLUMN=VALUE, as in model=als or in_stock=true.")
+        values.setdefault(column, []).append(value)
+    return values

@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from recsmith.cli import compare, data, embed, online, recommend, run, score, sid, table, tune
+from recsmith.cli import compare, data, embed, online, recommend, run, score, ship, sid, table, tune
 from recsmith.cli.messages import AdvisingCommand, name_flags
 from recsmith.core.errors import RecsmithError
 from recsmith.core.memory import explaining_memory, warning_of_low_memory
@@ -31,7 +31,10 @@ for command in (
     tune.tune,
     compare.compare,
     table.table,
+    ship.fit,
     recommend.recommend,
+    ship.export,
+    ship.serve,
     score.score,
     embed.embed,
     online.online,

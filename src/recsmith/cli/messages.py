@@ -28,10 +28,12 @@ _COMMANDS = {
     "compare": "compare",
     "embed": "embed",
     "export_sids": "sid export",
+    "fit": "fit",
     "inspect_sids": "sid inspect",
     "load": "data",
     "run": "run",
     "score": "score",
+    "serve": "serve",
 }
 _OTHER_SPELLINGS = {
     "data": {"--out": "--export"},

@@ -22,7 +22,7 @@ Result = TypeVar("Result")
 _OUTPUT_FILES = ("export", "plot", "report")
 _INPUTS = (
     *("log", "validation", "test", "given_negatives", "histories", "pairs"),
-    *("items", "embeddings", "vectors", "sids", "table", "retire", "model_dir", "config"),
+    *("items", "embeddings", "vectors", "sids", "table", "retire", "model_dir", "config", "only", "exclude"),
 )
 """The parameters that name a file or a folder to read."""
 _PLUGINS = ("model_class", "metric", "quantizer")

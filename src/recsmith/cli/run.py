@@ -97,6 +97,7 @@ def demo(out: _Out = None, overwrite: _Overwrite = False, as_json: flags.Json = 
 def _show(study: "list[Repeats]", as_json: bool) -> None:
     from recsmith.evaluation.comparison import compare
     from recsmith.evaluation.run_folder import REPORT
+    from recsmith.experiment.command_line import format_fit_command
     from recsmith.experiment.study import combine_runs
     from recsmith.report.beyond_accuracy import beyond_accuracy_grids
     from recsmith.report.comparison import mean_grid
@@ -127,3 +128,6 @@ def _show(study: "list[Repeats]", as_json: bool) -> None:
     for repeats in study:
         for each in repeats:
             print(f"Report: {Path(each['folder']) / REPORT}")
+    chosen = combine_runs(study).get("chosen")
+    if chosen is not None and (command := format_fit_command(study[-1][0], chosen)):
+        print(f"To train {chosen} on every event, for serving:\n  {command}")

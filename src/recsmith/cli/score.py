@@ -79,7 +79,7 @@ def score(
         "score_column": score_column,
         "distance_column": distance_column,
         "rank_column": rank_column,
-        "where": _parse_conditions(where or []),
+        "where": flags.parse_conditions(where or []),
     }
     typed = flags.list_typed(context)
     if into is not None:
@@ -121,14 +121,3 @@ def _add_to_run(run: Path, name: str, predictions: Path, as_json: bool, **option
 
     results = add_predictions(run, name, predictions, **options)
     show(results, lambda run: [headline_grid(run)], as_json)
-
-
-def _parse_conditions(conditions: list[str]) -> dict[str, list[str]]:
-    """A column that is named twice may have either value."""
-    values: dict[str, list[str]] = {}
-    for condition in conditions:
-        column, _, value = (part.strip() for part in condition.partition("="))
-        if not column or not value:
-            raise InputError(f"--where {condition!r} is not like model=als.")
-        values.setdefault(column, []).append(value)
-    return values

@@ -3,14 +3,18 @@
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeAlias
 
 import numpy as np
 import polars as pl
 
-from recsmith.core.arrays import NO_ITEM, Floats, Ints, read_only
+from recsmith.core.arrays import NO_ITEM, Bools, Floats, Ints, read_only
 from recsmith.core.errors import InputError, format_values
 from recsmith.core.hashing import fingerprint
 from recsmith.core.semantic_ids import SemanticIds, check_learnable
+
+Ids: TypeAlias = Iterable[str | int]
+"""Raw item ids. A number stands for its digits."""
 
 
 def find_indices(known: pl.Series, ids: pl.Series) -> Ints:
@@ -86,6 +90,31 @@ class Catalogue:
             The index of each id, or -1 for one that the catalogue lacks.
         """
         return np.array([self._index_by_id.get(str(raw).strip(), NO_ITEM) for raw in ids], dtype=np.int64)
+
+    def mark_allowed(self, only: Ids | None = None, exclude: Ids = ()) -> Bools | None:
+        """Turn lists of raw ids into a flag for each item. An id that the catalogue lacks changes nothing.
+
+        Args:
+            only: The items that are allowed. By default, all are.
+            exclude: Items that are not, even if `only` has them.
+
+        Returns:
+            The flags, or None if there is no restriction.
+
+        Example:
+            >>> int(data.catalogue.mark_allowed(["item-1", "item-2"], exclude=["item-2"]).sum())
+            1
+        """
+        for ids in (only, exclude):
+            if isinstance(ids, str):
+                raise InputError(f"`only=` and `exclude=` are lists of ids; for one item, pass [{ids!r}].")
+        excluded = self.indices(exclude)
+        if only is None and not len(excluded):
+            return None
+        allowed = np.full(len(self) + 1, only is None)  # `NO_ITEM` lands on the spare flag at the end
+        allowed[self.indices(() if only is None else only)] = True
+        allowed[excluded] = False
+        return allowed[:-1]
 
     def with_vectors(self, vectors: Floats) -> "Catalogue":
         """Give the items vectors.

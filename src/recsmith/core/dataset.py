@@ -25,7 +25,7 @@ from recsmith.core.hashing import drop_none, fingerprint
 from recsmith.core.holdouts import Cutter
 from recsmith.core.lineage import Lineage
 from recsmith.core.segments import SegmentColumn
-from recsmith.core.split import Split, check_lineage
+from recsmith.core.split import Holdout, Queries, Split, check_lineage
 from recsmith.core.splitting import Splitting
 from recsmith.core.summary import DatasetSummary, EventsSummary, summarise_last_events, summarise_split
 
@@ -157,6 +157,30 @@ class Dataset:
             follows = splits[-1].training if splits else None
             splits.append(self._build_split(boundaries, follows, refit))
         return splits
+
+    def all_events(self) -> Split:
+        """Put every event into training, and hold none out. Such a split is for `Model.refit` alone.
+
+        Returns:
+            A split with no validation or test queries.
+
+        Example:
+            >>> len(data.all_events().train.values) == len(data.histories.values)
+            True
+        """
+        nothing = self.histories.take(slice(0))
+        nobody = Holdout(self.users.clear(), Queries(nothing), nothing, nothing)
+        return Split(
+            name="all events",
+            catalogue=self.catalogue,
+            train=self.histories,
+            validation=nobody,
+            test=nobody,
+            train_texts=self.texts,
+            users=self.users,
+            train_times=self.times,
+            owners=self.owners,
+        )
 
     def to_frame(self) -> pl.DataFrame:
         """List every event with the part of the split that it is in. `load` reads this back as a given split.

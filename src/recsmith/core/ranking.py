@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from recsmith.core.arrays import NO_ITEM, Floats, Ints, Ragged
+from recsmith.core.arrays import NO_ITEM, Bools, Floats, Ints, Ragged
 
 CHUNK_CELLS = 1 << 22
 """How many query-item scores are held at once."""
@@ -29,9 +29,11 @@ class Ranking:
     scores: Floats
 
 
-def top_k(scores: Floats, k: int, hidden: Ragged | None = None) -> Ranking:
-    """Rank the k best columns of each row, less the `hidden` ones. Ties go by index, which is hash order."""
+def top_k(scores: Floats, k: int, hidden: Ragged | None = None, among: Bools | None = None) -> Ranking:
+    """Rank the k best columns of each row, `among` some and less the `hidden`. Ties go by index: in hash order."""
     allowed = np.ones(scores.shape, dtype=np.bool_)
+    if among is not None:
+        allowed &= among
     if hidden is not None:
         allowed[hidden.rows, hidden.values] = False
     width = min(k, scores.shape[1])

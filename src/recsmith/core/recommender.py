@@ -1,15 +1,15 @@
 """The interface between a model and everything that uses one."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
 import numpy as np
 import polars as pl
 
-from recsmith.core.arrays import NO_ITEM, Floats, Ints, Ragged, chunks
-from recsmith.core.catalogue import Catalogue
+from recsmith.core.arrays import NO_ITEM, Bools, Floats, Ints, Ragged, chunks
+from recsmith.core.catalogue import Catalogue, Ids
 from recsmith.core.errors import InputError
 from recsmith.core.limits import LARGEST_K
 from recsmith.core.ranking import CHUNK_CELLS, Ranking, top_k
@@ -40,6 +40,19 @@ class Suggestions:
     scores: list[float]
     titles: list[str | None]
     unknown: list[str]
+
+
+def name_ranking(catalogue: Catalogue, ranking: Ranking, row: int, unknown: list[str]) -> Suggestions:
+    """Give one list of a ranking its raw ids and titles."""
+    found = ranking.items[row] != NO_ITEM
+    items = ranking.items[row][found]
+    titles = catalogue.titles
+    return Suggestions(
+        items=catalogue.ids.gather(items).to_list(),
+        scores=ranking.scores[row][found].tolist(),
+        titles=[None] * len(items) if titles is None else titles.gather(items).to_list(),
+        unknown=unknown,
+    )
 
 
 class Recommender(ABC):
@@ -124,12 +137,45 @@ class Recommender(ABC):
             >>> model.recommend(split.test.queries.take(slice(2)), k=5).items.shape
             (2, 5)
         """
+        return self._rank_in_chunks(queries, k, lambda rows: self._recommend(queries.take(rows), k, keep_seen))
+
+    def recommend_among(self, queries: Queries, k: int, allowed: Bools | None, *, keep_seen: bool = False) -> Ranking:
+        """Find the best of the allowed items. The others take no place, so a list is short only if few are allowed.
+
+        Args:
+            queries: The histories, as item indices.
+            k: How many items to find for each.
+            allowed: A flag for each item, or a row of them for each query, as `Catalogue.mark_allowed` returns.
+                With None, this is `recommend`.
+            keep_seen: Whether the items of a query's own history may be recommended.
+
+        Returns:
+            What `recommend` does.
+
+        Example:
+            >>> model = recsmith.Popularity().fit(split)
+            >>> allowed = model.catalogue.mark_allowed(only=["item-1", "item-2"])
+            >>> ranking = model.recommend_among(split.test.queries.take(slice(1)), 3, allowed, keep_seen=True)
+            >>> int((ranking.items >= 0).sum())
+            2
+        """
+        if allowed is None:
+            return self.recommend(queries, k, keep_seen=keep_seen)
+        shape = (len(queries), len(self.catalogue))
+        if allowed.dtype != np.bool_ or allowed.shape not in (shape, shape[1:]):
+            raise InputError(f"`allowed=` must be booleans of the shape {shape[1:]} or {shape}.")
+        by_query = np.broadcast_to(allowed, shape)
+        return self._rank_in_chunks(
+            queries, k, lambda rows: self._recommend_among(queries.take(rows), k, by_query[rows], keep_seen)
+        )
+
+    def _rank_in_chunks(self, queries: Queries, k: int, rank: Callable[[slice], Ranking]) -> Ranking:
         if not 1 <= k <= LARGEST_K:
             raise InputError(f"k must be 1 or more, and at most {LARGEST_K:,}, not {k}.")
         items = np.full((len(queries), k), NO_ITEM, dtype=np.int64)
         scores = np.full((len(queries), k), -np.inf)
         for rows in chunks(len(queries), CHUNK_CELLS // len(self.catalogue)):
-            part = self._recommend(queries.take(rows), k, keep_seen)
+            part = rank(rows)
             items[rows] = part.items
             scores[rows] = part.scores
         return Ranking(items, scores)
@@ -143,6 +189,8 @@ class Recommender(ABC):
         query: str | None = None,
         times: Iterable[Moment] | None = None,
         now: Moment | None = None,
+        only: Ids | None = None,
+        exclude: Ids = (),
     ) -> Suggestions:
         """Find the best items for one user, with raw ids in and out.
 
@@ -154,6 +202,8 @@ class Recommender(ABC):
             times: When each event of the history happened: numbers as in the log, dates, or ISO 8601 text.
             now: The moment to recommend for. By default it is the end of training, or the last of `times` if that is
                 later. A model that does not read time gives the same answer at any moment.
+            only: The raw ids of the items that may be recommended. By default, all may.
+            exclude: The raw ids of items that may not be.
 
         Returns:
             At most k items, with their scores and titles.
@@ -162,6 +212,56 @@ class Recommender(ABC):
             >>> model = recsmith.ItemKNN().fit(split)
             >>> len(model.suggest(["item-1", "item-2"], k=3).items)
             3
+        """
+        queries, unknown = self.make_query(history, query=query, times=times, now=now)
+        allowed = self.catalogue.mark_allowed(only, exclude)
+        ranking = self.recommend_among(queries, min(k, len(self.catalogue)), allowed, keep_seen=keep_seen)
+        return name_ranking(self.catalogue, ranking, 0, unknown)
+
+    def similar_items(self, item: str | int, k: int = 10, *, only: Ids | None = None, exclude: Ids = ()) -> Suggestions:
+        """Find the items that are most like one item.
+
+        A model that scores by item vectors ranks by their cosine. Any other ranks as for a history of that item alone.
+
+        Args:
+            item: Its raw id.
+            k: How many other items to find.
+            only: The raw ids of the items that may be listed. By default, all may.
+            exclude: The raw ids of items that may not be.
+
+        Returns:
+            At most k items, with their scores and titles.
+
+        Example:
+            >>> len(recsmith.ItemKNN().fit(split).similar_items("item-1", k=3).items)
+            3
+        """
+        index = int(self.catalogue.indices([item])[0])
+        if index == NO_ITEM:
+            raise InputError(f"The model does not know the item {item!r}. Its ids are like {self.catalogue.ids[0]!r}.")
+        if k < 1:
+            raise InputError(f"k must be 1 or more, not {k}.")
+        ranking = self._rank_similar(index, min(k, len(self.catalogue)), self.catalogue.mark_allowed(only, exclude))
+        return name_ranking(self.catalogue, ranking, 0, [])
+
+    def make_query(
+        self,
+        history: Iterable[str | int],
+        *,
+        query: str | None = None,
+        times: Iterable[Moment] | None = None,
+        now: Moment | None = None,
+    ) -> tuple[Queries, list[str]]:
+        """Translate what is known of one user into the query that `recommend` takes.
+
+        Args:
+            history: As for `suggest`, like the arguments that follow.
+            query: What the user has just searched for.
+            times: When each event of the history happened.
+            now: The moment to recommend for.
+
+        Returns:
+            The query, and the ids of the history that the model does not know.
         """
         if isinstance(history, str):
             raise InputError(f"A history is a list of ids; for one item, pass [{history!r}].")
@@ -175,16 +275,7 @@ class Recommender(ABC):
             times=None if event_times is None else event_times[known],
             now=moment,
         )
-        ranking = self.recommend(queries, min(k, len(self.catalogue)), keep_seen=keep_seen)
-        found = ranking.items[0] != NO_ITEM
-        items = ranking.items[0][found]
-        titles = self.catalogue.titles
-        return Suggestions(
-            items=self.catalogue.ids.gather(items).to_list(),
-            scores=ranking.scores[0][found].tolist(),
-            titles=[None] * len(items) if titles is None else titles.gather(items).to_list(),
-            unknown=[raw for raw, index in zip(ids, indices, strict=True) if index == NO_ITEM],
-        )
+        return queries, [raw for raw, is_known in zip(ids, known, strict=True) if not is_known]
 
     @property
     def last_training_time(self) -> int | None:
@@ -237,7 +328,18 @@ class Recommender(ABC):
 
     def _recommend(self, queries: Queries, k: int, keep_seen: bool) -> Ranking:
         """Rank one chunk of queries. A model that searches instead of scoring every item replaces this."""
+        return top_k(self._score_every_item(queries), k, None if keep_seen else queries.histories)
+
+    def _recommend_among(self, queries: Queries, k: int, allowed: Bools, keep_seen: bool) -> Ranking:
+        """Rank one chunk of queries, each among its own row of allowed items."""
+        return top_k(self._score_every_item(queries), k, None if keep_seen else queries.histories, allowed)
+
+    def _score_every_item(self, queries: Queries) -> Floats:
         scores = self.score(queries)
         if np.isnan(scores).any():
             raise InputError(f"{type(self).__name__} gave a NaN score, which cannot be ranked.")
-        return top_k(scores, k, None if keep_seen else queries.histories)
+        return scores
+
+    def _rank_similar(self, item: int, k: int, allowed: Bools | None) -> Ranking:
+        """Rank the other items by how like this one they are. A model with item vectors replaces this."""
+        return self.recommend_among(Queries(Ragged.from_lists([[item]])), k, allowed)

@@ -18,7 +18,7 @@ from recsmith.core.id_spellings import describe_mismatch, describe_respelling
 from recsmith.core.progress import logger
 from recsmith.data.log_columns import OTHER_ITEM_NAMES
 from recsmith.io.tables.columns import ITEM_KEY, Column, Layout, MissingColumn, Request, keep_none, normalise_heading
-from recsmith.io.tables.reader import pieces_of, read_table
+from recsmith.io.tables.reader import first_batch, pieces_of, read_table
 from recsmith.io.tables.sources import Frame, Source
 from recsmith.io.tables.table import EXTRA, Table, holds_single_values
 
@@ -136,6 +136,11 @@ def read_titles(ids: pl.Series, source: Source) -> Catalogue:
         return Catalogue(ids)
     catalogue, _ = with_item_text(Catalogue(ids), source)
     return catalogue
+
+
+def has_text_column(source: Source) -> bool:
+    """Tell whether an item table has a column with one of the usual names of text."""
+    return bool(first_batch(source, _request_usual_text(item_key(None), ())).extras)
 
 
 def read_item_ids(source: Source, item_column: str | None = None) -> pl.Series:

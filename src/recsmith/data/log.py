@@ -190,6 +190,13 @@ def _build_request(options: DataOptions, *, has_several_time_columns: bool = Fal
     )
 
 
+def build_event_request(options: DataOptions) -> Request:
+    """Ask for every column of a log that has a user and an item in each row."""
+    return replace(
+        _build_request(options, has_several_time_columns="," in (options.time_column or "")), keep_extra=_keep_all
+    )
+
+
 def _keep_all(heading: str) -> bool:
     return True
 

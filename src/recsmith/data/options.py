@@ -8,6 +8,8 @@ from recsmith.core.splitting import Splitting
 from recsmith.data.dates import DateOrder
 
 NO_COLUMN = "none"
+ONLY_FOR_HOLDING_OUT = ("cutoffs", "window", "new_items", "new_items_seed", "given_negatives", "segment_by")
+"""The options that have no effect on training with every event."""
 
 
 class DataOptions(Splitting):

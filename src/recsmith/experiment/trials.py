@@ -1,12 +1,10 @@
 """The trials of one model's search: which settings come next, and when to give up on them. Optuna decides both."""
 
-from importlib import import_module
-from types import ModuleType
 from typing import Literal
 
 from typing_extensions import TypedDict
 
-from recsmith.core.errors import UnavailableError
+from recsmith.core.extras import import_extra
 from recsmith.core.hashing import derive_seed
 from recsmith.experiment.search_spaces import Space
 
@@ -31,14 +29,6 @@ class Pruned(Exception):
     """Ends a fit that trails the earlier ones."""
 
 
-def import_extra(name: str) -> ModuleType:
-    """Import a library of the extra `tune`."""
-    try:
-        return import_module(name)
-    except ImportError:
-        raise UnavailableError(f"{name} is not installed. Install it with: pip install 'recsmith[tune]'") from None
-
-
 class Proposal:
     """The next trial. It depends on the seed and the finished trials alone, so a search can resume from those.
 
@@ -48,7 +38,7 @@ class Proposal:
     """
 
     def __init__(self, space: Space, finished: list[TuningTrial], seed: int) -> None:
-        optuna = import_extra("optuna")
+        optuna = import_extra("optuna", "tune")
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         sampler_seed = derive_seed("trial", seed, len(finished)) % 2**32
         study = optuna.create_study(

@@ -11,6 +11,7 @@ from typing_extensions import TypedDict
 
 from recsmith.core.dataset import Dataset
 from recsmith.core.errors import InputError, RecsmithError, UnavailableError
+from recsmith.core.extras import import_extra
 from recsmith.core.hashing import fingerprint
 from recsmith.core.progress import logger
 from recsmith.core.split import Split
@@ -19,7 +20,7 @@ from recsmith.evaluation.protocols import ProtocolLike, resolve_protocol
 from recsmith.experiment.config import UNSET, RawSettings, RunConfig, check_model_settings, merge_layers
 from recsmith.experiment.plan import Plan, PlannedModel, check_names, make_plan
 from recsmith.experiment.search_spaces import SEARCH_SPACES, Space
-from recsmith.experiment.trials import Proposal, Pruned, TuningTrial, import_extra
+from recsmith.experiment.trials import Proposal, Pruned, TuningTrial
 from recsmith.io.atomic import expand
 from recsmith.io.outputs import OutputFolder, guarding
 from recsmith.io.stored import TUNING
@@ -108,8 +109,8 @@ def tune(
 
 def check_request(config: RunConfig, trials: int) -> None:
     """Refuse what cannot be searched, which needs no data."""
-    import_extra("optuna")
-    import_extra("tomli_w")
+    import_extra("optuna", "tune")
+    import_extra("tomli_w", "tune")
     if trials < 1:
         raise InputError(f"`trials=` must be 1 or more, not {trials}.")
     if not config.run.models:
@@ -266,7 +267,9 @@ class _Search:
             name: _spell_unset(each) for name, each in tables.items() if each
         }
         with TUNING.writing(self.out, {"models": self.stored}, overwrite=True) as draft:
-            (draft / CONFIG).write_text(_CONFIG_HEADER + import_extra("tomli_w").dumps(document), encoding="utf-8")
+            (draft / CONFIG).write_text(
+                _CONFIG_HEADER + import_extra("tomli_w", "tune").dumps(document), encoding="utf-8"
+            )
 
 
 def _spell_unset(settings: RawSettings) -> RawSettings:

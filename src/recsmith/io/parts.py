@@ -6,11 +6,11 @@ from pathlib import Path
 
 from recsmith.io.inputs import identify
 from recsmith.io.manifests import looks_like_manifest
-from recsmith.io.stored import FUSION, MODEL, SID_BUNDLE, TUNING, FolderFormat
+from recsmith.io.stored import EXPORT, FUSION, MODEL, SID_BUNDLE, TUNING, FolderFormat
 
 RUN = FolderFormat("run", "results.json", "a run", ("report.html", ".lock"))
 
-_FORMATS = (MODEL, SID_BUNDLE, FUSION, TUNING, RUN)
+_FORMATS = (MODEL, SID_BUNDLE, FUSION, TUNING, EXPORT, RUN)
 _RUN_FOLDERS = ("models", "ranks", "work")
 _HASH = "[0-9a-f]" * 16
 _WORK_FILES = (f"work/checkpoint-{_HASH}.safetensors", f"work/text-{_HASH}/{_HASH}.parquet")

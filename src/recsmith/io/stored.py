@@ -154,6 +154,7 @@ SID_BUNDLE = FolderFormat(
 )
 FUSION = FolderFormat("fusion", "fusion.json", "a fusion", ("weights.safetensors",))
 TUNING = FolderFormat("tuning", "trials.json", "a search of settings", ("tuned.toml",))
+EXPORT = FolderFormat("export", "export.json", "an exported model", ("model.onnx", "items.parquet"))
 
 
 def remove_files(files: Iterable[Path], top: Path) -> None:

@@ -29,8 +29,8 @@ from recsmith.io.atomic import expand
 from recsmith.io.outputs import open_workspace
 from recsmith.io.stored import write_arrays
 from recsmith.models.identity import hash_fit, hash_recipe
-from recsmith.models.provenance import check_as_start, note_data, record_refit
-from recsmith.models.records import FitRecord, ModelManifest, ModelState, StoredRecord, Structure
+from recsmith.models.provenance import check_as_start, check_inputs, note_data, record_refit
+from recsmith.models.records import BaseRecipe, FitRecord, ModelManifest, ModelState, StoredRecord, Structure
 from recsmith.models.settings import ModelSettings, add_settings_to_docstring, make_signature
 from recsmith.models.storage import SavedModel, reading_weights, writing_model
 from recsmith.parallel.process_group import SINGLE_PROCESS, ProcessGroup, current_group
@@ -298,6 +298,7 @@ class Model(Recommender, Generic[SettingsT]):
         record.train_seconds += time.perf_counter() - started
 
         note_data(record, split, key, _get_record(base))
+        record.bases = [] if base is None else base._list_recipes()
         record.recipe = self._hash_recipe(split, selector, base, start)
         if record.validation_score is not None:
             record.selected_by = f"validation {selector.selects_on} under {selector.name}"
@@ -316,7 +317,7 @@ class Model(Recommender, Generic[SettingsT]):
         """Train a new model on more events, with all that validation chose for this one. Nothing is validated.
 
         Args:
-            split: The split to learn from, such as `data.leave_one_out(refit=True)`.
+            split: The split to learn from, such as `data.leave_one_out(refit=True)`. It may have other items.
             base: This model's base, refitted on the same split. It is needed if this model has a base.
             workspace: A folder for checkpoints and encoded text. With one, the same call resumes after an interruption.
             label: The model's name in progress messages. By default it is the kind.
@@ -330,12 +331,13 @@ class Model(Recommender, Generic[SettingsT]):
             >>> refitted.record.details == model.record.details
             True
         """
-        if split.catalogue.fingerprint != self.catalogue.fingerprint:
-            raise InputError("The model was trained on another catalogue. Refit it on a split of the same dataset.")
+        self.check_refit(split)
+        split = split.with_catalogue(self._complete_catalogue(split.catalogue))
         if base is not None and base.record.trained_on != split.training:
             raise InputError("The base model learned from other events. Refit it on this split first.")
         group = current_group()
-        key = fingerprint("refit", self.record.key, split.training, split.time_fingerprint)
+        item_inputs = self._hash_item_inputs(split.catalogue)
+        key = fingerprint("refit", self.record.key, split.training, split.time_fingerprint, item_inputs, _get_key(base))
         folder = open_workspace(workspace)
         model = self.clone(**self.settings.model_dump())
         with group.main_process_first():
@@ -359,7 +361,19 @@ class Model(Recommender, Generic[SettingsT]):
         record = model._refit(data, self)
         model.record = record_refit(record, self.record, time.perf_counter() - started)
         note_data(model.record, split, key, _get_record(base))
+        model.record.bases = [] if base is None else base._list_recipes()
         return model
+
+    def check_refit(self, split: Split) -> None:
+        """Refuse a split that lacks something which this model reads, such as the items' text.
+
+        Args:
+            split: The data that it is to be refitted on.
+
+        Raises:
+            InputError: If so. The message names what to give.
+        """
+        check_inputs(self.kind, self._list_needed_signals(), split)
 
     def check_as_start(self, split: Split, owner: str) -> None:
         """Refuse to be the warm start on a split whose held-out events this model was trained on.
@@ -492,6 +506,10 @@ class Model(Recommender, Generic[SettingsT]):
         item_inputs = self._hash_item_inputs(split.catalogue)
         return hash_recipe(self.kind, self.settings, item_inputs, selector, _get_record(base), _get_record(start))
 
+    def _list_recipes(self) -> list[BaseRecipe]:
+        """Describe this model and its bases, for the record of one that is built on it."""
+        return []
+
     # What a subclass must write, besides `score`.
 
     @abstractmethod
@@ -524,6 +542,14 @@ class Model(Recommender, Generic[SettingsT]):
         record = self._fit(data)
         self.settings = settings
         return record
+
+    def _list_needed_signals(self) -> list[Signal]:
+        """List what a refit must be given again."""
+        return self.reads
+
+    def _complete_catalogue(self, catalogue: Catalogue) -> Catalogue:
+        """Add to the catalogue of a refit what this trained model was given about the items, and has kept."""
+        return catalogue
 
     def _choose_defaults(self, histories: Ragged) -> dict[str, float]:
         """Return the defaults that follow from the training histories. They never replace a setting that was given."""

@@ -96,7 +96,7 @@ class CustomModel(Model[CustomSettings]):
 
     def refit(self, split: Split, **options: Any) -> Self:
         if self.untrained is None:
-            raise InputError("A loaded model of your own cannot be refitted. Run it with `refit=True`.")
+            raise InputError("A loaded model of your own cannot be refitted. Call its own fit on `data.all_events()`.")
         self._visible_split = withhold_test(split)
         return super().refit(split, **options)
 
@@ -113,6 +113,9 @@ class CustomModel(Model[CustomSettings]):
         accepted = inspect.signature(self.own.fit).parameters
         offered = {"seed": self.settings.seed, "refit": refit}
         self.own.fit(split, **{name: value for name, value in offered.items() if name in accepted})
+
+    def _list_needed_signals(self) -> list[Signal]:
+        return []  # what a user's object says that it reads is a label, and no promise
 
     def _count_parameters(self) -> FitRecord:
         parameters = int(getattr(self.own, "parameter_count", 0))

@@ -4,7 +4,7 @@ Two terms are added to that product. The repeat bias is one learned number for i
 content match is the cosine between an item's content and the history's, with a weight that validation chooses.
 """
 
-from typing import NamedTuple, Self, TypeVar
+from typing import NamedTuple, TypeVar
 
 import torch
 from pydantic import Field
@@ -32,7 +32,7 @@ _GATHER_COST = 40
 _SCORES_AT_ONCE = 1 << 21
 _GATHERED_AT_ONCE = 1 << 14
 _MATCH_WEIGHTS = (1.0, 2.0, 3.0, 4.5, 6.5, 9.0, 13.0, 18.0)
-_MATCH_RECENCY = 0.7
+MATCH_RECENCY = 0.7
 _CLEARLY_WORSE = 0.995
 
 
@@ -91,8 +91,8 @@ class DenseNetwork(Network):
         """Whether the content match has a part in the scores."""
         return self.content is not None and bool(self.match_weight)
 
-    def copy_tuned_weights(self, other: Self) -> None:
-        self.match_weight.copy_(other.match_weight)
+    def set_tuned_weights(self, details: Details) -> None:
+        self.match_weight.fill_(details.get("match_weight", 0.0))
 
     def item_vectors(self, items: Tensor) -> Tensor:
         """Return the vectors that hidden states are multiplied by, for these item indices."""
@@ -117,6 +117,14 @@ class DenseNetwork(Network):
             return self.item_vectors(torch.arange(len(self.counts), device=self.counts.device)).float()
 
         return self.cached("vectors", compute)
+
+    def measure_similarity(self, item: int) -> Tensor:
+        def compute() -> Tensor:
+            vectors = self.catalogue_vectors()
+            return functional.normalize(vectors - vectors.mean(dim=0), dim=1)  # what all items share says nothing
+
+        directions = self.cached("directions", compute)
+        return directions @ directions[item]
 
     def describe(self) -> Details:
         """Return the weights of the two added terms."""
@@ -193,7 +201,7 @@ def _average_content(recent: Ragged, content: Tensor) -> Tensor:
     ages = recent.lengths[recent.rows] - 1 - recent.positions
     items = to_tensor(recent.values, content.device)
     starts = to_tensor(recent.offsets[:-1], content.device)
-    weights = to_tensor(_MATCH_RECENCY**ages, content.device).float()
+    weights = to_tensor(MATCH_RECENCY**ages, content.device).float()
     sums = functional.embedding_bag(items, content, starts, mode="sum", per_sample_weights=weights)
     return functional.normalize(sums, dim=1)
 

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from recsmith.core.arrays import Ragged
 from recsmith.core.settings import Settings
 from recsmith.models.base import Model, TrainingData
+from recsmith.models.records import Details
 from recsmith.models.settings import ModelSettings
 from recsmith.nn.packing import Packed, pack
 from recsmith.training.batches import Batch, Batches
@@ -58,8 +59,12 @@ class Network(nn.Module):
         """Return the cross-entropy of the batch's targets, which is what the plain `Objective` minimises."""
         raise NotImplementedError
 
-    def copy_tuned_weights(self, other: Self) -> None:
-        """Take over the weights that validation chose for another network, as opposed to those that were trained."""
+    def set_tuned_weights(self, details: Details) -> None:
+        """Take over the weights that validation chose for another network, from the `details` of its record."""
+
+    def measure_similarity(self, item: int) -> Tensor | None:
+        """Return the cosine of every item's vector with this one's, if the network has item vectors."""
+        return None
 
     def place_new_items(self) -> None:
         """After training, replace whatever was learned about the items that have no training event."""

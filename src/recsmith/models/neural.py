@@ -3,7 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, cast, get_args
 
@@ -18,6 +18,7 @@ from recsmith.core.catalogue import Catalogue, find_indices
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import derive_seed, fingerprint
 from recsmith.core.progress import logger
+from recsmith.core.ranking import Ranking, top_k
 from recsmith.core.recommender import Signal
 from recsmith.core.settings import Settings
 from recsmith.core.split import Queries, Split
@@ -26,7 +27,7 @@ from recsmith.models.base import Model, TrainingData, set_by_fit
 from recsmith.models.network import NetworkT, Objective
 from recsmith.models.new_items import NewItemSettings, choose_bias
 from recsmith.models.priors import Priors, PriorSettings, choose_priors
-from recsmith.models.records import Details, FitRecord, ModelState, Structure
+from recsmith.models.records import BaseRecipe, Details, FitRecord, ModelState, Structure
 from recsmith.models.settings import combine_settings
 from recsmith.nn.hardware import Hardware, seeded, to_tensor
 from recsmith.nn.packing import pack
@@ -38,6 +39,8 @@ from recsmith.training.warm_start import warm_start
 _EVENTS_AT_ONCE = 2048
 _USUAL_NEW_ITEM_BIAS = -0.5
 _LOWEST_NEW_ITEM_BIAS = -4.0
+_CHOICES = ("content", "new_item_bias", "times", "untrained", "warm_start")
+"""The keys of a structure that a refit reads."""
 _PRIORS = "priors."
 """What the names of the priors' stored tensors start with."""
 
@@ -114,7 +117,24 @@ class NeuralModel(Model, Generic[NetworkT]):
         scores = self._score_without_priors(queries, candidates)
         if self._priors.is_empty:
             return scores
-        return scores + self._priors.score(queries, candidates, len(self.catalogue))
+        return scores + self.score_priors(queries, candidates)
+
+    def score_priors(self, queries: Queries, candidates: Ints | None = None) -> Floats:
+        """Give the part of `score` that the priors for drift and repeats add.
+
+        Args:
+            queries: As for `score`.
+            candidates: As for `score`.
+
+        Returns:
+            An array of the shape that `score` returns. It is all zeros for a model with no prior.
+        """
+        return self._priors.score(queries, candidates, len(self.catalogue))
+
+    @property
+    def is_untrained(self) -> bool:
+        """Whether its log had no sequence to learn from, so that it ranks by popularity alone."""
+        return bool(self._structure.get("untrained"))
 
     def _score_without_priors(self, queries: Queries, candidates: Ints | None) -> Floats:
         answerable = self._find_answerable(queries)
@@ -131,6 +151,12 @@ class NeuralModel(Model, Generic[NetworkT]):
             own_candidates = None if candidates is None else candidates[rows]
             scores[rows] = self._score_without_priors(queries.take(rows), own_candidates)
         return scores
+
+    def _rank_similar(self, item: int, k: int, allowed: Bools | None) -> Ranking:
+        cosines = self.network.measure_similarity(item)
+        if cosines is None:
+            return super()._rank_similar(item, k, allowed)
+        return top_k(cosines.cpu().numpy()[None], k, Ragged.from_lists([[item]]), allowed)
 
     @torch.no_grad()
     def hidden_states(self, queries: Queries) -> Tensor:
@@ -188,7 +214,7 @@ class NeuralModel(Model, Generic[NetworkT]):
 
     def _find_answerable(self, queries: Queries) -> Bools:
         """Mark the queries that give the network something to read."""
-        if self._structure.get("untrained"):
+        if self.is_untrained:
             return np.zeros(len(queries), np.bool_)
         return queries.mark_informative(with_texts=self.reads_queries)
 
@@ -205,15 +231,17 @@ class NeuralModel(Model, Generic[NetworkT]):
 
     def _refit(self, data: TrainingData, selected: Self) -> FitRecord:
         self._check_refit(data, selected)
-        if selected._structure.get("untrained"):
+        if selected.is_untrained:
             return self._leave_untrained(data)
         chosen = cast(TrainingSummary, selected.record.training)
-        if selected._structure.get("warm_start"):  # its few epochs were chosen for weights that had a head start
+        if selected.was_warm_started:  # its few epochs were chosen for weights that had a head start
             data = replace(data, start=selected)
         record = self._train(data, chosen["best_epoch"])
         self._copy_tuning(data, selected)
         # The curve is the one that the length was chosen on. A refit has its own reason to stop only if time ran out.
         training = cast(TrainingSummary, record.training)
+        if training["stopped_by"] != "max_epochs":
+            logger.warning("%s: its time_budget ended the refit before %.3g epochs.", data.label, chosen["best_epoch"])
         training["curve"] = chosen["curve"]
         training["best_epoch"] = chosen["best_epoch"]
         if training["stopped_by"] == "max_epochs":
@@ -233,8 +261,46 @@ class NeuralModel(Model, Generic[NetworkT]):
         if allowed and type(data.base) not in allowed:
             kinds = " or ".join(each.kind for each in allowed)
             raise InputError(f"{data.label} is built on {kinds}. Refit that model first, and give it with `base=`.")
-        if selected._priors.trend is not None and data.times is None:
+        if "trend_weight" in selected.record.details and data.times is None:
             raise InputError(f"{data.label} follows trends, so it needs times. Name the column with `time_column=`.")
+
+    def _list_needed_signals(self) -> list[Signal]:
+        needed = list(self._content_signals)  # `reads` would need weights, which a recipe lacks
+        if self._structure.get("times"):
+            needed.append("time")
+        return [*needed, "query"] if self.reads_queries else needed
+
+    def _list_recipes(self) -> list[BaseRecipe]:
+        training = self.record.training
+        lean = replace(self.record, events="", bases=[], training=training and {**training, "curve": []})
+        recipe: BaseRecipe = {
+            "kind": self.kind,
+            "settings": self.settings.model_dump(mode="json"),
+            "choices": {key: value for key, value in self._structure.items() if key in _CHOICES},
+            "record": asdict(lean),
+        }
+        return [recipe, *self.record.bases]
+
+    @classmethod
+    def from_recipe(cls, recipe: BaseRecipe, device: str = "auto") -> Self:
+        """Make a model that has no weights, and can only be refitted.
+
+        Args:
+            recipe: One of the `bases` in the record of a model that was built on it.
+            device: Where to refit it.
+
+        Returns:
+            The model.
+        """
+        model = cls(device=device, **recipe["settings"])
+        model.record = FitRecord(**recipe["record"])
+        model._structure = dict(recipe["choices"])
+        return model
+
+    @property
+    def was_warm_started(self) -> bool:
+        """Whether its training began from another model's weights. A refit then begins from its own."""
+        return bool(self._structure.get("warm_start"))
 
     @contextmanager
     def _tuning(self) -> Iterator[None]:
@@ -268,11 +334,11 @@ class NeuralModel(Model, Generic[NetworkT]):
 
     def _copy_tuning(self, data: TrainingData, selected: Self) -> None:
         """Take over what `_tune` chose for another model."""
-        self.network.copy_tuned_weights(selected.network)
-        self._priors = selected._priors.recount(data)
-        if selected.network.new_item_bias is not None:
+        self.network.set_tuned_weights(selected.record.details)
+        self._priors = Priors.from_details(selected.record.details, data)
+        if "new_item_bias" in selected._structure:
             self._place_new_items()
-            self._set_new_item_bias(selected.network.new_item_bias)
+            self._set_new_item_bias(selected._structure["new_item_bias"])
 
     def _place_new_items(self) -> None:
         self.network.eval()  # drops what was cached in reduced precision

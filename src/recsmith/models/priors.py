@@ -88,6 +88,12 @@ class Priors:
         trend_weight, repeat_weight = arrays["weights"].tolist()
         return cls(Trend.from_arrays(arrays, item_count) if trend_weight else None, trend_weight, repeat_weight)
 
+    @classmethod
+    def from_details(cls, details: Mapping[str, float], data: TrainingData) -> Self:
+        """Take back what `describe` returned, with the trend of other training events."""
+        trend = Trend(_make_timeline(data), details["trend_half_life"]) if "trend_weight" in details else None
+        return cls(trend, details.get("trend_weight", 0.0), details.get("repeat_weight", 0.0))
+
     def to_arrays(self) -> dict[str, np.ndarray]:
         """Return the arrays to store, of which there are none without a prior."""
         if self.is_empty:
@@ -121,12 +127,6 @@ class Priors:
             else:
                 scores += own.look_up(values, candidates, item_count)
         return scores
-
-    def recount(self, data: TrainingData) -> Self:
-        """Return the same priors, with the trend of other training events."""
-        if self.trend is None:
-            return self
-        return replace(self, trend=Trend(_make_timeline(data), self.trend.half_life))
 
     def reindex(self, new_indices: Ints, item_count: int) -> Self:
         """Return the priors for another catalogue. `new_indices` holds each item's index there, or `NO_ITEM`."""

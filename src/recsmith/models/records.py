@@ -1,7 +1,7 @@
 """What is stored of a trained model: its state, the record of its training, and its manifest."""
 
 from dataclasses import dataclass, field
-from typing import Any, Generic, NamedTuple, TypeAlias
+from typing import Any, Generic, NamedTuple, NotRequired, TypeAlias
 
 from pydantic import JsonValue
 from typing_extensions import TypedDict, TypeVar
@@ -21,6 +21,17 @@ class ModelState(NamedTuple, Generic[TensorT]):
 
     structure: Structure
     tensors: dict[str, TensorT]
+
+
+class BaseRecipe(TypedDict):
+    """All that it takes to train a base model again, without its weights."""
+
+    kind: str
+    settings: dict[str, JsonValue]
+    choices: Structure
+    """The part of its structure that validation decided."""
+    record: dict[str, Any]
+    """Its `FitRecord`, without the sample of events, the learning curve and its own bases."""
 
 
 @dataclass
@@ -63,12 +74,17 @@ class FitRecord:
     """What is particular to the kind."""
     last_time: int | None = None
     """The time of the last training event, if the log had times."""
+    bases: list[BaseRecipe] = field(default_factory=list, repr=False)
+    """Its base, that model's base, and so on. A model from version 0.1 lists none."""
+    refit_of: str = ""
+    """For a refitted model, the cache key of the model that validation chose."""
 
 
 class StoredRecord(TypedDict):
     """A `FitRecord` as JSON. Only what is read without loading the model is declared."""
 
     key: str
+    refit_of: NotRequired[str]
 
 
 class ModelManifest(TypedDict):

@@ -1,1 +1,1 @@
-"""Using a saved model."""
+"""Shipping a saved model: fitting it on every event, filtering its lists, exporting it and serving it."""

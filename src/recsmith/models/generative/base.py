@@ -11,12 +11,12 @@ import torch
 from pydantic import Field, PositiveInt, field_validator
 from torch import Tensor
 
-from recsmith.core.arrays import NO_ITEM, Floats, Ints, chunks, sort_unique
+from recsmith.core.arrays import NO_ITEM, Bools, Floats, Ints, chunks, sort_unique
 from recsmith.core.catalogue import Catalogue, find_indices
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import in_hash_order
 from recsmith.core.progress import logger
-from recsmith.core.ranking import Ranking, rank_candidates
+from recsmith.core.ranking import Ranking, rank_candidates, top_k
 from recsmith.core.recommender import Signal
 from recsmith.core.semantic_ids import SemanticIds
 from recsmith.core.settings import Settings
@@ -36,7 +36,7 @@ from recsmith.models.generative.sid_table import (
     resize_state,
 )
 from recsmith.models.neural import NeuralModel
-from recsmith.models.records import Details, ModelState, Structure
+from recsmith.models.records import Details, FitRecord, ModelState, Structure
 from recsmith.models.sequential.features import ItemFeatures
 from recsmith.nn.hardware import to_tensor
 from recsmith.sid.inspect import describe_usage
@@ -64,6 +64,8 @@ class SidModel(NeuralModel[SidNetworkT]):
     can_search = True
     settings_groups: ClassVar[tuple[type[Settings], ...]] = (SidSettings, BeamSettings)
     _has_warned = False
+    _table_to_keep: SemanticIds | None = None
+    """A table whose items keep their SIDs in the next training, which is a refit."""
 
     @property
     def reads_queries(self) -> bool:
@@ -106,6 +108,14 @@ class SidModel(NeuralModel[SidNetworkT]):
         model._priors = self._priors.reindex(find_indices(table.ids, self.catalogue.ids), len(table.ids))
         return model
 
+    def keep_sids_of(self, earlier: Self) -> None:
+        """Make the next `refit` keep the SIDs of an earlier refit of this model, in place of this model's own.
+
+        Args:
+            earlier: That refit. Its table may have items that this model's lacks.
+        """
+        self._table_to_keep = earlier.semantic_ids
+
     def resolve_settings(self, split: Split, base: Model | None, start: Model | None) -> None:
         super().resolve_settings(split, base, start)
         given = self._get_given_table(split.catalogue)
@@ -118,6 +128,18 @@ class SidModel(NeuralModel[SidNetworkT]):
         # Items that share a SID are tied, so there must be room for all of them, wherever among the first k they begin.
         largest_group = int(self.network.index.items.lengths.max())
         return self._choose_widths(k + largest_group - 1)[-1]
+
+    def _complete_catalogue(self, catalogue: Catalogue) -> Catalogue:
+        # Of a stored model that does not say, one with no base can only have been given its SIDs.
+        if catalogue.sids is None and self._structure.get("given_sids", self.record.base_train_seconds == 0):
+            return catalogue.with_sids(self._table_to_keep or self.semantic_ids)
+        return catalogue
+
+    def _refit(self, data: TrainingData, selected: Self) -> FitRecord:
+        self._table_to_keep = selected._table_to_keep or selected.semantic_ids
+        record = super()._refit(data, selected)
+        self._table_to_keep = None
+        return record
 
     def _hash_item_inputs(self, catalogue: Catalogue) -> str | None:
         given = self._get_given_table(catalogue)
@@ -134,6 +156,7 @@ class SidModel(NeuralModel[SidNetworkT]):
             "levels": list(table.levels),
             "has_suffix": table.has_suffix,
             "sids": table.fingerprint,
+            "given_sids": self._get_given_table(data.catalogue) is not None,
             "search": data.texts is not None,
             "content": self._list_content(data),
         }
@@ -142,17 +165,17 @@ class SidModel(NeuralModel[SidNetworkT]):
     def _choose_table(self, data: TrainingData) -> SemanticIds:
         given = self._get_given_table(data.catalogue)
         start = self._get_start(data)
-        if given is not None:
-            if start is not None:
-                check_same_build(start.semantic_ids, given)
-            return given
+        earlier = self._table_to_keep or (None if start is None else start.semantic_ids)
         settings = self.settings
-        features = self._make_sid_features(data)
-        if start is None:
-            levels = settings.levels or self._choose_levels(len(features))
-            return build_own_table(data, features, levels, settings.collisions, settings.seed)
-        table = extend_to_new_items(start.semantic_ids, data.catalogue.ids, features, settings.seed)
-        check_same_build(start.semantic_ids, table)
+        if given is not None:
+            table = given
+        elif earlier is not None:
+            table = extend_to_new_items(earlier, data.catalogue.ids, self._make_sid_features(data), settings.seed)
+        else:
+            levels = settings.levels or self._choose_levels(len(data.catalogue))
+            table = build_own_table(data, self._make_sid_features(data), levels, settings.collisions, settings.seed)
+        if earlier is not None:
+            check_same_build(earlier, table)
         return table
 
     def _can_rank_new_items(self, data: TrainingData) -> bool:
@@ -193,6 +216,9 @@ class SidModel(NeuralModel[SidNetworkT]):
         return scores
 
     def _recommend(self, queries: Queries, k: int, keep_seen: bool) -> Ranking:
+        return self._recommend_among(queries, k, None, keep_seen)
+
+    def _recommend_among(self, queries: Queries, k: int, allowed: Bools | None, keep_seen: bool) -> Ranking:
         answerable = self._find_answerable(queries)
         by_length = np.argsort(queries.histories.lengths, kind="stable")  # like lengths together need less padding
         batch_size = self.network.count_queries_at_once(max(self._choose_widths(k)))
@@ -200,15 +226,18 @@ class SidModel(NeuralModel[SidNetworkT]):
         scores = np.empty((len(queries), k))
         to_search = by_length[answerable[by_length]]
         by_popularity = np.flatnonzero(~answerable)
-        for rows, rank in ((to_search, self._search), (by_popularity, super()._recommend)):
+        for rows, rank in ((to_search, self._search), (by_popularity, self._rank_without_search)):
             for part in chunks(len(rows), batch_size):
-                ranking = rank(queries.take(rows[part]), k, keep_seen)
+                ranking = rank(queries.take(rows[part]), k, None if allowed is None else allowed[rows[part]], keep_seen)
                 items[rows[part]] = ranking.items
                 scores[rows[part]] = ranking.scores
         return Ranking(items, scores)
 
+    def _rank_without_search(self, queries: Queries, k: int, allowed: Bools | None, keep_seen: bool) -> Ranking:
+        return top_k(self.score(queries), k, None if keep_seen else queries.histories, allowed)
+
     @torch.no_grad()
-    def _search(self, queries: Queries, k: int, keep_seen: bool) -> Ranking:
+    def _search(self, queries: Queries, k: int, allowed: Bools | None, keep_seen: bool) -> Ranking:
         histories = queries.histories
         total = len(self.catalogue)
         widths = np.tile(self._choose_widths(k), (len(queries), 1))
@@ -217,9 +246,12 @@ class SidModel(NeuralModel[SidNetworkT]):
             masked = sort_unique(histories.rows * total + histories.values)
             widths += histories.lengths[:, None]  # each masked item may use up a place in the beam
         priors = None
-        if not self._priors.is_empty:
+        if not self._priors.is_empty or allowed is not None:
             priors = self._priors.score(queries, None, total)
             priors.flat[masked] = -np.inf  # a masked item must not draw the beam towards its prefixes
+        if priors is not None and allowed is not None:
+            priors[~allowed] = -np.inf
+            widths = np.maximum(widths, k)  # every prefix that stays then leads to an item, so k are found
         beam = beam_search(
             self.network.tree,
             self.network.guess_new_items(self._make_step_scorer(queries)),
@@ -231,11 +263,13 @@ class SidModel(NeuralModel[SidNetworkT]):
         scores = beam.scores.cpu().numpy()[found.rows]
         if priors is not None:
             scores = scores + priors[rows, found.values]
-        allowed = ~np.isin(rows * total + found.values, masked)
-        ranking = rank_candidates(rows[allowed], found.values[allowed], scores[allowed], len(queries), k)
+        is_kept = ~np.isin(rows * total + found.values, masked)
+        if allowed is not None:
+            is_kept &= allowed[rows, found.values]
+        ranking = rank_candidates(rows[is_kept], found.values[is_kept], scores[is_kept], len(queries), k)
 
         expected = np.minimum(k, total - np.bincount(masked // total, minlength=len(queries)))
-        if not self._has_warned and ((ranking.items != NO_ITEM).sum(axis=1) < expected).any():
+        if allowed is None and not self._has_warned and ((ranking.items != NO_ITEM).sum(axis=1) < expected).any():
             self._has_warned = True
             logger.warning("The beam found fewer than %d items for some histories. Widen the first beam_widths.", k)
         return ranking

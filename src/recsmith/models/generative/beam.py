@@ -86,6 +86,10 @@ class Beam:
     scores: Tensor
     """(hypotheses,): that prefix's log-probability."""
 
+    def take(self, hypotheses: Tensor) -> "Beam":
+        """Keep some of the hypotheses, by their ascending indices."""
+        return Beam(self.queries[hypotheses], self.nodes[hypotheses], self.scores[hypotheses])
+
 
 def beam_search(
     tree: Sequence[TreeLevel], score_step: StepScorer, widths: Tensor, priors: Tensor | None = None
@@ -97,7 +101,8 @@ def beam_search(
         score_step: The model. It is called once for each level.
         widths: (queries, levels): how many prefixes a query keeps at a level. Any that tie with the last stay too.
         priors: (queries, items): what the caller will add to each item's log-probability. A prefix then competes with
-            the largest prior under it added, which is the most that any of its items can reach.
+            the largest prior under it added, which is the most that any of its items can reach. Minus infinity rules
+            an item out.
     """
     best_priors = None if priors is None else _find_best_priors(tree, priors)
     all_queries = torch.arange(len(widths), device=widths.device)
@@ -106,8 +111,16 @@ def beam_search(
         children = level.children(beam.nodes)
         queries = beam.queries[children.parent_indices]
         scores = beam.scores[children.parent_indices] + score_step(depth, queries, children.nodes)
-        bounds = scores if best_priors is None else scores + best_priors[depth][children.nodes, queries]
-        beam = _prune(Beam(queries, children.nodes, scores), bounds, widths[:, depth])
+        beam = Beam(queries, children.nodes, scores)
+        bounds = scores
+        if best_priors is not None:
+            priors_ahead = best_priors[depth][children.nodes, queries]
+            is_open = (priors_ahead > -torch.inf).nonzero()[:, 0]
+            beam = beam.take(is_open)
+            bounds = (scores + priors_ahead)[is_open]
+        if not len(beam.nodes):
+            break
+        beam = _prune(beam, bounds, widths[:, depth])
     return beam
 
 
@@ -134,6 +147,5 @@ def _prune(beam: Beam, bounds: Tensor, widths: Tensor) -> Beam:
     padded_scores = bounds.new_full(is_filled.shape, -torch.inf).masked_scatter_(is_filled, bounds)
     keep_counts = widths.minimum(counts)
     best_scores = padded_scores.topk(int(keep_counts.max()), dim=1).values
-    thresholds = best_scores.gather(1, keep_counts[:, None] - 1)[:, 0]
-    survivors = (bounds >= thresholds[beam.queries]).nonzero()[:, 0]
-    return Beam(beam.queries[survivors], beam.nodes[survivors], beam.scores[survivors])
+    thresholds = best_scores.gather(1, (keep_counts[:, None] - 1).clamp(min=0))[:, 0]
+    return beam.take((bounds >= thresholds[beam.queries]).nonzero()[:, 0])

@@ -73,6 +73,8 @@ def extend_to_new_items(trained: SemanticIds, ids: pl.Series, features: Floats, 
     rows = find_indices(trained.ids, ids).copy()
     new = np.flatnonzero(rows == NO_ITEM)
     known = np.flatnonzero(rows != NO_ITEM)
+    if not len(known):
+        raise InputError(f"The generator knows none of these items. Its own have ids such as {trained.ids[0]!r}.")
     rows[new] = rows[known[find_nearest(features[new], features[known])]]
     codes = trained.codes[rows]
     levels = trained.levels

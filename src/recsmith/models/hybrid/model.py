@@ -98,6 +98,11 @@ class Hybrid(Model[HybridSettings]):
     def reads_queries(self) -> bool:
         return self._signals.searches is not None or (self._base is not None and self._base.reads_queries)
 
+    @property
+    def base(self) -> Model | None:
+        """The trained model whose scores it reads, if it has one."""
+        return self._base
+
     def base_types(self, catalogue: Catalogue) -> tuple[type[Model], ...]:
         return (KINDS["sasrec-content" if catalogue.has_content else "sasrec"],)
 

@@ -126,13 +126,12 @@ class Signals:
 
     @classmethod
     def count(cls, data: TrainingData, earlier: "Signals | None" = None) -> Self:
-        """Count the training events. For a refit, `earlier` gives the scales and the links by content."""
+        """Count the training events. For a refit, `earlier` gives the scales, and says which signals there are."""
         histories = data.histories
         items = len(data.catalogue)
         timeline = Timeline.from_histories(histories, data.times, items)
-        content = None if earlier is None else earlier.links.get(CONTENT)
-        if earlier is None and data.catalogue.has_content:
-            content = find_neighbours(data.catalogue, CONTENT_NEIGHBOURS)
+        has_content = data.catalogue.has_content if earlier is None else CONTENT in earlier.links
+        content = find_neighbours(data.catalogue, CONTENT_NEIGHBOURS) if has_content else None
         links = count_links(histories, data.count_events(), content)
         scales = Scales.measure(data, timeline) if earlier is None else earlier.scales
         users = np.bincount(_list_distinct(histories).values, minlength=items).astype(np.float32)

@@ -15,7 +15,7 @@ def gather_windows(inputs: Tensor, packed: Packed, window: int) -> Tensor:
     """Return each event and those before it, as (events, window, dim): oldest first, and zeros before the history."""
     events = packed.gather_events(inputs)
     steps_back = torch.arange(window - 1, -1, -1, device=events.device)
-    indices = (torch.arange(len(events), device=events.device)[:, None] - steps_back).clamp(min=0)
+    indices = (torch.arange(events.shape[0], device=events.device)[:, None] - steps_back).clamp(min=0)
     windows = events.index_select(0, indices.flatten()).unflatten(0, indices.shape)
     is_in_history = steps_back <= packed.event_positions[:, None]
     return windows * is_in_history[..., None]
