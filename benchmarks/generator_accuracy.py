@@ -10,10 +10,12 @@ DATA = "amazon14-beauty"
 FOLDER = RUNS / "generator-accuracy"
 
 
-def train_and_test(split: recsmith.Split, model: str, name: str, *flags: object) -> dict[str, float]:
+def train_and_test(
+    split: recsmith.Split, model: str, name: str, *flags: object, protocols: str = "full,forge"
+) -> dict[str, float]:
     """Select a model's weights with the history masked, and test them with it both masked and kept."""
-    folder = FOLDER / name
-    arguments = [*make_data_arguments(DATA), "--models", model, "--protocols", "full,forge", *flags]
+    folder = make_empty_folder(FOLDER / f"{model}-{name}")
+    arguments = [*make_data_arguments(DATA), "--models", model, "--protocols", protocols, *flags]
     run = measure_recsmith("run", *arguments, "--out", folder)
     metrics = {row["protocol"]: row["metrics"] for row in run.output["results"] if row["model"] == model}
     kept = recsmith.evaluate(recsmith.load_model(folder / "models" / model), split, "full", keep_seen=True)
@@ -21,8 +23,9 @@ def train_and_test(split: recsmith.Split, model: str, name: str, *flags: object)
         "masked": metrics["full"]["NDCG@10"],
         "kept": kept.metrics["NDCG@10"],
         "HR@10": metrics["full"]["HR@10"],
-        "HR@100": metrics["forge"]["HR@100"],
     }
+    if "forge" in metrics:
+        result["HR@100"] = metrics["forge"]["HR@100"]
     described = ", ".join(f"{key} {value:.4f}" for key, value in result.items())
     print(f"{model}, {name}: {run.seconds:.0f} s, {described}", flush=True)
     return result | {"seconds": run.seconds}
@@ -40,7 +43,6 @@ def average(runs: list[dict[str, float]], key: str) -> float:
 
 def main() -> None:
     split = recsmith.load(find_log(DATA)).leave_one_out()
-    make_empty_folder(FOLDER)
     generator = train_seeds(split, "generator")
     sasrec = train_seeds(split, "sasrec")
 

@@ -11,6 +11,7 @@ from tests.guarded_files import make_files
 from tests.helpers import Zoo, call
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 os.environ["no_proxy"] = ",".join(filter(None, ["127.0.0.1", os.environ.get("no_proxy")]))
 
 settings.register_profile(

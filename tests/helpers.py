@@ -42,6 +42,8 @@ def tiny(kind, **settings):
         small["layers"] = DEPTHS[kind]
     if kind in ("bert4rec", "tiger", "p5"):  # only some events of an epoch are targets
         small["max_epochs"] = 12
+    if kind in ("tiger", "p5"):
+        small |= {"validation_steps": 1000, "max_epochs": 8}
     return KINDS[kind](device="cpu", **small | settings)
 
 

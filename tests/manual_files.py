@@ -71,6 +71,9 @@ def _make_item_tables(shop):
     return {
         "pairs": pl.DataFrame({"item_id": ids[1:], "related_id": ids[:-1]}),
         "new-items": pl.DataFrame({"item_id": ["new"], "title": ["Polar tent"]}),
+        "stock": pl.DataFrame(
+            {"item_id": ids, "title": shop.catalogue.titles, "in_stock": np.arange(len(ids)) % 3 > 0}
+        ),
         "gone": ids[:2].to_frame("item_id"),
     }
 

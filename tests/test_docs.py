@@ -17,6 +17,7 @@ import shutil
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
@@ -80,12 +81,22 @@ def matches(shown, printed):
 def run_commands(script, capsys):
     printed = ""
     for command in parse_commands(script):
+        if command[0] == "serve":
+            run_until_listening(command, capsys)
+            continue
         # A saved fusion is applied as it is, and refuses settings.
         flags = [] if "--fusion" in command else QUICK_FLAGS.get(command[0], [])
         outcome = call(capsys, *command, *flags)
         assert outcome.status == 0, f"recsmith {shlex.join(command)} failed:\n{outcome.err}"
         printed += outcome.out
     return printed
+
+
+def run_until_listening(command, capsys):
+    """Open the model and a free port, and return where the server would start to wait for requests."""
+    with mock.patch("uvicorn.Server.run") as run:
+        outcome = call(capsys, *command, "--port", 0)
+    assert (outcome.status, run.call_count) == (0, 1), outcome.err
 
 
 def run_python(code, namespace, capsys):

@@ -20,6 +20,7 @@ from tests.guarded_files import link_to, take_snapshot
 LOG_PARTS = dict.fromkeys(["validation", "test", "given_negatives"], "table")
 RELATED = {"log": "table", "pairs": "table", **LOG_PARTS}
 DATASET = {"log": "table", "items": "table", "embeddings": "table", "sids": "sids", **LOG_PARTS}
+ITEMS_NOW = {"items": "table", "embeddings": "table", "sids": "sids"}
 INPUTS = {
     "demo": {},
     "data": DATASET,
@@ -27,7 +28,10 @@ INPUTS = {
     "tune": DATASET | {"config": "config"},
     "compare": {"runs": "run"},
     "table": {"runs": "run"},
-    "recommend": {"model_dir": "model", "histories": "table", "sids": "sids"},
+    "recommend": {"model_dir": "model", "histories": "table", **ITEMS_NOW, "only": "table", "exclude": "table"},
+    "fit": DATASET | {"model_dir": "model"},
+    "export": {"model_dir": "model"},
+    "serve": {"model_dir": "model", **ITEMS_NOW},
     "score": {"predictions": "table", "truth": "table", "sids": "sids"},
     "embed": {"items": "table", "embeddings": "table", "fusion": "fusion", **RELATED},
     "online": {"exposures": "table"},
@@ -45,6 +49,9 @@ OUTPUTS = {
     "compare": {"plot": "file", "report": "file"},
     "table": {},
     "recommend": {"out": "file"},
+    "fit": {"out": "run/models/popularity"},
+    "export": {"out": "export"},
+    "serve": {},
     "score": {"scratch": "work"},
     "embed": {"out": "file", "cache": "work", "scratch": "work"},
     "online": {},
@@ -63,6 +70,8 @@ NEEDED = {
     "tune": {"log": "log.csv", "models": "item-knn"},
     "compare": {"runs": "run"},
     "recommend": {"model_dir": "run/models/popularity", "histories": "log.csv"},
+    "fit": {"model_dir": "run/models/popularity", "log": "log.csv"},
+    "export": {"model_dir": "run/models/popularity"},
     "score": {"predictions": "predictions.csv", "truth": "truth.csv"},
     "embed": {"items": "vectors.parquet", "out": "new.parquet"},
     "sid build": {"vectors": "vectors.parquet", "out": "new"},
@@ -88,7 +97,7 @@ PARTS = {
     "fused.fusion": ["fused.fusion/weights.safetensors"],
 }
 NOT_PATHS = {
-    *("N", "R", "NAME", "KIND", "SPAN", "SHAPE", "ORDER", "POLICY", "MODEL", "ARM", "TEXT", "TIME", "ADDRESS"),
+    *("N", "R", "NAME", "KIND", "SPAN", "SHAPE", "ORDER", "POLICY", "MODEL", "ARM", "TEXT", "TIME", "ADDRESS", "ITEM"),
     *("A,B", "A,B,C", "A=90,B=10", "KEY=VALUE", "COLUMN=VALUE", "MODULE:CLASS", "my.module:MyClass"),
     *("device", "k", "levels", "rank_by"),
 }

@@ -21,6 +21,11 @@ WRITERS = {
     "build_sids_into": lambda out, read="table.parquet": recsmith.build_sids_into(read, out, overwrite=True),
     "embed": lambda out, read="table.parquet": recsmith.embed(read, out, overwrite=True),
     "export_sids": lambda out, read="bundle": recsmith.export_sids(read, out, overwrite=True),
+    "export_model": lambda out, read="run/models/popularity": recsmith.export_model(read, out, overwrite=True),
+    "fit": lambda out, read="log.csv": recsmith.fit("run/models/popularity", read, out, overwrite=True),
+    "write_recommendations": lambda out, read="log.csv": recsmith.write_recommendations(
+        recsmith.load_model("run/models/popularity"), read, out, overwrite=True
+    ),
     "run": lambda out, read="log.csv": recsmith.run(read, ["popularity"], out=out, overwrite=True),
     "tune": lambda out, read="log.csv": recsmith.tune(read, "item-knn", out=out, overwrite=True),
     "sweep_sids": lambda out, read="table.parquet": recsmith.sweep_sids(read, out=out, overwrite=True),
@@ -29,7 +34,7 @@ ADD_TO_A_WORK_FOLDER = {"Model.fit", "Model.refit", "ContentTable.prepare_featur
 ADD_TO_A_RUN = {"add_predictions"}
 READERS = {
     *("Hybrid.load", "Model.load", "SidBundle.first_rows", "SidBundle.load", "SidModel.with_sids"),
-    *("compare", "load_model", "table"),
+    *("compare", "load_model", "serve", "table"),
 }
 
 

@@ -10,6 +10,7 @@ import torch
 
 import recsmith
 from recsmith.models.content_signals import infer_content
+from recsmith.models.generative.history_bias import SeenItems
 from recsmith.models.sequential import content
 from recsmith.nn import backbone
 from tests.helpers import tiny
@@ -127,3 +128,18 @@ def test_with_its_code_embeddings_zeroed_generator_codes_cannot_tell_histories_a
     scores = blind.score(coded.test.queries)  # a history bias would still make them differ
     np.testing.assert_allclose(scores, np.broadcast_to(scores[0], scores.shape), atol=1e-5)
     assert measure(blind) < measure(zoo["popularity"]) < measure(codes_alone)
+
+
+@torch.no_grad()
+def test_the_history_skip_adds_the_weighted_directions_of_the_historys_codes(codes_alone):
+    network = codes_alone.network
+    history = [5, 9, 5, 2]
+    seen = SeenItems.from_histories(recsmith.Ragged.from_lists([[], history]), torch.device("cpu"))
+    found = network.history_skip(seen, 2, 1, network.codes[:, 1], network.code_embeddings[1])
+    of_item, of_recency = 20 * network.history_skip.weights[1]
+    assert min(abs(of_item), abs(of_recency)) > 0.01
+    expected = 0
+    for item, recency in {5: 0.7**3 + 0.7, 9: 0.7**2, 2: 1}.items():
+        embedding = network.code_embeddings[1][network.codes[item, 1]]
+        expected += (of_item + of_recency * recency) * embedding / embedding.norm()
+    torch.testing.assert_close(found, torch.stack([0 * expected, expected]))

@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
@@ -16,24 +17,8 @@ from recsmith.serving.padded import QueryEncoder, embed_items
 from tests.helpers import queries_of, tiny
 
 HISTORIES = [[5], [], [1, 2, 3], [3, 3, 9, 3], list(range(70))]
-WITHOUT_TORCH = """
-import json, sys
-sys.modules["torch"] = sys.modules["recsmith"] = None
-import numpy, onnxruntime, pyarrow.parquet
-onnxruntime.disable_telemetry_events()
-items = pyarrow.parquet.read_table(sys.argv[1] + "/items.parquet").to_pydict()
-row_of = {item: row for row, item in enumerate(items["item_id"])}
-session = onnxruntime.InferenceSession(sys.argv[1] + "/model.onnx")
-lists = []
-for batch in json.load(sys.stdin):
-    rows = [[row_of[item] for item in history] for history in batch]
-    width = max(map(len, rows))
-    padded = numpy.array([[-1] * (width - len(each)) + each for each in rows], dtype="int64")
-    for seen, scores in zip(rows, session.run(["query"], {"history": padded})[0] @ numpy.array(items["embedding"]).T):
-        scores[seen] = -numpy.inf
-        lists.append([items["item_id"][row] for row in numpy.argsort(-scores, kind="stable")[:10]])
-print(json.dumps(lists))
-"""
+CLIENT = Path(__file__).parents[2] / "examples/onnx_client.py"
+WITHOUT_TORCH = "import runpy, sys; sys.modules['torch'] = sys.modules['recsmith'] = None; del sys.argv[0]; "
 
 
 def check_scores(model, queries, embeddings):
@@ -51,13 +36,11 @@ def test_a_program_without_torch_gives_the_models_top_ten(cli, zoo, kind, tmp_pa
     assert b"site-packages" not in (tmp_path / "onnx/model.onnx").read_bytes()
     random = np.random.default_rng(0)
     ids = model.catalogue.ids.to_list()
-    batches = [
-        [list(random.choice(ids, random.integers(longest))) for _ in range(size)]
-        for size, longest in [(1, 1), (1, 3), (7, 90), (60, 12)]
-    ]
-    command = [sys.executable, "-c", WITHOUT_TORCH, tmp_path / "onnx"]
-    printed = subprocess.run(command, input=json.dumps(batches), capture_output=True, text=True, check=True).stdout
-    assert json.loads(printed) == [model.suggest(history).items for batch in batches for history in batch]
+    histories = [list(random.choice(ids, length)) for length in [1, 2, 90, *random.integers(12, size=57), 0]]
+    program = WITHOUT_TORCH + "runpy.run_path(sys.argv[0], run_name='__main__')"
+    command = [sys.executable, "-c", program, CLIENT, tmp_path / "onnx", "20"]
+    printed = subprocess.run(command, input=json.dumps(histories), capture_output=True, text=True, check=True).stdout
+    assert json.loads(printed) == [model.suggest(history).items for history in histories]
 
 
 @pytest.mark.parametrize("kind", ["gru4rec", "caser", "hgn", "hstu", "lightsans", "bert4rec"])

@@ -4,8 +4,8 @@ A run uses a stored model again if its cache key is unchanged, and `compare` gro
 the settings. Those that a kind was first released with are always hashed. Any other is hashed only while it differs
 from its default, so a new setting needs no entry here. Its default must give the behaviour of a model without it, and
 `_choose_defaults` must leave it alone: any other value makes a different model, whoever chose it. The exceptions are
-the weights of the neural models' priors, `rank_new_items`, `mask_carries_previous` and `time_bias`: they are on by
-default, and a stored model stays usable without.
+the weights of the neural models' priors, `rank_new_items`, `mask_carries_previous`, `time_bias` and
+`history_skip`: they are on by default, and a stored model stays usable without.
 
 A new kind gets one entry. Never edit an entry: that would change the key of every stored model of the kind.
 """

@@ -42,6 +42,7 @@ def make_app(watcher: Watcher) -> FastAPI:
         lifespan=watch_while_serving,
         exception_handlers={RequestValidationError: _explain_fields, InputError: _explain_input},
         redoc_url=None,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.add_middleware(_BodyLimit)
     batcher = Batcher(lambda: watcher.current)

@@ -77,7 +77,11 @@ def with_new_items(
     elif catalogue.texts is not None:
         content = weigh_words(catalogue.texts)
     else:
-        logger.warning("%s has no column such as title, so its %s cannot be recommended.", source, count_of(len(new_ids), "new item"))
+        logger.warning(
+            "%s has no column such as title, so its %s cannot be recommended.",
+            source,
+            count_of(len(new_ids), "new item"),
+        )
         return model
     neighbours, cosines = _find_known_neighbours(content, len(known))
     is_placed = cosines[:, 0] > 0

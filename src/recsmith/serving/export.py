@@ -1,10 +1,12 @@
 """`export`: a dot-product model as an ONNX graph and a table of item vectors, checked against the model itself."""
 
 import logging
+import os
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 from typing import cast
 
 import numpy as np
@@ -76,8 +78,8 @@ def export_model(
         >>> recsmith.export_model("to-export", "exported")["largest_error"] < 0.001
         True
     """
-    for library in ("onnxruntime", "onnxscript"):
-        import_extra(library, "export")
+    _import_onnxruntime()
+    import_extra("onnxscript", "export")
     with guarding([OutputFolder("out", out, EXPORT, overwrite)], [model_dir]):
         model = _check_exportable(load_model(model_dir, "cpu", model_class=model_class))
         embeddings = embed_items(model)
@@ -93,6 +95,12 @@ def export_model(
         ExportedModel,
         {"out": str(out), "kind": model.kind, **sizes} | {"checked_histories": histories, "largest_error": error},
     )
+
+
+def _import_onnxruntime() -> ModuleType:
+    """ONNX Runtime reports usage from the moment that it is imported, unless this variable is set before."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    return import_extra("onnxruntime", "export")
 
 
 def _check_exportable(model: Model) -> NeuralModel[DenseNetwork]:
@@ -153,9 +161,7 @@ def _write_graph(model: NeuralModel[DenseNetwork], path: Path) -> None:
 
 def _compare_with_model(model: Model, graph: Path, embeddings: Floats) -> tuple[int, float]:
     """Return how many histories were tried, and the largest error. Raise if it is more than rounding."""
-    onnxruntime = import_extra("onnxruntime", "export")
-    onnxruntime.disable_telemetry_events()
-    session = onnxruntime.InferenceSession(graph, providers=["CPUExecutionProvider"])
+    session = _import_onnxruntime().InferenceSession(graph, providers=["CPUExecutionProvider"])
     random = np.random.default_rng(derive_seed("export"))
     items = random.permutation(len(embeddings))[:_ITEMS_TO_CHECK]
     longest = model.settings.max_length

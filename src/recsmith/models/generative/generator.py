@@ -20,6 +20,7 @@ from recsmith.models.generative.beam import StepScorer
 from recsmith.models.generative.history_bias import HistoryBias, SeenItems
 from recsmith.models.generative.network import GeneratorNetwork
 from recsmith.models.generative.sid_network import QUERIES_AT_ONCE
+from recsmith.models.generative.sid_table import choose_levels
 from recsmith.models.priors import SWITCHED_OFF
 from recsmith.models.records import ModelState, Structure
 from recsmith.models.sequential.features import ItemFeatures, list_sasrec_types
@@ -28,6 +29,8 @@ from recsmith.models.settings import adapt_defaults
 from recsmith.nn.hardware import to_tensor
 
 _ROUNDING = 1e-4
+_ITEMS_PER_CODE_WITHOUT_FEATURES = 4
+"""With nothing else to tell items apart, a generator does better on finer codes."""
 
 
 class FeatureSettings(Settings):
@@ -35,6 +38,14 @@ class FeatureSettings(Settings):
 
     item_features: bool = Field(
         default=True, description="Read the base model's item vectors. Without them, it has no weights for each item."
+    )
+
+
+class SkipSettings(Settings):
+    """How the history's codes reach the heads of `GeneratorCodes`."""
+
+    history_skip: bool = Field(
+        default=True, description="Add the history's code embeddings at each level straight to that level's head."
     )
 
 
@@ -111,7 +122,7 @@ class GeneratorCodes(SidModel[GeneratorNetwork]):
 
     kind = "generator-codes"
     _trains_on_openings = True
-    settings_groups = (AttentionSettings,)
+    settings_groups = (AttentionSettings, SkipSettings)
     defaults: ClassVar = {"validation_users": 5_000, **SWITCHED_OFF}
 
     def base_types(self, catalogue: Catalogue) -> tuple[type[Model], ...]:
@@ -122,14 +133,24 @@ class GeneratorCodes(SidModel[GeneratorNetwork]):
 
     def _build_network(self, data: TrainingData) -> tuple[Structure, GeneratorNetwork]:
         structure, codes = self._prepare_table(data)
+        structure["history_skip"] = self.settings.history_skip
         return structure, self._make_network(structure, codes)
 
     def _rebuild_network(self, state: ModelState[Tensor]) -> GeneratorNetwork:
         return self._make_network(state.structure, state.tensors["codes"])
 
+    def _choose_levels(self, items: int) -> str:
+        return choose_levels(items, _ITEMS_PER_CODE_WITHOUT_FEATURES)
+
     def _make_network(self, structure: Structure, codes: Tensor) -> GeneratorNetwork:
         return GeneratorNetwork(
-            codes, structure["levels"], None, self.settings, structure["search"], history_bias=False
+            codes,
+            structure["levels"],
+            None,
+            self.settings,
+            structure["search"],
+            history_bias=False,
+            history_skip=structure.get("history_skip", False),
         )
 
     def _score(self, queries: Queries, candidates: Tensor | None) -> Tensor:

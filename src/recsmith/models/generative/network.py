@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from recsmith.models.generative.history_bias import HistoryBias, SeenItems, SparseBias
+from recsmith.models.generative.history_skip import HistorySkip
 from recsmith.models.generative.query_encoder import QueryEncoder
 from recsmith.models.generative.sid_network import SidNetwork
 from recsmith.models.generative.sparse_ops import grouped_log_softmax, paired_products
@@ -48,6 +49,7 @@ class GeneratorNetwork(SidNetwork):
         settings: ModelSettings,
         search: bool,
         history_bias: bool = True,
+        history_skip: bool = False,
     ) -> None:
         super().__init__(codes)
         dim = settings.dim
@@ -64,6 +66,7 @@ class GeneratorNetwork(SidNetwork):
         self.heads = nn.ModuleList(_make_mlp(dim, dim) for _ in levels)
         self.output_dropout = Dropout(settings.output_dropout)
         self.familiarity = HistoryBias(len(levels)) if history_bias else None  # the name is a key in stored weights
+        self.history_skip = HistorySkip(len(levels), settings.input_dropout) if history_skip else None
         if search:
             self.query = QueryEncoder(dim)
             self.query_mixer = _make_mlp(2 * dim, dim)
@@ -118,6 +121,10 @@ class GeneratorNetwork(SidNetwork):
         rows = rows[has_siblings]
         nodes = nodes[has_siblings]
         heads = self.output_dropout(states + self.heads[depth](states)).float()
+        if self.history_skip is not None:
+            heads = heads + self.history_skip(
+                seen, len(states), depth, self.codes[:, depth], self.code_embeddings[depth]
+            )
         bias = SparseBias.empty(nodes.device) if self.history_bias is None else self.history_bias(seen, depth, level)
 
         # One softmax is needed for each distinct pair of a history and a parent.

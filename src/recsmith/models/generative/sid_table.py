@@ -62,9 +62,9 @@ def build_own_table(
     return build_table(vectors, quantizer, policy, seed=seed, sample_size=_VECTORS_TO_FIT, pairs=pairs)
 
 
-def choose_levels(items: int) -> str:
+def choose_levels(items: int, items_per_code: int = _ITEMS_PER_FIRST_CODE) -> str:
     """Return the shape that suits a catalogue of this size."""
-    size = 2 ** round(np.log2(items / _ITEMS_PER_FIRST_CODE))
+    size = 2 ** round(np.log2(items / items_per_code))
     return f"3x{int(np.clip(size, 2, _LARGEST_DEFAULT_LEVEL))}"
 
 
