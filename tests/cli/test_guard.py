@@ -102,7 +102,7 @@ NOT_PATHS = {
     *("device", "k", "levels", "rank_by"),
 }
 """The metavars of the parameters that take text which is no path, or the names of those that have none."""
-REFUSAL = "Cannot write|is a folder, a link or a device|vectors are written as Parquet|not a search of settings"
+REFUSAL = "Cannot write|is a folder, a link or a device|vectors are written as Parquet|holds something that is not"
 SPELLINGS = {
     "the same": lambda path: path,
     "relative": lambda path: f"elsewhere/../{path}",
@@ -128,7 +128,8 @@ def invoke(name, **values):
     """Call a command with --overwrite. This spares building all the others, which `cli` does for each call."""
     command = find_commands()[name]
     values = NEEDED.get(name, {}) | values
-    words = ["--overwrite"] if any(each.name == "overwrite" for each in command.params) else []
+    has_flag = name != "score" and any(each.name == "overwrite" for each in command.params)
+    words = ["--overwrite"] if has_flag else []
     for each in command.params:
         if each.name in values:
             words += (

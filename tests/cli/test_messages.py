@@ -76,7 +76,7 @@ def list_flags(name):
         ("`allocation={'a': 'b'}`", "--allocation a=b"),
         ("`reading(encoding=)`, `scaling(shard_rows=)`", "--encoding, --shard-rows"),
         ("`append_sids()`", "`recsmith sid append`"),
-        ("`full` is a=b, and `fit()` is no command", "`full` is a=b, and `fit()` is no command"),
+        ("`full` is a=b, and `save()` is no command", "`full` is a=b, and `save()` is no command"),
     ],
 )
 def test_arguments_become_flags(written, printed):

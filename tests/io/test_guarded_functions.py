@@ -56,7 +56,7 @@ def test_every_public_function_that_takes_a_path_is_listed():
 def test_a_part_of_a_stored_folder_and_a_place_in_use_are_refused(guarded_files, name):
     before = take_snapshot(guarded_files)
     for part in ("run/ranks/popularity.full.parquet", "run/models/popularity/items.parquet"):
-        with pytest.raises(recsmith.InputError, match="is a part of"):
+        with pytest.raises(recsmith.InputError, match=r"is a part of|items\.parquet, which is an input"):
             WRITERS[name](link_to(part))
     with holding(Path("new.parquet"), "it"), pytest.raises(recsmith.InputError, match="Another command is changing"):
         contextvars.Context().run(WRITERS[name], "new.parquet")

@@ -177,9 +177,9 @@ def sweep(
         "model": model,
         "one_at_a_time": one_at_a_time,
     }
-    if config is not None:
-        options = add_config_file(config, options, flags.list_typed(context))
     with guarding_command(context.params, None if out is None else OutputFolder("out", out, SID_BUNDLE, overwrite)):
+        if config is not None:
+            options = add_config_file(config, options, flags.list_typed(context))
         result = sweep_sids(
             vectors, log=flags.load_log(context.params), pairs=pairs, out=out, overwrite=overwrite, **options
         )

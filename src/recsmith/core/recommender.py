@@ -163,7 +163,7 @@ class Recommender(ABC):
             return self.recommend(queries, k, keep_seen=keep_seen)
         shape = (len(queries), len(self.catalogue))
         if allowed.dtype != np.bool_ or allowed.shape not in (shape, shape[1:]):
-            raise InputError(f"`allowed=` must be booleans of the shape {shape[1:]} or {shape}.")
+            raise InputError(f"The allowed items must be booleans of the shape {shape[1:]} or {shape}.")
         by_query = np.broadcast_to(allowed, shape)
         return self._rank_in_chunks(
             queries, k, lambda rows: self._recommend_among(queries.take(rows), k, by_query[rows], keep_seen)

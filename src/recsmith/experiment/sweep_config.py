@@ -29,7 +29,7 @@ def add_config_file(file: Path, options: Mapping[str, Any], typed: Collection[st
     """Return the keywords of `sweep_sids`. The file replaces those of `options` that were not `typed` as flags."""
     values = load_toml(file_of(file))
     settings = {name: apply_unset(table) for name, table in values.items() if isinstance(table, dict)}
-    from_file = _Options.checked({key: value for key, value in values.items() if key not in settings}, str(file))
+    from_file = _Options.checked({key: value for key, value in values.items() if key not in settings}, "sweep")
     for name, assigned in options["settings"].items():
         settings[name] = settings.get(name, {}) | assigned
     return {**options, **from_file.model_dump(exclude_unset=True, exclude=set(typed)), "settings": settings}

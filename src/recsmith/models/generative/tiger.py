@@ -12,6 +12,7 @@ from recsmith.core.arrays import Floats
 from recsmith.core.catalogue import Catalogue
 from recsmith.core.errors import InputError
 from recsmith.core.recommender import Signal
+from recsmith.core.settings import Settings
 from recsmith.core.split import Queries, Split
 from recsmith.models.base import Model, TrainingData
 from recsmith.models.generative.base import SidModel
@@ -31,8 +32,8 @@ _LARGEST_LEVEL = 256
 _ITEMS_PER_FIRST_CODE = 8
 
 
-class TigerSettings(AttentionSettings):
-    """The shape of the encoder-decoder, and where its content comes from."""
+class TigerSettings(Settings):
+    """What `Tiger` has besides the settings of attention, or describes in another way."""
 
     layers: int = Field(default=2, ge=1, le=64, description="How many layers the encoder and the decoder each have.")
     max_length: Annotated[MaxLength, Field(ge=2)] = 20
@@ -52,7 +53,7 @@ class Tiger(SidModel[WordedT5Network]):
 
     kind = "tiger"
     objective_type = NextTokenObjective
-    settings_groups = (TigerSettings,)
+    settings_groups = (AttentionSettings, TigerSettings)
     defaults: ClassVar = {
         "beam_width": 20,
         "input_dropout": 0.1,
