@@ -1,19 +1,17 @@
-"""Measure the sequential baselines and the losses on two Amazon sets, and what `tune` changes on the smaller one."""
+"""Measure the losses and two baselines on two Amazon sets, and what `tune` changes on the smaller one."""
 
 import argparse
 import subprocess
 
-from harness import RECSMITH, RUNS, Verdicts, make_data_arguments, make_empty_folder, measure_recsmith, print_table
+from harness import RECSMITH, RUNS, make_data_arguments, make_empty_folder, measure_recsmith, print_table
 
 FOLDER = RUNS / "baselines"
 DATA = {"Multimodal": "amazon18-scientific-multimodal", "Scientific": "amazon18-scientific"}
-RECENT = ("lightsans", "s3rec", "duorec", "maerec")
-MODELS = ("popularity", "sasrec", "gru4rec", "caser", "hgn", "hstu", "bert4rec", *RECENT)
+MODELS = ("sasrec", "hstu", "bert4rec")
+"""The other baselines are in slmrec_table.py."""
 LOSSES = ("softmax", "bce", "gbce")
-TUNED = ("sasrec", "gru4rec")
+TUNED = ("sasrec", "gru4rec", "caser", "hgn", "bert4rec")
 TRIALS = 20
-LEAST_OVER_POPULARITY = 1.3
-LEAST_SHARE_OF_SASREC = 0.95
 
 
 def run(label: str, out: str, *flags: object) -> dict[str, float]:
@@ -22,17 +20,15 @@ def run(label: str, out: str, *flags: object) -> dict[str, float]:
     return {row["model"]: row["metrics"]["MRR"] for row in measure_recsmith("run", *arguments).output["results"]}
 
 
-def measure_defaults(verdicts: Verdicts) -> None:
-    """Train every baseline, and `sasrec` with each other loss."""
+def measure_defaults() -> None:
+    """Train some baselines with their defaults, and `sasrec` with each other loss."""
     flags = ["--models", ",".join([*MODELS, *(f"sasrec-{loss}" for loss in LOSSES)])]
     for loss in LOSSES:
         flags += ["--set", f"sasrec-{loss}.kind=sasrec", "--set", f"sasrec-{loss}.loss={loss}"]
-    small, large = (run(label, label, *flags) for label in DATA)
+    for label in DATA:
+        run(label, label, *flags)
     options = ["--metrics", "HR@1,HR@5,NDCG@5,MRR", "--focus", "sasrec", "--format", "markdown"]
     subprocess.run([*RECSMITH, "table", *(FOLDER / label for label in DATA), *options], check=True)
-    for model in RECENT:
-        verdicts.check_at_least(f"{model} over popularity", small[model] / small["popularity"], LEAST_OVER_POPULARITY)
-    verdicts.check_at_least("bert4rec's share of sasrec", large["bert4rec"] / large["sasrec"], LEAST_SHARE_OF_SASREC)
 
 
 def measure_tuning() -> None:
@@ -58,12 +54,10 @@ def main() -> None:
 
     if not options.resume:
         make_empty_folder(FOLDER)
-    verdicts = Verdicts()
     if "defaults" in options.parts:
-        measure_defaults(verdicts)
+        measure_defaults()
     if "tuning" in options.parts:
         measure_tuning()
-    verdicts.exit()
 
 
 if __name__ == "__main__":

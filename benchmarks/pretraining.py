@@ -12,7 +12,7 @@ from transformers import AutoTokenizer
 
 import recsmith
 from recsmith.core.hashing import hash_ids
-from recsmith.evaluation.statistics import holm, paired_difference
+from recsmith.evaluation.statistics import paired_difference
 from recsmith.nn import backbone
 
 DATA = "amazon18-scientific-multimodal"
@@ -140,14 +140,14 @@ def main() -> None:
             for label, group in groups.items():
                 values[label].append([each.per_query("MRR")[group] for each in pair])
 
-    by_side = {label: np.array(seeds).swapaxes(0, 1) for label, seeds in values.items()}  # (2, seeds, users)
-    gaps = {label: paired_difference(*sides) for label, sides in by_side.items()}
     rows = []
-    for (label, gap), p_holm in zip(gaps.items(), holm([gap.p_value for gap in gaps.values()]), strict=True):
-        means = [f"{side.mean():.4f}" for side in by_side[label]]
+    for label, seeds in values.items():
+        sides = np.array(seeds).swapaxes(0, 1)  # (2, seeds, users)
+        gap = paired_difference(*sides)
+        means = [f"{side.mean():.4f}" for side in sides]
         lead = f"{gap.mean:+.4f} ({gap.low:+.4f} to {gap.high:+.4f})"
-        rows.append([label, f"{by_side[label].shape[2]:,}", *means, lead, f"{p_holm:.2g}"])
-    print_table(["Setting", "Users", "Pretrained", "Random layers", "Lead", "p, after Holm"], rows)
+        rows.append([label, f"{sides.shape[2]:,}", *means, lead])
+    print_table(["Setting", "Users", "Pretrained", "Random layers", "Lead"], rows)
 
 
 if __name__ == "__main__":
