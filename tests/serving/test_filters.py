@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import recsmith
 from recsmith.data.generated import generate_shop
 from recsmith.models.registry import KINDS
+from recsmith.serving.selection import read_id_list
 from tests.helpers import Zoo, queries_of, tiny, write_shop
 
 ITEMS = 40
@@ -173,3 +174,11 @@ def test_a_log_that_is_partitioned_by_user_gives_the_same_lists(tmp_path, monkey
     parts = parts.sort("query_id", maintain_order=True)
     assert_array_equal(parts["item_id"], whole["item_id"])
     assert_allclose(parts["score"], whole["score"], atol=1e-5)
+
+
+def test_numbers_match_however_they_are_spelled_and_a_title_is_no_id(write):
+    prices = ["2", "2.0", "2,00", "2.0E+00", "\uff12", "02", "2,000", "2.5", "2,50"]
+    table = pl.DataFrame({"item_id": list("abcdefghi"), "price": prices})
+    assert recsmith.select_items(table, {"price": 2}) == list("abcde")
+    assert recsmith.select_items(table, {"price": 2.5}) == list("hi")
+    assert read_id_list(write("Stock report\nitem_id\na\nb\n"), table["item_id"], "only") == ["a", "b"]

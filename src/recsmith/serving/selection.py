@@ -18,6 +18,8 @@ from recsmith.io.tables.reader import Piece, read_piece, read_table
 from recsmith.io.tables.sources import File, Source, TableLike, source_of
 
 _LARGEST_BLANK_FILE = 4_096
+_DECIMAL = r"^-?[0-9]+([.,][0-9]{1,2}|[.,][0-9]+e[+-][0-9]+)$"
+"""With three places, the mark may be one between thousands."""
 
 
 def select_items(items: TableLike, where: Mapping[str, object], *, item_column: str | None = None) -> list[str]:
@@ -63,8 +65,10 @@ def select_items(items: TableLike, where: Mapping[str, object], *, item_column: 
 
 
 def _normalise(values: pl.Expr) -> pl.Expr:
-    """Fold case and spaces, and drop the zeros after a whole number, which a spreadsheet may add."""
-    return values.str.strip_chars().str.to_lowercase().str.replace(r"^(-?\d+)[.,]0{1,2}$", "${1}")
+    """Fold case, spaces and forms of digits, and spell a decimal number in one way. A code such as 007 stays."""
+    text = values.str.normalize("NFKC").str.strip_chars().str.to_lowercase()
+    number = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+    return pl.when(text.str.contains(_DECIMAL)).then(number.cast(pl.String).str.strip_suffix(".0")).otherwise(text)
 
 
 def read_id_list(file: TableLike, known: pl.Series, name: str) -> list[str]:
@@ -82,13 +86,16 @@ def _is_blank(path: Path) -> bool:
     return path.stat().st_size < _LARGEST_BLANK_FILE and not path.read_bytes().removeprefix(BOM_UTF8).strip()
 
 
+def _is_plain_list(path: Path, separator: str, rows: list[list[str]]) -> bool:
+    """Tell a file of ids alone from one whose header comes after a title."""
+    return all(len(row) == 1 and not item_key(None).find(row) for row in rows)
+
+
 def _read_ids(source: Source, known: pl.Series) -> pl.Series:
     """A list may be empty, as on a day when nothing is out of stock."""
     if isinstance(source, File) and source.path.is_file() and _is_blank(source.path):
         return known.clear()
-    plain_list = Layout(
-        "a list of ids", ("item_id",), lambda _path, _separator, rows: all(len(row) == 1 for row in rows)
-    )
+    plain_list = Layout("a list of ids", ("item_id",), _is_plain_list)
     request = make_item_request([item_key(None)])
     tables = read_piece(Piece(source), replace(request, layouts=[*request.layouts, plain_list]))
     return pl.concat([known.clear(), *(table.ids("item").drop_nulls() for table in tables)])
