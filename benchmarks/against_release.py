@@ -22,6 +22,7 @@ import generated_data
 import polars as pl
 from harness import (
     RECSMITH,
+    RELEASE,
     ROOT,
     RUNS,
     Measurement,
@@ -87,12 +88,12 @@ class Version:
         return measure(*RECSMITH, *arguments, "--json", environment=self.make_environment(), cwd=self.workspace)
 
 
-def unpack(commit: str) -> Path:
+def unpack(commit: str, folder: Path = FOLDER) -> Path:
     """Unpack a commit's source, and return the folder to import it from."""
     archive = subprocess.run(["git", "archive", commit, "src"], cwd=ROOT, stdout=subprocess.PIPE, check=True).stdout
     with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(FOLDER / "commit", filter="data")
-    return FOLDER / "commit" / "src"
+        files.extractall(folder / "commit", filter="data")
+    return folder / "commit" / "src"
 
 
 def write_earlier_catalogue(vectors: Path, out: Path) -> None:
@@ -280,7 +281,7 @@ def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.ArgumentDefaultsHelpFormatter)
     add = parser.add_argument
     add("parts", nargs="*", default=list(PARTS), help="the parts to run")
-    add("--commit", default="13fd540", help="the commit to compare with")
+    add("--commit", default=RELEASE, help="the commit to compare with")
     add("--threads", type=int, default=2, help="threads of torch, NumPy and polars")
     add("--levels", default="3x256", help="the shape of the SIDs of generated vectors")
     add("--vectors", type=int, default=200_000, help="rows of generated-sids")

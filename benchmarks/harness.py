@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 
 ROOT = Path(__file__).resolve().parents[1]
 RUNS = ROOT / "runs" / "benchmarks"
+RELEASE = "13fd540"
 RECSMITH = (sys.executable, "-m", "recsmith")
 
 Result = TypeVar("Result")

@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from recsmith import InputError
-from recsmith.core import free_memory, memory
+from recsmith.core import control_groups, free_memory, memory
 from recsmith.core.memory import OutOfMemoryError, explaining_memory, warning_of_low_memory
 from recsmith.io.stored import reading_stored
 
@@ -66,8 +66,8 @@ def test_free_memory_is_the_least_that_any_enclosing_group_has_left(
     for folder, files in groups.items():
         for name, content in files.items():
             write(f"{content}".strip() + "\n", f"mount/{folder}/{name}")
-    monkeypatch.setattr(free_memory, "_OWN_GROUPS", write(own_groups, "own") if own_groups else tmp_path / "absent")
-    monkeypatch.setattr(free_memory, "_MOUNT", tmp_path / "mount")
+    monkeypatch.setattr(control_groups, "_OWN_GROUPS", write(own_groups, "own") if own_groups else tmp_path / "absent")
+    monkeypatch.setattr(control_groups, "_MOUNT", tmp_path / "mount")
     monkeypatch.setattr(psutil, "virtual_memory", lambda: SimpleNamespace(available=MACHINE))
     assert free_memory.measure_free_memory() == free
 

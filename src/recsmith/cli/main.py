@@ -10,6 +10,7 @@ import typer
 
 from recsmith.cli import compare, data, embed, online, recommend, run, score, ship, sid, table, tune
 from recsmith.cli.messages import AdvisingCommand, name_flags
+from recsmith.core.cores import suit_threads
 from recsmith.core.errors import RecsmithError
 from recsmith.core.memory import explaining_memory, warning_of_low_memory
 from recsmith.core.version import VERSION
@@ -71,6 +72,7 @@ def main() -> None:
     # Large tensors on huge pages spare most page faults. torch reads this when it is imported.
     if sys.platform == "linux":
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
+    suit_threads(os.environ)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # an id may hold characters that the terminal lacks
             stream.reconfigure(errors="backslashreplace")

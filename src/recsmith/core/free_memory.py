@@ -1,16 +1,12 @@
-"""How much more memory this process can take: the least that the machine and each of its control groups allow.
-
-Containers, Slurm and systemd all limit memory with control groups. These nest, and any of them may hold the limit.
-"""
+"""How much more memory this process can take: the least that the machine and each of its control groups allow."""
 
 import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
-_OWN_GROUPS = Path("/proc/self/cgroup")
-_MOUNT = Path("/sys/fs/cgroup")
+from recsmith.core.control_groups import list_group_folders
 
 
 @dataclass(frozen=True)
@@ -52,20 +48,9 @@ def measure_free_address_space() -> float:
 def _measure_room_in_groups() -> Iterator[int]:
     """Yield what is left in each group that holds this process and has a limit."""
     for version in _VERSIONS:
-        own = _find_own_group(version)
-        for group in (own, *own.parents):
-            # A container sees only its own part of the tree, and `max` stands for no limit.
-            with suppress(OSError, ValueError):
-                yield _measure_room(_MOUNT / version.controller / group, version)
-
-
-def _find_own_group(version: _Version) -> PurePosixPath:
-    with suppress(OSError):
-        for line in _OWN_GROUPS.read_text(encoding="utf-8", errors="surrogateescape").splitlines():
-            _, controllers, path = line.split(":", 2)
-            if version.controller in controllers.split(","):
-                return PurePosixPath(path.lstrip("/"))
-    return PurePosixPath()
+        for folder in list_group_folders(version.controller):
+            with suppress(OSError, ValueError):  # `max` stands for no limit
+                yield _measure_room(folder, version)
 
 
 def _measure_room(folder: Path, version: _Version) -> int:

@@ -22,6 +22,7 @@ from recsmith.models.settings import ModelSettings
 from recsmith.nn.hardware import to_tensor
 from recsmith.nn.layers import Dropout
 from recsmith.nn.packing import Packed
+from recsmith.nn.sampled_products import sample_products
 from recsmith.training.batches import Batch, Targets
 from recsmith.training.losses import Candidates, Logits, item_cross_entropy
 
@@ -30,7 +31,7 @@ _BIAS_SCALE = 20.0
 _GATHER_COST = 40
 """Scoring one gathered candidate costs about as much as this many items in a matrix product."""
 _SCORES_AT_ONCE = 1 << 21
-_GATHERED_AT_ONCE = 1 << 14
+_GATHERED_AT_ONCE = 1 << 18
 _MATCH_WEIGHTS = (1.0, 2.0, 3.0, 4.5, 6.5, 9.0, 13.0, 18.0)
 MATCH_RECENCY = 0.7
 _CLEARLY_WORSE = 0.995
@@ -187,13 +188,23 @@ class DenseNetwork(Network):
         return scores
 
     def _score_gathered(self, terms: list[_DotProduct], recent: Ragged, rows: slice, candidates: Tensor) -> Tensor:
-        seen = to_tensor(recent.take(rows).padded(), candidates.device)
-        is_repeat = (candidates[:, :, None] == seen[:, None]).any(dim=2)
-        scores = torch.where(is_repeat, self.repeat_bias, 0.0)
-        for term in terms:
-            vectors = functional.embedding(candidates, term.items)
-            scores = scores + torch.bmm(term.queries[rows, None], vectors.mT)[:, 0]
+        counts = candidates.new_full((len(candidates),), candidates.shape[1])
+        first, *others = (
+            sample_products(term.queries[rows], term.items, counts, candidates.flatten()) for term in terms
+        )
+        scores = sum(others, start=first).view(candidates.shape)
+        scores[_find_repeats(recent.take(rows), candidates, len(self.counts))] += self.repeat_bias
         return scores
+
+
+def _find_repeats(recent: Ragged, candidates: Tensor, items: int) -> tuple[Tensor, Tensor]:
+    """Return the row and the column of each candidate that is in its own history."""
+    is_in_any_history = candidates.new_zeros(items, dtype=torch.bool)
+    is_in_any_history[to_tensor(recent.values, candidates.device)] = True
+    rows, columns = is_in_any_history.take(candidates).nonzero(as_tuple=True)  # in a large catalogue, few are
+    seen = to_tensor(recent.padded(), candidates.device)
+    is_repeat = (candidates[rows, columns, None] == seen[rows]).any(dim=1)
+    return rows[is_repeat], columns[is_repeat]
 
 
 def _average_content(recent: Ragged, content: Tensor) -> Tensor:

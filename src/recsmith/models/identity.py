@@ -5,7 +5,8 @@ the settings. Those that a kind was first released with are always hashed. Any o
 from its default, so a new setting needs no entry here. Its default must give the behaviour of a model without it, and
 `_choose_defaults` must leave it alone: any other value makes a different model, whoever chose it. The exceptions are
 the weights of the neural models' priors, `rank_new_items`, `mask_carries_previous`, `time_bias` and
-`history_skip`: they are on by default, and a stored model stays usable without.
+`history_skip`: they are on by default, and a stored model stays usable without. `fixed_widths` is off by default, and
+changes no weights.
 
 A new kind gets one entry. Never edit an entry: that would change the key of every stored model of the kind.
 """

@@ -13,8 +13,9 @@ import torch
 from threadpoolctl import threadpool_limits
 from torch import Tensor, distributed, nn
 
+from recsmith.core.cores import count_cores
 from recsmith.core.errors import RecsmithError
-from recsmith.parallel.process_group import ProcessGroup, Value, count_cores, current_group, using_group
+from recsmith.parallel.process_group import ProcessGroup, Value, current_group, using_group
 
 _LONGEST_WAIT = timedelta(days=1)
 """The main process may be encoding text or fitting codebooks. If it dies, torchrun stops the others."""

@@ -1,17 +1,11 @@
 """The processes that share a training or an evaluation. By default there is one."""
 
-import os
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from typing import Any, TypeVar
 
 Value = TypeVar("Value")
-
-
-def count_cores() -> int:
-    """Count the cores that this process may run on. A scheduler may allow it fewer than the machine has."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 class ProcessGroup:

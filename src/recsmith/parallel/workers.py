@@ -15,11 +15,11 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, Literal, TypeAlias
 
+from recsmith.core.cores import count_cores
 from recsmith.core.errors import InputError, RecsmithError, UnavailableError
 from recsmith.core.free_memory import measure_free_memory
 from recsmith.core.memory import find_failed_allocation
 from recsmith.core.progress import logger
-from recsmith.parallel.process_group import count_cores
 from recsmith.parallel.work_folder import is_fault_of_system
 
 Need: TypeAlias = Literal["cores", "one core", "a GPU"]

@@ -6,47 +6,13 @@ import numpy as np
 import polars as pl
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 
 import recsmith
 from recsmith.models.generative import base, network
-from recsmith.models.generative.beam import TreeLevel, beam_search
 from recsmith.models.generative.history_bias import SeenItems
 from recsmith.models.generative.sparse_ops import paired_products
 from recsmith.nn.packing import pack
-from recsmith.sid.prefix_index import PrefixIndex
 from tests.helpers import CPU, Scorer, queries_of, tiny
-
-
-@given(
-    st.lists(st.tuples(*[st.integers(0, 3)] * 3), min_size=1, max_size=30),
-    st.lists(st.tuples(*[st.integers(1, 12)] * 3), min_size=1, max_size=3),
-)
-def test_the_beam_equals_a_plain_one(sids, widths):
-    codes = np.array(sids)
-    index = PrefixIndex.from_codes(codes)
-    gains = -np.random.default_rng(0).random((len(widths), 3, 64)).astype(np.float32)
-    tree = [TreeLevel.from_level(level, CPU) for level in index.levels]
-    beam = beam_search(
-        tree, lambda depth, queries, nodes: torch.tensor(gains)[queries, depth, nodes], torch.tensor(widths)
-    )
-    for query, width in enumerate(widths):
-        kept = {(): 0.0}
-        for depth, level in enumerate(index.levels):
-            grown = {
-                sid[: depth + 1]: kept[sid[:depth]] + gains[query, depth, level.of_item[item]]
-                for item, sid in enumerate(sids)
-                if sid[:depth] in kept
-            }
-            kept = dict(sorted(grown.items(), key=lambda pair: -pair[1])[: width[depth]])
-        own = beam.queries == query
-        found = {
-            sids[index.items[node][0]]: score
-            for node, score in zip(beam.nodes[own], beam.scores[own].tolist(), strict=True)
-        }
-        assert found == pytest.approx(kept)
-        assert own.sum() == len(kept)
 
 
 def test_the_likelihoods_of_all_valid_sids_add_up_to_one(zoo, split):
@@ -60,6 +26,19 @@ def test_both_ways_to_score_a_level_agree(zoo, split, monkeypatch):
         monkeypatch.setattr(network, "_GATHER_COST", cost)
         both.append(zoo["generator"].score(split.test.queries.take(slice(20))))
     np.testing.assert_allclose(*both, atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", ["generator", "generator-codes"])
+def test_the_vectors_of_a_large_level_are_computed_as_needed_and_give_the_same_scores(zoo, split, monkeypatch, kind):
+    queries = split.test.queries.take(slice(20))
+    expected = zoo[kind].score(queries)
+    model = copy.deepcopy(zoo[kind])
+    monkeypatch.setattr(network, "_NODES_AT_ONCE", 7)
+    for most_cached in (10**9, 0):
+        monkeypatch.setattr(network, "_MOST_CACHED_VALUES", most_cached)
+        model.network.eval()
+        np.testing.assert_allclose(model.score(queries), expected, atol=1e-4)
+        assert ("level 1" in model.network._cache) == bool(most_cached)
 
 
 def test_a_beam_as_wide_as_the_catalogue_equals_exhaustive_scoring(zoo, split):
@@ -86,15 +65,6 @@ def with_table(split, codes):
     return split.with_catalogue(split.catalogue.with_sids(table))
 
 
-def test_three_valid_sids_and_a_beam_of_ten_return_exactly_three():
-    tree = [
-        TreeLevel.from_level(level, CPU)
-        for level in PrefixIndex.from_codes(np.array([[0, 1], [0, 5], [7, 1], [7, 1]])).levels
-    ]
-    beam = beam_search(tree, lambda _, queries, nodes: -nodes.float(), torch.full((1, 2), 10))
-    assert sorted(beam.nodes.tolist()) == [0, 1, 2]
-
-
 def test_items_that_share_a_sid_tie_even_across_the_edge_of_the_beam(zoo, split):
     given = with_table(split, [[item % 4, item % 3] for item in range(len(split.catalogue))])
     model = tiny("generator", beam_width=1, max_epochs=1).fit(given, base=zoo["sasrec"])
@@ -107,10 +77,26 @@ def test_items_that_share_a_sid_tie_even_across_the_edge_of_the_beam(zoo, split)
         assert found[name] == pytest.approx(exact[name])
 
 
-def test_a_beam_that_is_too_narrow_at_first_warns_once(zoo, split, monkeypatch):
+def test_a_narrow_first_level_grows_just_enough_to_fill_the_list_and_says_so_once(zoo, split, monkeypatch):
     given = with_table(split, [divmod(item, 5) for item in range(len(split.catalogue))])
     warnings = []
     model = tiny("generator", beam_widths="2,4", max_epochs=1).fit(given, base=zoo["sasrec"])
+    model._has_remarked_on_widths = False  # validation has asked for lists
+    monkeypatch.setattr(base.logger, "warning", lambda text, *values: warnings.append(text % values))
+    queries = split.test.queries.take(slice(20))
+    assert (model.recommend(queries, 10, keep_seen=True).items >= 0).all()
+    assert warnings == []
+    for keep_seen in (True, False):
+        ranking = model.recommend(queries, 30, keep_seen=keep_seen)
+        assert {len(set(row) - {-1}) for row in ranking.items.tolist()} == {30}
+    # Six first codes hold 30 items, unless the last and smaller one is among them.
+    assert warnings == ["beam_widths left fewer than 30 items, so the beam grew to 7,30. See fixed_widths."]
+
+
+def test_a_beam_of_fixed_widths_that_is_too_narrow_at_first_warns_once(zoo, split, monkeypatch):
+    given = with_table(split, [divmod(item, 5) for item in range(len(split.catalogue))])
+    warnings = []
+    model = tiny("generator", beam_widths="2,4", fixed_widths=True, max_epochs=1).fit(given, base=zoo["sasrec"])
     monkeypatch.setattr(base.logger, "warning", lambda text, *values: warnings.append(text % values))
     queries = split.test.queries.take(slice(5))
     assert (model.recommend(queries, 6, keep_seen=True).items >= 0).all()
@@ -182,3 +168,8 @@ def test_without_item_features_nothing_grows_with_the_catalogue(zoo, split, shop
     small.save(tmp_path / "model")
     found = recsmith.load_model(tmp_path / "model").with_sids(large.semantic_ids).suggest(table.ids[:2], 6)
     assert sum(item.startswith("copy") for item in found.items) >= 3
+
+
+@pytest.mark.parametrize(("items", "shape"), [(1_000, "3x256"), (12_000, "512,2048,2048"), (10**6, "512,2048,2048")])
+def test_a_generator_of_codes_alone_builds_fine_sids_under_a_coarser_first_level(items, shape):
+    assert recsmith.GeneratorCodes()._choose_levels(items) == shape

@@ -51,6 +51,9 @@ class BeamSettings(Settings):
     beam_widths: tuple[PositiveInt, ...] = Field(
         default=(), description="A width for each level, such as 300,600,1200, in place of `beam_width`."
     )
+    fixed_widths: bool = Field(
+        default=False, description="Keep to `beam_widths` even where they leave fewer than K items, as FORGE does."
+    )
 
     @field_validator("beam_widths", mode="before")
     @classmethod
@@ -63,7 +66,7 @@ class SidModel(NeuralModel[SidNetworkT]):
 
     can_search = True
     settings_groups: ClassVar[tuple[type[Settings], ...]] = (SidSettings, BeamSettings)
-    _has_warned = False
+    _has_remarked_on_widths = False
     _table_to_keep: SemanticIds | None = None
     """A table whose items keep their SIDs in the next training, which is a refit."""
 
@@ -241,10 +244,12 @@ class SidModel(NeuralModel[SidNetworkT]):
         histories = queries.histories
         total = len(self.catalogue)
         widths = np.tile(self._choose_widths(k), (len(queries), 1))
+        least_items = np.full(len(queries), k)
         masked: Ints = np.empty(0, dtype=np.int64)  # as row * total + item
         if not keep_seen:
             masked = sort_unique(histories.rows * total + histories.values)
             widths += histories.lengths[:, None]  # each masked item may use up a place in the beam
+            least_items += histories.lengths
         priors = None
         if not self._priors.is_empty or allowed is not None:
             priors = self._priors.score(queries, None, total)
@@ -257,6 +262,7 @@ class SidModel(NeuralModel[SidNetworkT]):
             self.network.guess_new_items(self._make_step_scorer(queries)),
             to_tensor(widths, self.device),
             None if priors is None else to_tensor(priors, self.device),
+            None if self.settings.fixed_widths or allowed is not None else to_tensor(least_items, self.device),
         )
         found = self.network.index.items.take(beam.nodes.cpu().numpy())
         rows = beam.queries.cpu().numpy()[found.rows]
@@ -269,10 +275,20 @@ class SidModel(NeuralModel[SidNetworkT]):
         ranking = rank_candidates(rows[is_kept], found.values[is_kept], scores[is_kept], len(queries), k)
 
         expected = np.minimum(k, total - np.bincount(masked // total, minlength=len(queries)))
-        if allowed is None and not self._has_warned and ((ranking.items != NO_ITEM).sum(axis=1) < expected).any():
-            self._has_warned = True
-            logger.warning("The beam found fewer than %d items for some histories. Widen the first beam_widths.", k)
+        is_short = allowed is None and bool(((ranking.items != NO_ITEM).sum(axis=1) < expected).any())
+        self._remark_on_widths(k, beam.added_widths, is_short)
         return ranking
+
+    def _remark_on_widths(self, k: int, added_widths: tuple[int, ...], is_short: bool) -> None:
+        """Say once that the widths of the settings did not leave k items."""
+        if self._has_remarked_on_widths or not (is_short or any(added_widths)):
+            return
+        self._has_remarked_on_widths = True
+        if is_short:
+            logger.warning("The beam found fewer than %d items for some histories. Widen the first beam_widths.", k)
+            return
+        used = ",".join(str(width + added) for width, added in zip(self._choose_widths(k), added_widths, strict=False))
+        logger.warning("beam_widths left fewer than %d items, so the beam grew to %s. See fixed_widths.", k, used)
 
     # What a subclass must write, besides what `NeuralModel` asks for.
 

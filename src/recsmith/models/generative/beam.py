@@ -1,7 +1,7 @@
 """Constrained beam search: it walks the prefix tree of the catalogue's SIDs, so it produces only valid ones."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self, TypeAlias
 
@@ -85,6 +85,8 @@ class Beam:
     """(hypotheses,): its prefix, as a node of the level that the search has reached."""
     scores: Tensor
     """(hypotheses,): that prefix's log-probability."""
+    added_widths: tuple[int, ...] = ()
+    """At the end of a search, the most that any query's width had to grow by at each level."""
 
     def take(self, hypotheses: Tensor) -> "Beam":
         """Keep some of the hypotheses, by their ascending indices."""
@@ -92,7 +94,11 @@ class Beam:
 
 
 def beam_search(
-    tree: Sequence[TreeLevel], score_step: StepScorer, widths: Tensor, priors: Tensor | None = None
+    tree: Sequence[TreeLevel],
+    score_step: StepScorer,
+    widths: Tensor,
+    priors: Tensor | None = None,
+    least_items: Tensor | None = None,
 ) -> Beam:
     """Find each query's likeliest whole SIDs, in no particular order.
 
@@ -103,7 +109,9 @@ def beam_search(
         priors: (queries, items): what the caller will add to each item's log-probability. A prefix then competes with
             the largest prior under it added, which is the most that any of its items can reach. Minus infinity rules
             an item out.
+        least_items: (queries,): a query keeps more prefixes than its width while they hold fewer items than this.
     """
+    added_widths = []
     best_priors = None if priors is None else _find_best_priors(tree, priors)
     all_queries = torch.arange(len(widths), device=widths.device)
     beam = Beam(all_queries, nodes=torch.zeros_like(all_queries), scores=torch.zeros(len(widths), device=widths.device))
@@ -120,8 +128,9 @@ def beam_search(
             bounds = (scores + priors_ahead)[is_open]
         if not len(beam.nodes):
             break
-        beam = _prune(beam, bounds, widths[:, depth])
-    return beam
+        beam, added_width = _prune(beam, bounds, widths[:, depth], level, least_items)
+        added_widths.append(added_width)
+    return replace(beam, added_widths=tuple(added_widths))
 
 
 def _find_best_priors(tree: Sequence[TreeLevel], priors: Tensor) -> list[Tensor]:
@@ -137,15 +146,27 @@ def _find_best_priors(tree: Sequence[TreeLevel], priors: Tensor) -> list[Tensor]
     return best[::-1]
 
 
-def _prune(beam: Beam, bounds: Tensor, widths: Tensor) -> Beam:
-    """Keep the `widths[q]` hypotheses of each query q with the highest bounds, and any that tie with the last."""
+def _prune(
+    beam: Beam, bounds: Tensor, widths: Tensor, level: TreeLevel, least_items: Tensor | None
+) -> tuple[Beam, int]:
+    """Keep the `widths[q]` hypotheses of each query q with the highest bounds, and any that tie with the last.
+
+    It also returns the most that a width had to grow by, for its hypotheses to hold `least_items`.
+    """
     counts = torch.bincount(beam.queries, minlength=len(widths))
     if (counts <= widths).all():
-        return beam
+        return beam, 0
     # With a padded row of scores for each query, one `topk` serves them all.
     is_filled = torch.arange(int(counts.max()), device=counts.device) < counts[:, None]
     padded_scores = bounds.new_full(is_filled.shape, -torch.inf).masked_scatter_(is_filled, bounds)
-    keep_counts = widths.minimum(counts)
-    best_scores = padded_scores.topk(int(keep_counts.max()), dim=1).values
+    most_needed = widths if least_items is None else widths.maximum(least_items)  # each prefix holds an item
+    best_scores, places = padded_scores.topk(int(most_needed.minimum(counts).max()), dim=1)
+    keep_counts = widths
+    if least_items is not None:
+        hypotheses = ((counts.cumsum(0) - counts)[:, None] + places).clamp(max=len(bounds) - 1)
+        items_held = level.item_counts[beam.nodes[hypotheses]].cumsum(dim=1)
+        keep_counts = widths.maximum((items_held < least_items[:, None]).sum(dim=1) + 1)
+    keep_counts = keep_counts.minimum(counts)  # so that padding, which comes last, never counts
     thresholds = best_scores.gather(1, (keep_counts[:, None] - 1).clamp(min=0))[:, 0]
-    return beam.take((bounds >= thresholds[beam.queries]).nonzero()[:, 0])
+    is_kept = bounds >= thresholds[beam.queries]
+    return beam.take(is_kept.nonzero()[:, 0]), int((keep_counts - widths).max().clamp(min=0))

@@ -11,6 +11,7 @@ from torch import Tensor
 from recsmith.core.arrays import Ragged, chunks
 from recsmith.core.catalogue import Catalogue
 from recsmith.core.recommender import Signal
+from recsmith.core.semantic_ids import format_levels, parse_levels
 from recsmith.core.settings import Settings
 from recsmith.core.split import Queries
 from recsmith.models.base import Model, TrainingData
@@ -31,6 +32,8 @@ from recsmith.nn.hardware import to_tensor
 _ROUNDING = 1e-4
 _ITEMS_PER_CODE_WITHOUT_FEATURES = 4
 """With nothing else to tell items apart, a generator does better on finer codes."""
+_MOST_FIRST_CODES = 512
+"""Only a later level can steer away from an item of the history, and only if the item has siblings there."""
 
 
 class FeatureSettings(Settings):
@@ -140,7 +143,8 @@ class GeneratorCodes(SidModel[GeneratorNetwork]):
         return self._make_network(state.structure, state.tensors["codes"])
 
     def _choose_levels(self, items: int) -> str:
-        return choose_levels(items, _ITEMS_PER_CODE_WITHOUT_FEATURES)
+        first, *later = parse_levels(choose_levels(items, _ITEMS_PER_CODE_WITHOUT_FEATURES))
+        return format_levels((min(first, _MOST_FIRST_CODES), *later))
 
     def _make_network(self, structure: Structure, codes: Tensor) -> GeneratorNetwork:
         return GeneratorNetwork(

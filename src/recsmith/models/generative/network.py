@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from recsmith.core.arrays import chunks
 from recsmith.models.generative.history_bias import HistoryBias, SeenItems, SparseBias
 from recsmith.models.generative.history_skip import HistorySkip
 from recsmith.models.generative.query_encoder import QueryEncoder
@@ -23,11 +24,15 @@ from recsmith.nn.hardware import to_tensor
 from recsmith.nn.layers import Dropout, freeze, make_small_weights
 from recsmith.nn.packing import Packed
 from recsmith.nn.parameters import ParameterRoles
+from recsmith.nn.sampled_products import sample_products
 from recsmith.sid.kmeans import average_by_group
 from recsmith.training.batches import Batch
 
 _GATHER_COST = 10
 """Scoring one gathered node costs about as much as this many nodes in a whole level's matrix product."""
+_NODES_AT_ONCE = 1 << 15
+_MOST_CACHED_VALUES = 1 << 28
+"""A level whose vectors would take more than 1 GB has them computed as they are needed."""
 _HISTORY_DROPOUT = 0.1
 """Training sometimes hides the history, so that a search can be answered for a user who has none."""
 _PREFIX_SCALE = 0.1
@@ -131,7 +136,7 @@ class GeneratorNetwork(SidNetwork):
         pairs, pair_of_node = (rows * level.parent_count + level.parent[nodes]).unique_consecutive(return_inverse=True)
         parents = pairs % level.parent_count
         logits_needed = int((level.first_child[parents + 1] - level.first_child[parents]).sum())
-        if len(states) * len(level) <= _GATHER_COST * logits_needed:
+        if len(states) * len(level) <= _GATHER_COST * logits_needed and (self.training or self._is_cached(depth)):
             found = self._score_whole_level(heads, depth, bias).flatten()[nodes * len(states) + rows]
         else:
             by_child, starts = self._score_children(heads, depth, pairs // level.parent_count, parents, bias)
@@ -159,7 +164,7 @@ class GeneratorNetwork(SidNetwork):
             distinct, vector_of_child = children.unique(return_inverse=True)
             logits = paired_products(heads, self._embed_nodes(depth, distinct), rows, vector_of_child)
         else:
-            logits = paired_products(heads, self._embed_level(depth), rows, children)
+            logits = self._multiply_with_nodes(heads, depth, rows, children)
         if len(bias.indices):
             wanted = rows * len(level) + children
             nearest = torch.searchsorted(bias.indices, wanted).clamp_(max=len(bias.indices) - 1)
@@ -167,11 +172,38 @@ class GeneratorNetwork(SidNetwork):
             logits = logits.index_add(0, hits, bias.values[nearest[hits]])
         return grouped_log_softmax(logits, parent_of_child, len(parents)), starts
 
-    def _embed_level(self, depth: int) -> Tensor:
-        def compute() -> Tensor:
-            return self._embed_nodes(depth, torch.arange(len(self.tree[depth]), device=self.codes.device))
+    def _multiply_with_nodes(self, heads: Tensor, depth: int, rows: Tensor, nodes: Tensor) -> Tensor:
+        """At inference, multiply each `heads[rows[i]]` with the vector of `nodes[i]`. The rows ascend."""
+        if self._is_cached(depth):
+            return sample_products(heads, self._embed_level(depth), rows.bincount(minlength=len(heads)), nodes)
+        products = heads.new_empty(len(nodes))
+        for part in chunks(len(nodes), _NODES_AT_ONCE):
+            distinct, vector_of_node = nodes[part].unique(return_inverse=True)
+            counts = rows[part].bincount(minlength=len(heads))
+            products[part] = sample_products(heads, self._embed_nodes(depth, distinct), counts, vector_of_node)
+        return products
 
-        return compute() if self.training else self.cached(f"level {depth}", compute)
+    def _is_cached(self, depth: int) -> bool:
+        """Tell whether inference keeps a vector for every node of a level. An only child never needs one."""
+        level = self.tree[depth]
+        if len(level) <= _NODES_AT_ONCE:
+            return True
+        most_have_siblings = len(level) >= 2 * level.parent_count
+        return most_have_siblings and len(level) * self.code_embeddings[depth].shape[1] <= _MOST_CACHED_VALUES
+
+    def _embed_level(self, depth: int) -> Tensor:
+        nodes = torch.arange(len(self.tree[depth]), device=self.codes.device)
+        if self.training:
+            return self._embed_nodes(depth, nodes)
+
+        def compute() -> Tensor:
+            table = self.code_embeddings[depth]
+            vectors = table.new_empty(len(nodes), table.shape[1])
+            for part in chunks(len(nodes), _NODES_AT_ONCE):
+                vectors[part] = self._embed_nodes(depth, nodes[part])
+            return vectors
+
+        return self.cached(f"level {depth}", compute)
 
     def _embed_nodes(self, depth: int, nodes: Tensor) -> Tensor:
         own = functional.embedding(self.tree[depth].code[nodes], self.code_embeddings[depth])

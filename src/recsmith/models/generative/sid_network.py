@@ -42,12 +42,15 @@ class SidNetwork(Network):
         if bias is None:
             return score_step
 
-        def score_with_guesses(depth: int, rows: Tensor, nodes: Tensor) -> Tensor:
+        def guess_level(depth: int) -> Tensor:
             level = self.tree[depth]
-            is_first_new = ~self._mark_new_nodes(depth - 1)[level.parent[nodes]]
-            guesses = (bias * is_first_new - level.sibling_counts[nodes].float().log()).clamp(max=0)
-            learned = score_step(depth, rows, nodes)
-            return torch.where(self._mark_new_nodes(depth)[nodes], learned.maximum(guesses), learned)
+            is_first_new = ~self._mark_new_nodes(depth - 1)[level.parent]
+            guesses = (bias * is_first_new - level.sibling_counts.float().log()).clamp(max=0)
+            return guesses.where(self._mark_new_nodes(depth), -torch.inf)
+
+        def score_with_guesses(depth: int, rows: Tensor, nodes: Tensor) -> Tensor:
+            guesses = self.cached(f"guesses {depth} {bias}", lambda: guess_level(depth))
+            return score_step(depth, rows, nodes).maximum(guesses.take(nodes))
 
         return score_with_guesses
 
