@@ -10,9 +10,12 @@ import torch
 
 import recsmith
 from recsmith.models.content_signals import infer_content
+from recsmith.models.generative.beam import TreeLevel
 from recsmith.models.generative.history_bias import SeenItems
+from recsmith.models.generative.history_skip import HistorySkip
 from recsmith.models.sequential import content
 from recsmith.nn import backbone
+from recsmith.sid.prefix_index import PrefixIndex
 from tests.helpers import tiny
 from tests.models.language.test_backbones import saved_backbone
 from tests.release.samples import RUN, STORED
@@ -131,15 +134,13 @@ def test_with_its_code_embeddings_zeroed_generator_codes_cannot_tell_histories_a
 
 
 @torch.no_grad()
-def test_the_history_skip_adds_the_weighted_directions_of_the_historys_codes(codes_alone):
-    network = codes_alone.network
-    history = [5, 9, 5, 2]
-    seen = SeenItems.from_histories(recsmith.Ragged.from_lists([[], history]), torch.device("cpu"))
-    found = network.history_skip(seen, 2, 1, network.codes[:, 1], network.code_embeddings[1])
-    of_item, of_recency = 20 * network.history_skip.weights[1]
-    assert min(abs(of_item), abs(of_recency)) > 0.01
-    expected = 0
-    for item, recency in {5: 0.7**3 + 0.7, 9: 0.7**2, 2: 1}.items():
-        embedding = network.code_embeddings[1][network.codes[item, 1]]
-        expected += (of_item + of_recency * recency) * embedding / embedding.norm()
-    torch.testing.assert_close(found, torch.stack([0 * expected, expected]))
+def test_the_history_skip_weighs_a_code_that_completes_its_sid_apart_from_the_others():
+    codes = np.array([[0, 1, 0], [0, 1, 1], [0, 2, 0], [1, 1, 0]])
+    level = TreeLevel.from_level(PrefixIndex.from_codes(codes).levels[1], torch.device("cpu"))
+    skip = HistorySkip(3, 0)
+    skip.weights[1] = torch.tensor([[1, 2], [-3, -5]]) / 20
+    embeddings = torch.tensor([[9.0, 9.0], [2.0, 0.0], [0.0, 4.0]])
+    seen = SeenItems.from_histories(recsmith.Ragged.from_lists([[], [0, 2, 0, 3]]), torch.device("cpu"))
+    shared_twice = 1 + 2 * (0.7**3 + 0.7)
+    expected = [[0, 0], [shared_twice + (-3 - 5), -3 - 5 * 0.7**2]]
+    torch.testing.assert_close(skip(seen, 2, 1, level, embeddings), torch.tensor(expected))

@@ -127,9 +127,7 @@ class GeneratorNetwork(SidNetwork):
         nodes = nodes[has_siblings]
         heads = self.output_dropout(states + self.heads[depth](states)).float()
         if self.history_skip is not None:
-            heads = heads + self.history_skip(
-                seen, len(states), depth, self.codes[:, depth], self.code_embeddings[depth]
-            )
+            heads = heads + self.history_skip(seen, len(states), depth, level, self.code_embeddings[depth])
         bias = SparseBias.empty(nodes.device) if self.history_bias is None else self.history_bias(seen, depth, level)
 
         # One softmax is needed for each distinct pair of a history and a parent.
