@@ -126,7 +126,7 @@ def compare_vectors(shop: recsmith.Dataset, gpu: str) -> Iterator[Comparison]:
     def quantize(device: str) -> float:
         vectors = (shop.catalogue.ids, shop.catalogue.vectors)
         bundle = recsmith.build_sids(vectors, levels="2x16", quantizer="rq-vae", device=device, max_epochs=20)
-        return recsmith.inspect_sids(bundle, vectors=vectors)["mse"]
+        return recsmith.inspect_sids(bundle, embeddings=vectors)["mse"]
 
     yield compare("embed: cosines of text and images", embed, gpu, 0.05)
     yield compare("rq-vae: the error", quantize, gpu, TRAINING_TOLERANCE, relative=True)
