@@ -28,13 +28,17 @@ def write_part(folder: Path, number: int, table: pl.DataFrame) -> None:
     table.write_parquet(folder / f"part-{number}.parquet", compression="lz4")
 
 
-def write_vectors(folder: Path, items: int) -> None:
-    """Write 64-d vectors of unit length around 1,000 centres."""
+def write_vectors(folder: Path, items: int, variants: int = 1) -> None:
+    """Write 64-d vectors of unit length around 1,000 centres.
+
+    Half of the items come in sets of `variants`, which have one vector, as the sizes of a shirt have one title.
+    """
     centres = np.random.default_rng(0).standard_normal((1000, 64), np.float32)
     for number, rows in split_into_files(items):
         random = np.random.default_rng(number + 1)
         vectors = centres[random.integers(len(centres), size=len(rows))]
         vectors += 0.5 * random.standard_normal(vectors.shape, np.float32)
+        vectors[: len(rows) // 2] = vectors[np.arange(len(rows) // 2) // variants * variants]
         vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
         write_part(folder, number, pl.DataFrame({"item_id": make_ids(rows), "embedding": vectors}))
 

@@ -17,6 +17,7 @@ import recsmith
 FOLDER = RUNS / "scale"
 SID_ROWS = 250_000_000
 VECTOR_ROWS = 10_000_000
+VARIANTS = 16
 LOG_ROWS = 11_000_000
 LOG_USERS = 1_200_000
 LOG_ITEMS = 377_000
@@ -75,6 +76,22 @@ def check_build(verdicts: Verdicts) -> None:
     verdicts.check_at_most("build 10M, minutes", large.seconds / 60, 15)
     verdicts.check_at_most("build 10M, GB", large.peak_gigabytes, 3)
     verdicts.check_at_most("10M against 1M", large.seconds / small.seconds, 10)
+
+
+def check_collisions(verdicts: Verdicts) -> None:
+    """Build SIDs for 10M vectors of which a third must move under a cap, and with no cap."""
+    vectors = FOLDER / "vectors"
+    call_in_subprocess(generated_data.write_vectors, vectors, VECTOR_ROWS, VARIANTS)
+    runs = []
+    for policy in ("none", "knn:5"):
+        flags = ["--levels", "3x8192", "--collisions", policy, "--out", FOLDER / policy.partition(":")[0]]
+        run = measure_recsmith("sid", "build", vectors, *flags)
+        print(f"{policy}: {run.output['moved_by_policy']:,} moved, {run.seconds:.0f} s, {run.peak_gigabytes:.2f} GB")
+        runs.append(run)
+    plain, capped = runs
+    verdicts.check_at_least("share of the items that moved", capped.output["moved_by_policy"] / VECTOR_ROWS, 1 / 3)
+    verdicts.check_at_most("time under knn:5 over that under none", capped.seconds / plain.seconds, 1.5)
+    verdicts.check_at_most("knn:5, GB", capped.peak_gigabytes, 3)
 
 
 def write_log() -> None:
@@ -143,7 +160,7 @@ def check_log(verdicts: Verdicts) -> None:
     verdicts.check_at_most("one epoch and every user's evaluation, GB", run.peak_gigabytes, 6)
 
 
-PARTS = {"inspect": check_inspect, "build": check_build, "log": check_log}
+PARTS = {"inspect": check_inspect, "build": check_build, "collisions": check_collisions, "log": check_log}
 
 
 def main() -> None:

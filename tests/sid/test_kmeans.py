@@ -31,6 +31,15 @@ def test_the_blocked_search_equals_plain_distances(monkeypatch, offset):
     assert Distances(centroids, weights).find_nearest(vectors).tolist() == nearest_by_weight.tolist()
 
 
+@pytest.mark.parametrize("size", [96, 101, 300])
+@pytest.mark.parametrize("count", [1, 3, 9, 400])
+def test_ranking_from_a_shortlist_equals_a_full_sort(monkeypatch, size, count):
+    monkeypatch.setattr(nearest, "_MAX_DISTANCES_TO_RANK", 5_000)
+    centroids, vectors = np.split(np.random.default_rng(size).standard_normal((size + 600, 4)), [size])
+    order = compute_squared_distances(vectors, centroids).argsort(axis=1)
+    assert Distances(centroids).rank(vectors, count).tolist() == order[:, :count].tolist()
+
+
 def test_three_passes_beat_ten_of_lloyds_method():
     _, vectors = clustered(1500, width=32)
     lloyds = vectors[np.random.default_rng(0).permutation(1500)[:60]]

@@ -4,12 +4,13 @@ A file is in the safetensors format, which can be read in slices. A column of te
 byte after each text, and the offset at which each begins.
 """
 
+import json
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 import polars as pl
@@ -63,10 +64,24 @@ class SpillFile:
             return Rows(_read_slice(stored_keys, start, stop), arrays, texts), slice(start, stop)
 
     def fetch(self, rows: Ints, name: str) -> np.ndarray:
-        """Return one column of numbers for single rows."""
-        with reading_stored(self.path), safe_open(self.path, "numpy") as file:
-            stored = file.get_slice(name)
-            return np.concatenate([stored[row : row + 1] for row in rows.tolist()])
+        """Return one column of numbers for single rows. Plain reads cost less than a page fault for each."""
+        with reading_stored(self.path):
+            with safe_open(self.path, "numpy") as checked:
+                first = checked.get_slice(name)[0:1]
+            content = bytearray()
+            with self.path.open("rb", buffering=0) as file:
+                start = _locate_array(file, name)
+                for offset in (start + rows * first.nbytes).tolist():
+                    file.seek(offset)
+                    content += file.read(first.nbytes)
+            return np.frombuffer(content, first.dtype).reshape(len(rows), *first.shape[1:])
+
+
+def _locate_array(file: BinaryIO, name: str) -> int:
+    """Find the byte at which an array starts, which the safetensors library does not tell."""
+    header_size = int.from_bytes(file.read(8), "little")
+    header = json.loads(file.read(header_size))
+    return 8 + header_size + int(header[name]["data_offsets"][0])
 
 
 def _find_first_above(stored_keys: Any, key: int) -> int:

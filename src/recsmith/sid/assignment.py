@@ -351,7 +351,8 @@ def _apply_policy(shared: _Shared, new: Rows, published: Rows) -> SemanticIds:
     before = shared.before
 
     def find_alternatives(rows: Ints, count: int) -> Ints:
-        return checked.find_alternatives(update.quantizer, update.vectors.fetch(new["vector place"][rows]), count)
+        vectors = update.vectors.fetch(new["vector place"][rows])
+        return checked.find_alternatives(update.quantizer, vectors, new["codes"][rows, : len(before.levels) - 1], count)
 
     pairs = None
     if before.policy.name == "i2i" and update.relations is not None:

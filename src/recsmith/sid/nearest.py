@@ -14,7 +14,8 @@ from recsmith.core.hashing import hash_vectors
 
 BLOCK_ROWS = 256
 _BLOCK_CENTROIDS = 1024
-_MAX_DISTANCES_TO_RANK = 1 << 22
+_MAX_DISTANCES_TO_RANK = 1 << 19
+_GROUP_SIZE = 16
 
 ForEachBlock: TypeAlias = Callable[[Callable[[slice], None], int], None]
 """Given a function of a slice of rows, and the number of rows: calls it on every block of them, in parallel."""
@@ -84,13 +85,15 @@ class Distances:
         """Find each vector's `count` nearest centroids, nearest first, as (vectors, count)."""
         count = min(count, self._count)
         ranked = np.empty((len(vectors), count), np.int64)
-        for rows in chunks(len(vectors), min(BLOCK_ROWS, _MAX_DISTANCES_TO_RANK // self._count)):
+        centroids = np.hstack(self._blocks)
+
+        def rank_block(rows: slice) -> None:
             extended = self._extend_vectors(vectors[rows])
-            distances = np.hstack([extended @ block for block in self._blocks])
-            nearest = np.argpartition(distances, count - 1, axis=1)[:, :count]
-            nearest = np.sort(nearest, axis=1)  # so that the stable sort below breaks ties by index
-            order = np.argsort(np.take_along_axis(distances, nearest, axis=1), axis=1, kind="stable")
-            ranked[rows] = np.take_along_axis(nearest, order, axis=1)
+            for part in chunks(len(extended), _MAX_DISTANCES_TO_RANK // self._count):
+                ranked[rows][part] = _rank_least(extended[part] @ centroids, count)
+
+        with start_block_workers() as for_each_block:
+            for_each_block(rank_block, len(vectors))
         return ranked
 
     def _extend_centroids(self, centroids: Floats) -> Floats:
@@ -108,6 +111,32 @@ class Distances:
         if self._is_weighted:
             rows[:, -1] = np.einsum("ij,ij->i", centred, centred)
         return rows
+
+
+def _rank_least(distances: Floats, count: int) -> Ints:
+    """Find the columns of each row's `count` least distances, least first."""
+    shortlist = _make_shortlist(distances, count)
+    best = np.argpartition(np.take_along_axis(distances, shortlist, axis=1), count - 1, axis=1)[:, :count]
+    least = np.sort(np.take_along_axis(shortlist, best, axis=1), axis=1)  # so that the stable sort breaks ties by index
+    order = np.argsort(np.take_along_axis(distances, least, axis=1), axis=1, kind="stable")
+    return np.take_along_axis(least, order, axis=1)
+
+
+def _make_shortlist(distances: Floats, count: int) -> Ints:
+    """Find some columns of each row that include its `count` least.
+
+    Those lie in the `count` groups of columns with the least minima, and a minimum costs far less than a partition.
+    """
+    rows, size = distances.shape
+    groups = size // _GROUP_SIZE
+    if 2 * count > groups:
+        return np.broadcast_to(np.arange(size), distances.shape)
+    grouped = groups * _GROUP_SIZE
+    minima = distances[:, :grouped].reshape(rows, _GROUP_SIZE, groups).min(axis=1)
+    best_groups = np.argpartition(minima, count - 1, axis=1)[:, :count]
+    members = best_groups[:, :, None] + np.arange(0, grouped, groups)
+    ungrouped = np.broadcast_to(np.arange(grouped, size), (rows, size - grouped))
+    return np.hstack([members.reshape(rows, -1), ungrouped])
 
 
 class Codebook:

@@ -96,8 +96,12 @@ class ResidualQuantizer(BuiltInQuantizer[SettingsT], Generic[SettingsT]):
         return self._from_latent(sum_codebooks(self.codebooks, codes))
 
     def alternatives(self, vectors: Floats, count: int) -> Ints:
+        prefixes = encode_residuals(self._to_latent(vectors), self._searchable_codebooks[:-1])
+        return self.rank_last_codes(vectors, prefixes, count)
+
+    def rank_last_codes(self, vectors: Floats, prefixes: Ints, count: int) -> Ints:
+        """Give the `alternatives` of vectors whose earlier codes are known."""
         residuals = self._to_latent(vectors)
-        prefixes = encode_residuals(residuals, self._searchable_codebooks[:-1])
         for codebook, codes in zip(self.codebooks[:-1], prefixes.T, strict=True):
             residuals -= codebook[codes]
         return Distances(self.codebooks[-1]).rank(residuals, count)

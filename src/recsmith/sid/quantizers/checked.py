@@ -9,7 +9,7 @@ from recsmith.core.pairs import Relations
 from recsmith.core.quantizer import Quantizer
 from recsmith.core.semantic_ids import SemanticIds, parse_levels
 from recsmith.parallel.process_group import ProcessGroup
-from recsmith.sid.quantizers.base import BuiltInQuantizer
+from recsmith.sid.quantizers.base import BuiltInQuantizer, ResidualQuantizer
 
 
 def get_levels(quantizer: Quantizer) -> tuple[int, ...]:
@@ -57,8 +57,10 @@ def measure_errors(quantizer: Quantizer, vectors: ItemVectors, codes: Ints) -> F
     return errors
 
 
-def find_alternatives(quantizer: Quantizer, values: Floats, count: int) -> Ints:
-    """Return each vector's best codes for the last level, best first."""
+def find_alternatives(quantizer: Quantizer, values: Floats, prefixes: Ints, count: int) -> Ints:
+    """Return each vector's best codes for the last level, best first. `prefixes` are its codes at the other levels."""
+    if isinstance(quantizer, ResidualQuantizer):
+        return quantizer.rank_last_codes(values, prefixes, count)
     found = np.asarray(quantizer.alternatives(values, count))
     is_sound = (
         found.shape == (len(values), count)
