@@ -28,6 +28,8 @@ EXPORTED = ("sasrec-content", "slmrec")
 USERS = 1_000
 CLIENTS = 32
 MANY_REQUESTS = 100_000
+ROUNDING = 1e-5
+"""Two float32 scores this close may come in either order."""
 
 
 def train(split: recsmith.Split) -> None:
@@ -163,6 +165,12 @@ def measure_endurance(histories: Sequence[list[str]], verdicts: Verdicts) -> Non
     verdicts.check_at_most("failed requests during the swap", sum(load.failures for load in loads), 0)
 
 
+def agrees(found: list[str], own: recsmith.Suggestions) -> bool:
+    """Tell whether a top ten is the product's, but for the order of scores that only rounding tells apart."""
+    scores = dict(zip(own.items, own.scores, strict=True))
+    return np.allclose([scores.get(item, -np.inf) for item in found], own.scores[:10], rtol=0, atol=ROUNDING)
+
+
 def check_exports(histories: Sequence[list[str]], verdicts: Verdicts) -> None:
     """Ask each export for its lists in a new virtual environment, which has neither torch nor recsmith."""
     python = FOLDER / "onnx-environment/bin/python"
@@ -180,12 +188,14 @@ def check_exports(histories: Sequence[list[str]], verdicts: Verdicts) -> None:
         exported = measure_recsmith("export", FOLDER / kind, "--out", FOLDER / f"{kind}-onnx", "--overwrite")
         print(f"{kind}: exported in {exported.seconds:.0f} s, {exported.output}")
         model = recsmith.load_model(FOLDER / kind)
-        expected = [model.suggest(history).items for history in asked]
+        expected = [model.suggest(history, k=20) for history in asked]
         for batch_size in (1, 7, 250):
             command = [python, "-I", ROOT / "examples/onnx_client.py", FOLDER / f"{kind}-onnx", str(batch_size)]
             printed = subprocess.run(command, input=json.dumps(asked), stdout=subprocess.PIPE, text=True, check=True)
-            same = sum(found == own for found, own in zip(json.loads(printed.stdout), expected, strict=True))
-            verdicts.check_at_least(f"{kind}, in batches of {batch_size}: users with the same top ten", same, USERS)
+            pairs = list(zip(json.loads(printed.stdout), expected, strict=True))
+            exactly = sum(found == own.items[:10] for found, own in pairs)
+            what = f"{kind}, in batches of {batch_size}: users with the same top ten ({exactly} exactly)"
+            verdicts.check_at_least(what, sum(itertools.starmap(agrees, pairs)), USERS)
 
 
 PARTS = {"requests": measure_requests, "endurance": measure_endurance, "export": check_exports}

@@ -59,7 +59,7 @@ class Tiger(SidModel[WordedT5Network]):
         "input_dropout": 0.1,
         "dropout": 0.1,
         "output_dropout": 0.0,
-        "learning_rate": 3e-3,
+        "learning_rate": 7e-4,  # at 3e-3, it stalled on a real log having learned little but popularity
         "batch_events": 1024,
         "validation_users": 2_000,
         "validation_steps": 300,
