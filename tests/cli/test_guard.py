@@ -172,11 +172,12 @@ def test_no_output_replaces_an_input(guarded_files, name):
     before = take_snapshot(guarded_files)
     tried = set()
     for (source, read), (target, written) in product(INPUTS[name].items(), OUTPUTS[name].items()):
+        is_idle = (name, source) == ("fit", "given_negatives")
         for number, (path, place) in enumerate(list_clashes(read, written)):
             spellings = list(SPELLINGS.values()) if number == 0 else [link_to]
             cases = [(path, spell(place)) for spell in spellings] + [(link_to(path), place)]
             for given, out in cases:
-                with pytest.raises(recsmith.InputError, match=REFUSAL):
+                with pytest.raises(recsmith.InputError, match="holds nothing out" if is_idle else REFUSAL):
                     invoke(name, **{source: given, target: out})
             tried.add((source, target))
         assert take_snapshot(guarded_files) == before, (source, target)

@@ -60,11 +60,11 @@ def test_it_trains_to_the_best_epoch_and_not_to_the_last(split, larger, monkeypa
     assert selected.refit(larger).network.counts.sum() == len(larger.train.values) > len(split.train.values)
 
 
-def test_a_generator_builds_its_sids_from_the_refitted_base(zoo, larger, refitted_base):
+def test_a_generator_keeps_its_sids_though_its_base_is_refitted(zoo, larger, refitted_base):
     refitted = zoo["generator"].refit(larger, base=refitted_base)
     fresh = tiny("generator", max_epochs=1).fit(larger, base=refitted_base)
-    assert refitted.semantic_ids.fingerprint == fresh.semantic_ids.fingerprint
-    assert refitted.semantic_ids.fingerprint != zoo["generator"].semantic_ids.fingerprint
+    assert refitted.semantic_ids.fingerprint != fresh.semantic_ids.fingerprint
+    assert refitted.semantic_ids.fingerprint == zoo["generator"].semantic_ids.fingerprint
 
 
 @pytest.mark.parametrize("kind", ["generator", "teacher-inner"])
