@@ -8,7 +8,8 @@ import polars as pl
 
 import recsmith
 from recsmith.data.generated import generate_shop
-from tests.helpers import write_shop
+from tests.forge_files import make_prompts
+from tests.helpers import histories_of, write_shop
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 NEW_YEAR_2024 = 1_704_067_200
@@ -23,6 +24,9 @@ def write_manual_files(folder):
     for name, table in tables.items():
         table.write_csv(folder / f"{name}.csv")
     _write_sid_files(folder)
+    prompts = make_prompts(histories_of(shop).values(), recsmith.SidBundle.load(folder / "sids").table)
+    for name, table in zip(("prompts", "test-prompts"), prompts, strict=True):
+        table.write_csv(folder / f"{name}.csv")
     shutil.copytree(EXAMPLES, folder / "examples")
     return folder
 

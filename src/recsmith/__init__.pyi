@@ -14,6 +14,7 @@ from .core.settings import Settings as Settings
 from .core.split import Holdout as Holdout
 from .core.split import Queries as Queries
 from .core.split import Split as Split
+from .core.streamed_dataset import StreamedDataset as StreamedDataset
 from .core.summary import DatasetSummary as DatasetSummary
 from .data.audit import AuditedSummary as AuditedSummary
 from .data.loading import load as load
@@ -38,6 +39,7 @@ from .evaluation.scoring import score as score
 from .evaluation.tables import ResultsTable as ResultsTable
 from .evaluation.tables import table as table
 from .experiment.other_tools import add_predictions as add_predictions
+from .experiment.streaming import load_stream as load_stream
 from .experiment.study import run as run
 from .experiment.sweep import sweep_sids as sweep_sids
 from .experiment.tuning import TuningResult as TuningResult

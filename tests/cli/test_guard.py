@@ -44,7 +44,7 @@ INPUTS = {
 OUTPUTS = {
     "demo": {"out": "run"},
     "data": {"export": "file"},
-    "run": {"out": "run"},
+    "run": {"out": "run", "scratch": "work"},
     "tune": {"out": "tuning"},
     "compare": {"plot": "file", "report": "file"},
     "table": {},

@@ -12,7 +12,8 @@ from PIL import Image
 
 import recsmith
 from recsmith.data.generated import generate_shop
-from tests.helpers import tiny
+from tests.forge_files import make_sequences
+from tests.helpers import histories_of, tiny
 from tests.imitation_gpu.imitation import build_library, imitation_gpu
 from tests.nn.checkpoints import save_decoder, save_image_encoder, save_text_encoder
 
@@ -52,6 +53,21 @@ def distil_across_devices(teacher):
     print("a student on the CPU")
 
 
+def train_on_a_stream(folder):
+    items = np.arange(len(SHOP.catalogue))
+    table = recsmith.SemanticIds(SHOP.catalogue.ids, np.column_stack([items % 4, items]), (4, 64))
+    table.to_frame().write_csv(folder / "sids.csv")
+    for name, rows in zip(("train", "test"), make_sequences(histories_of(SHOP).values()), strict=True):
+        rows.write_csv(folder / f"{name}.csv")
+    files = {"sids": folder / "sids.csv", "test": folder / "test.csv", "validation": folder / "test.csv"}
+    with recsmith.scaling(scratch=folder):
+        stream = recsmith.load_stream(folder / "train.csv", sid_levels="4,64", **files)
+    settings = {"item_features": False, "dim": 16, "max_epochs": 1, "beam_width": 2}
+    (row,) = recsmith.run(stream, ["generator"], protocols="full", settings=settings, out=folder / "run")["results"]
+    assert row["training"]["hardware"] == "imitation GPU, bf16"
+    print("a stream")
+
+
 def embed(folder, encoders):
     pictures = []
     for item in range(len(SHOP.catalogue)):
@@ -84,6 +100,7 @@ def main(folder):
         distil_across_devices(teacher)
         assert tiny("hybrid").fit(SPLIT, "full", base=base).recommend(QUERIES, 3).items.shape == (5, 3)
         print("hybrid")
+        train_on_a_stream(folder)
         embed(folder, encoders)
 
 

@@ -23,4 +23,4 @@ def test_each_family_trains_saves_and_scores_on_the_imitation_gpu(tmp_path):
     done = subprocess.run(command, cwd=Path(__file__).parents[2], capture_output=True, text=True, check=False)
     assert done.returncode == 0, done.stderr
     families = {"sasrec-content", "generator", "generator-lm", "teacher", "slmrec", "hybrid", "embed", "rq-vae"}
-    assert families <= set(done.stdout.splitlines())
+    assert families | {"a stream"} <= set(done.stdout.splitlines())

@@ -27,6 +27,7 @@ _METRICS_HELP = "Metrics to report besides each protocol's, such as HR@50, or yo
 _SET_HELP = "Change a setting of every model (max_epochs=5) or of one (teacher.layers=4). May be repeated."
 
 
+@flags.at_scale
 @flags.reads_a_log
 def run(
     context: Context,
@@ -72,15 +73,19 @@ def run(
     """Train models on a log and compare them in one table.
 
     Run the same command again to resume after a stop. Run it with other --models to add them to the table.
+
+    FORGE's files are streamed from disk if they are large, or with --shard-rows, and the only model is a generator
+    with item_features=false.
     """
     from recsmith.experiment.config import build_config
     from recsmith.experiment.study import run_logs
     from recsmith.io.tables.sources import file_of
     from recsmith.parallel.process_group import current_group
+    from recsmith.parallel.scale import scale
 
     given = flags.select_given(context.params, "config", "assignments", "out", "overwrite", "as_json")
     settings = build_config(None if config is None else file_of(config), assignments or (), given)
-    _show(run_logs(settings, out, overwrite, current_group()), as_json)
+    _show(run_logs(settings, out, overwrite, scale(), current_group()), as_json)
 
 
 def demo(out: _Out = None, overwrite: _Overwrite = False, as_json: flags.Json = False) -> None:

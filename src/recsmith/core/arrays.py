@@ -46,7 +46,11 @@ def chunks(total: int, size: int) -> Iterator[slice]:
 
 def sort_unique(values: Ints) -> Ints:
     """Do what `np.unique` does by sorting, which is many times faster than its hash table."""
-    ordered = np.sort(values)
+    return drop_adjacent_repeats(np.sort(values))
+
+
+def drop_adjacent_repeats(ordered: Ints) -> Ints:
+    """Keep the first of each run of equal values."""
     is_first = np.ones(len(ordered), dtype=np.bool_)
     is_first[1:] = ordered[1:] != ordered[:-1]
     return ordered[is_first]
@@ -162,6 +166,19 @@ class Ragged:
         width = int(values.max(initial=0)) + 1
         keys = sort_unique(rows * width + values)
         return cls.from_rows(keys // width, keys % width, count)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Ragged"]) -> "Ragged":
+        """Put the rows of several after each other.
+
+        Args:
+            parts: One or more.
+
+        Returns:
+            All their rows, in order.
+        """
+        lengths = np.concatenate([part.lengths for part in parts])
+        return cls(np.concatenate([part.values for part in parts]), offsets_of(lengths))
 
     def __len__(self) -> int:
         return len(self.offsets) - 1

@@ -91,6 +91,17 @@ class Catalogue:
         """
         return np.array([self._index_by_id.get(str(raw).strip(), NO_ITEM) for raw in ids], dtype=np.int64)
 
+    def find_indices(self, ids: pl.Series) -> Ints:
+        """Do what `indices` does, for many ids at once.
+
+        Args:
+            ids: A column of text, spelled exactly as the catalogue's ids are.
+
+        Returns:
+            The index of each id, or -1 for one that the catalogue lacks.
+        """
+        return find_indices(self.ids, ids)
+
     def mark_allowed(self, only: Ids | None = None, exclude: Ids = ()) -> Bools | None:
         """Turn lists of raw ids into a flag for each item. An id that the catalogue lacks changes nothing.
 

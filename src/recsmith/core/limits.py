@@ -15,3 +15,7 @@ MOST_LEVELS = 64
 
 MOST_EVENTS_IN_SEARCHES = 100_000_000
 """Each held-out search has a copy of its user's history. Together they may exceed the log by this many events."""
+MOST_INDEXED_ITEMS = 2**31 - 1
+"""Negatives are drawn as 32-bit indices."""
+LARGEST_INDEXED_SID_SPACE = 2**48
+"""A packed SID and the number of its history must fit one 64-bit number together."""

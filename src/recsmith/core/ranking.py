@@ -1,5 +1,6 @@
 """The best items for each query, in order."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -27,6 +28,18 @@ class Ranking:
 
     items: Ints
     scores: Floats
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Ranking"]) -> "Ranking":
+        """Join the rankings of several groups of queries.
+
+        Args:
+            parts: One or more rankings with the same k.
+
+        Returns:
+            The lists of all their queries, in order.
+        """
+        return cls(np.concatenate([part.items for part in parts]), np.concatenate([part.scores for part in parts]))
 
 
 def top_k(scores: Floats, k: int, hidden: Ragged | None = None, among: Bools | None = None) -> Ranking:

@@ -10,6 +10,7 @@ import polars as pl
 from recsmith.core.arrays import Bools, Ints, Ragged, sort_unique, spans
 from recsmith.core.catalogue import Catalogue, find_indices
 from recsmith.core.errors import InputError
+from recsmith.core.event_stream import EventStream
 from recsmith.core.hashing import Hashes, derive_seed, drop_none, fingerprint, hash_ids, mix
 from recsmith.core.lineage import Lineage
 from recsmith.core.progress import logger
@@ -201,6 +202,7 @@ class Split:
         owners: If `users` are sessions and the log names their users too, the raw id of each one's user, or null.
         new_users: The test's users who have no history and no search, if there are any. They are not in `test`.
         withheld: With `new_items=`, the items that were taken out of each row of `train`. Nothing may learn from them.
+        stream: If the training histories stay on disk, their shards. `train` is then empty.
 
     Example:
         >>> split = data.leave_one_out()
@@ -220,11 +222,12 @@ class Split:
     owners: pl.Series | None = None
     new_users: Holdout | None = None
     withheld: Ragged | None = None
+    stream: EventStream | None = None
 
     @cached_property
     def training(self) -> str:
         """A hash of the catalogue and the training histories alone."""
-        return fingerprint(self.catalogue.fingerprint, self.train.values, self.train.offsets)
+        return fingerprint(self.catalogue.fingerprint, self.train.values, self.train.offsets, *self._hash_stream())
 
     @cached_property
     def fingerprint(self) -> str:
@@ -236,7 +239,24 @@ class Split:
             self.validation.fingerprint,
             self.test.fingerprint,
             *drop_none(self.train_texts),
+            *self._hash_stream(),
         )
+
+    def _hash_stream(self) -> list[str]:
+        return [] if self.stream is None else [self.stream.fingerprint]
+
+    def count_target_events(self, targets: Ints) -> Ints:
+        """Count how often training sees some of the test's targets.
+
+        Args:
+            targets: Their item indices.
+
+        Returns:
+            The number of training events of each.
+        """
+        if self.stream is not None:
+            return self.stream.count_events(targets)
+        return np.bincount(self.train.values, minlength=len(self.catalogue))[targets]
 
     @cached_property
     def time_fingerprint(self) -> str | None:

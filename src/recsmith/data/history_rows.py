@@ -81,14 +81,17 @@ def remove_padding(rows: pl.DataFrame, source: object) -> tuple[pl.DataFrame, in
     return rows.with_columns(history=histories), int((rows["history"].list.len() - histories.list.len()).sum())
 
 
-def parse_history_rows(table: Table, options: DataOptions) -> pl.DataFrame:
-    """Return `user` (which may be null), `history` (oldest first), `targets`, `query`, `is_prompt` and any `part`."""
+def parse_history_rows(table: Table, options: DataOptions, is_start: bool = True) -> pl.DataFrame:
+    """Return `user` (which may be null), `history` (oldest first), `targets`, `query`, `is_prompt` and any `part`.
+
+    A batch that is not the start of its table may have no history at all.
+    """
     file = table.files[0]
     if options.min_rating is not None:
         raise InputError(f"{file}: its histories have no ratings, so `min_rating=` cannot apply. Drop it.")
     is_prompt = "prompt" in table
     if is_prompt:
-        histories = _extract_sids(table, options.sid_levels or FORGE_LEVELS)
+        histories = _extract_sids(table, options.sid_levels or FORGE_LEVELS, is_start)
     else:
         histories = read_id_lists(table, "history", _find_separator(table))
         if normalise_heading(table.headings["history"]) == _NEWEST_FIRST_HEADING:
@@ -124,12 +127,12 @@ def _find_separator(table: Table) -> str | None:
     return " " if _read_targets(table).explode().str.contains(separator, literal=True).any() else separator
 
 
-def _extract_sids(table: Table, levels: str) -> pl.Series:
+def _extract_sids(table: Table, levels: str, is_start: bool) -> pl.Series:
     """List the SIDs that each of FORGE's prompts names."""
     depth = len(parse_levels(levels))
     prompts = table.texts("prompt").fill_null("")
     token_counts = prompts.str.count_matches(r"C\d+")
-    if token_counts.sum() == 0:
+    if is_start and token_counts.sum() == 0:
         raise table.fault(0, "prompt", "holds no SIDs such as C12C8200C16390, and this is no log of users and items.")
     table.refuse(token_counts % depth != 0, "prompt", f"does not hold whole SIDs of {levels}. Give `sid_levels=`.")
     return prompts.str.extract_all(rf"(?:C\d+){{{depth}}}")

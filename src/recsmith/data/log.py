@@ -30,6 +30,7 @@ from recsmith.io.tables.table import Table
 
 _FORGE_SEQUENCES = (HISTORY, Column("item", ("targetitem",)), USER.optional())
 _FORGE_PROMPTS = (Column("prompt", ("input", "user")), Column("item", ("answer", "output")))
+FORGE_LAYOUTS = (_FORGE_SEQUENCES, _FORGE_PROMPTS)
 _SAMPLE_ROWS = 200
 _COLUMNS_THAT_A_PART_MAY_LACK = {"query", "order", "part", "event", "owner", "is_target", "segment"}
 
@@ -202,7 +203,7 @@ def _keep_all(heading: str) -> bool:
 
 
 def _read_forge_table(source: Source, options: DataOptions) -> Table | None:
-    for columns in (_FORGE_SEQUENCES, _FORGE_PROMPTS):
+    for columns in FORGE_LAYOUTS:
         try:
             return read_table(source, Request([*columns, *list_query_column(options)]))
         except MissingColumn:

@@ -88,8 +88,10 @@ class ListMeasure:
     k: int = LIST_LENGTH
 
     @classmethod
-    def of_split(cls, split: Split, k: int = LIST_LENGTH) -> "ListMeasure":
-        """Count the training events of the split that the models learned from."""
+    def of_split(cls, split: Split, k: int = LIST_LENGTH) -> "ListMeasure | None":
+        """Count the training events of the split that the models learned from. A stream has no count for each item."""
+        if split.stream is not None:
+            return None
         items = len(split.catalogue)
         return cls(np.bincount(split.train.values, minlength=items), min(k, items))
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, cast
 
 from recsmith.core.dataset import Dataset
+from recsmith.core.streamed_dataset import StreamedDataset
 from recsmith.data.options import ONLY_FOR_HOLDING_OUT, DataOptions
 from recsmith.evaluation.run_folder import RunFolder
 from recsmith.evaluation.run_results import RunResults
@@ -13,12 +14,14 @@ from recsmith.experiment.config import UNSET, RunConfig
 from recsmith.models.registry import KINDS
 
 
-def format_command(config: RunConfig, dataset: Dataset, seed: int) -> str:
+def format_command(config: RunConfig, dataset: Dataset | StreamedDataset, seed: int) -> str:
     """Write out the command for one log and one seed."""
     if dataset.provenance.generated:
         return "recsmith demo"
     flags = config.data.model_dump(exclude_defaults=True) | {"split": dataset.splitting.split, "seed": seed}
     flags |= config.run.model_dump(exclude_defaults=True, exclude={"logs", "seeds", "cold_control"})
+    if isinstance(dataset, StreamedDataset) and dataset.shard_rows is not None:
+        flags["shard_rows"] = dataset.shard_rows
     settings = config.shared | config.run.model_dump(include={"cold_control"}, exclude_defaults=True)
     settings |= {f"{name}.{key}": value for name, own in config.by_model.items() for key, value in own.items()}
 

@@ -15,7 +15,7 @@ from recsmith.models import rules
 from recsmith.models.base import NO_BASE, Model
 from recsmith.models.custom import CustomModel, hash_code, is_from_outside
 from recsmith.models.hybrid.ranker import import_lightgbm
-from recsmith.models.registry import DEFAULT_MODELS, KINDS, model_type
+from recsmith.models.registry import DEFAULT_MODELS, KINDS, load_streamed_type, model_type
 from recsmith.models.rules.base import Rule
 
 _NO_CONTENT = "it needs item text or item vectors"
@@ -113,6 +113,31 @@ def make_plan(
     return plan
 
 
+def can_stream(config: RunConfig) -> bool:
+    """Tell whether all that a run asks for can be done on a streamed log."""
+    models = [build_model(name, config, 0) for name in config.run.models]
+    return bool(models) and not config.run.refit and all(map(_can_stream_model, models))
+
+
+def _can_stream_model(model: Model) -> bool:
+    is_generator = model.kind == "generator" and not is_from_outside(model)
+    return is_generator and not model.settings.item_features and not model.settings.repeat_weight
+
+
+def check_can_stream(config: RunConfig) -> None:
+    """Refuse a run that a streamed log cannot feed."""
+    if not can_stream(config):
+        raise InputError(
+            "A streamed log trains only generator, with item_features set to false and no repeat_weight. "
+            "Name it alone with `models=`, and leave out `refit=True`."
+        )
+
+
+def _adapt_to_stream(generator: Model) -> Model:
+    settings = {name: value for name, value in generator.given_settings.items() if name != "item_features"}
+    return load_streamed_type()(device=generator.device_name, **settings)
+
+
 def _explain_unsuited(model: Model, split: Split, config: RunConfig) -> str | None:
     if model.reads_content and not split.catalogue.has_content:
         return _NO_CONTENT
@@ -158,6 +183,8 @@ class _Planner:
         if label in self.plan.models:
             return self.plan.models[label]
         model = build_model(name, self.config, self.seed)
+        if self.split.stream is not None:
+            model = _adapt_to_stream(model)
         if model.reads_content and not self.split.catalogue.has_content:
             raise InputError(f"{name} cannot be trained: {_NO_CONTENT}. {_CONTENT_ADVICE}")
         base = self._add_base(name, model, (*dependants, name), cold)

@@ -130,11 +130,10 @@ class Recorder:
 
 def make_record(row: ResultRow, evaluation: Evaluation, split: Split, holdout: Holdout) -> Record:
     """Give a row its ranks, and the metrics of its subsets. `split` is the one that was trained on."""
-    popularity = np.bincount(split.train.values, minlength=len(split.catalogue))
     # With these two columns, `compare` can slice the queries without the data.
     ranks = evaluation.to_frame().with_columns(
         history_length=holdout.queries.histories.lengths[evaluation.ranks.query],
-        item_popularity=popularity[holdout.targets.values],
+        item_popularity=split.count_target_events(holdout.targets.values),
     )
     if holdout.queries.texts is not None and split.train_texts is not None:
         seen = normalise_queries(split.train_texts.drop_nulls().unique())

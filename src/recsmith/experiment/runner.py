@@ -3,14 +3,15 @@
 import gc
 import time
 from pathlib import Path
-from typing import Literal
+from typing import Literal, cast
 
 from recsmith.core.dataset import Dataset
 from recsmith.core.errors import InputError
 from recsmith.core.progress import format_duration, logger
 from recsmith.core.split import Split
+from recsmith.core.streamed_dataset import StreamedDataset
 from recsmith.core.version import VERSION
-from recsmith.data.audit import audit_dataset
+from recsmith.data.audit import AuditedSummary, audit_dataset
 from recsmith.evaluation.beyond_accuracy import ListMeasure
 from recsmith.evaluation.comparison import compare
 from recsmith.evaluation.evaluator import Evaluator
@@ -52,7 +53,7 @@ class Run:
 
     def __init__(
         self,
-        dataset: Dataset,
+        dataset: Dataset | StreamedDataset,
         split: Split,
         config: RunConfig,
         seed: int,
@@ -100,7 +101,7 @@ class Run:
                     split.catalogue, new_users, main.protocol, settings.negatives_seed, group
                 )
         self._segmenter: Segmenter | None = None
-        if dataset.segments is not None and self._holdout.target_labels is not None:
+        if isinstance(dataset, Dataset) and dataset.segments is not None and self._holdout.target_labels is not None:
             self._segmenter = Segmenter.of_labels(dataset.segments.name, self._holdout.target_labels)
         self._judge = Judge(split, config.protocols[0], settings.negatives_seed, settings.test_users, group)
         self._has_shown_table = False
@@ -108,13 +109,14 @@ class Run:
         self._results = self._describe(dataset, seed)
         self._reported_at = time.monotonic()
 
-    def _describe(self, dataset: Dataset, seed: int) -> RunResults:
+    def _describe(self, dataset: Dataset | StreamedDataset, seed: int) -> RunResults:
         uses_torch = any(planned.model.uses_torch for planned in self._plan.models.values())
+        data = audit_dataset(dataset, self._split.name) if isinstance(dataset, Dataset) else dataset.summary()
         return {
             "format": "recsmith-run",
             "format_version": FORMAT_VERSIONS["run"],
             "written_by": VERSION,
-            "data": audit_dataset(dataset, self._split.name),
+            "data": cast(AuditedSummary, data),
             "command": self._config.python_call or format_command(self._config, dataset, seed),
             "identity": {
                 "data": dataset.fingerprint,

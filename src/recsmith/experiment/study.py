@@ -12,6 +12,7 @@ from recsmith.core.errors import InputError
 from recsmith.core.hashing import fingerprint
 from recsmith.core.plugins import is_import_path
 from recsmith.core.split import Split
+from recsmith.core.streamed_dataset import StreamedDataset
 from recsmith.data.generated import generate_shop
 from recsmith.data.loading import load, load_with
 from recsmith.data.options import DataOptions
@@ -28,15 +29,17 @@ from recsmith.experiment.config import (
     merge_layers,
 )
 from recsmith.experiment.memory import explaining_run_memory
-from recsmith.experiment.plan import build_model, check_names
+from recsmith.experiment.plan import build_model, can_stream, check_can_stream, check_names
 from recsmith.experiment.runner import Run
+from recsmith.experiment.streaming import load_stream_with, should_stream
 from recsmith.experiment.verdict import choose
 from recsmith.io.atomic import expand
-from recsmith.io.outputs import OutputFolder, guarding, protect
+from recsmith.io.outputs import OutputFolder, guarding, protect, scratch_folder
 from recsmith.io.parts import RUN
 from recsmith.io.tables.sources import TableLike
 from recsmith.models.base import Model
 from recsmith.parallel.process_group import ProcessGroup, current_group
+from recsmith.parallel.scale import Scale
 
 _RUNS = Path("runs")
 _DEMO_SETTINGS = {
@@ -53,7 +56,7 @@ Repeats = list[RunResults]
 
 
 def run(
-    data: Dataset | TableLike,
+    data: Dataset | StreamedDataset | TableLike,
     models: Mapping[str, object] | Sequence[object] | None = None,
     *,
     out: str | Path | None = None,
@@ -74,7 +77,7 @@ def run(
     This is `recsmith run`. The same call resumes a run that was stopped, and a call with more models adds them.
 
     Args:
-        data: What `load` returned, or a log that it can read with no options.
+        data: What `load` or `load_stream` returned, or a log that `load` can read with no options.
         models: The models by the names that they get in the table, or a list of them. Each is a built-in kind such as
             `"sasrec"`, an untrained model such as `SASRec(dim=64)`, or your own object with `fit(split)` and `score`.
             Objects are copied, never changed. By default, the default models are run.
@@ -126,7 +129,9 @@ def run(
     config = replace(config, objects={name: each for name, each in named_models.items() if not isinstance(each, str)})
     check_names(config)
 
-    dataset = data if isinstance(data, Dataset) else load(data)
+    dataset = data if isinstance(data, Dataset | StreamedDataset) else load(data)
+    if isinstance(dataset, StreamedDataset):
+        check_can_stream(config)
     config = replace(config, run=config.run.model_copy(update={"logs": (dataset.provenance.source,)}))
     if isinstance(dataset.splitting, DataOptions):
         config = replace(config, data=dataset.splitting)
@@ -185,7 +190,7 @@ def combine_runs(study: Sequence[Repeats]) -> RunResults | StudyResults:
     return StudyResults(results=[row for each in runs for row in each["results"]], runs=runs, chosen=chosen)
 
 
-def run_logs(config: RunConfig, out: Path | None, overwrite: bool, group: ProcessGroup) -> list[Repeats]:
+def run_logs(config: RunConfig, out: Path | None, overwrite: bool, scale: Scale, group: ProcessGroup) -> list[Repeats]:
     """Run each log that the config names. Several logs each get a folder under `out`."""
     logs = config.run.logs
     if not logs:
@@ -195,14 +200,23 @@ def run_logs(config: RunConfig, out: Path | None, overwrite: bool, group: Proces
     check_names(config)
     if out is not None:
         protect(*config.list_inputs(), against=OutputFolder("out", out, RUN, overwrite))  # before a long log is read
+    protect(*config.list_inputs(), against=scratch_folder(scale.scratch))
     study = []
     for log in logs:
-        dataset = load_with(log, config.data)
+        dataset = _open_log(log, config, scale, group)
         folder = out or _name_default_folder(dataset, config)
         if out is not None and len(logs) > 1:
             folder /= _shorten(log)
         study += run_splits(dataset, config, folder, overwrite, group)
     return study
+
+
+def _open_log(log: str, config: RunConfig, scale: Scale, group: ProcessGroup) -> Dataset | StreamedDataset:
+    """Stream the log if that was asked for, or if it is large and the run allows it."""
+    if not scale.asked_for and not (can_stream(config) and should_stream(log, config.data)):
+        return load_with(log, config.data)
+    check_can_stream(config)
+    return load_stream_with(log, config.data, scale, group)
 
 
 def run_demo(out: Path | None, overwrite: bool, group: ProcessGroup) -> list[Repeats]:
@@ -212,7 +226,9 @@ def run_demo(out: Path | None, overwrite: bool, group: ProcessGroup) -> list[Rep
     return run_splits(generate_shop(), build_config(flags=_DEMO_SETTINGS), folder, overwrite, group)
 
 
-def run_splits(dataset: Dataset, config: RunConfig, out: Path, overwrite: bool, group: ProcessGroup) -> list[Repeats]:
+def run_splits(
+    dataset: Dataset | StreamedDataset, config: RunConfig, out: Path, overwrite: bool, group: ProcessGroup
+) -> list[Repeats]:
     """Run each stage, or the one split, with each seed. Several of either each get a folder under `out`."""
     seeds = config.run.seeds
     out = expand(out)
@@ -261,7 +277,7 @@ def _shorten(log: str) -> str:
     return re.sub(r"[^\w-]+", "-", Path(log).name.partition(".")[0]) or "log"
 
 
-def _name_default_folder(dataset: Dataset, config: RunConfig) -> Path:
+def _name_default_folder(dataset: Dataset | StreamedDataset, config: RunConfig) -> Path:
     """The same command finds its folder again, and one that would clash with it gets another."""
     catalogue = dataset.catalogue
     stored = config.to_json()

@@ -185,7 +185,7 @@ def write_parquet(
 ) -> None:
     """Write batches as one Parquet file, with `metadata` in its footer. There must be at least one batch."""
     # Imported here because that is slow, and most commands write no Parquet.
-    from pyarrow.parquet import ParquetWriter  # type: ignore[import-untyped]
+    from pyarrow.parquet import ParquetWriter
 
     groups = _merge_small_batches(batches)
     first = next(groups)

@@ -8,6 +8,7 @@ from typing import TypeAlias
 
 from recsmith.core.dataset import Dataset
 from recsmith.core.plugins import is_import_path
+from recsmith.core.streamed_dataset import StreamedDataset
 from recsmith.io.atomic import expand
 from recsmith.io.tables.sources import File
 
@@ -28,7 +29,7 @@ def list_input_paths(inputs: Iterable[object]) -> list[Path]:
     """List the files and folders behind paths and datasets. Any other argument, such as a frame or None, has none."""
     paths: list[Path] = []
     for given in inputs:
-        if isinstance(given, Dataset):
+        if isinstance(given, Dataset | StreamedDataset):
             paths += given.provenance.files
         elif isinstance(given, str | os.PathLike | File):
             paths.append(expand(str(given)))

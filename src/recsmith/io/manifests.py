@@ -16,7 +16,18 @@ from recsmith.core.version import VERSION
 from recsmith.io.atomic import write_text
 from recsmith.io.checksums import BLANK_CHECKSUM, RESTORE, DamagedError, compute_checksum, explain_damage, verify_file
 
-FORMAT_VERSIONS = {"model": 1, "run": 1, "sids": 1, "fusion": 1, "tuning": 1, "export": 1, "table": 1, "shard": 1}
+FORMAT_VERSIONS = {
+    "model": 1,
+    "run": 1,
+    "sids": 1,
+    "fusion": 1,
+    "tuning": 1,
+    "export": 1,
+    "table": 1,
+    "shard": 1,
+    "index": 1,
+    "stream": 1,
+}
 """The newest format of each kind of thing that is stored. Older ones stay readable."""
 
 Content = TypeVar("Content")

@@ -154,6 +154,8 @@ SID_BUNDLE = FolderFormat(
 )
 FUSION = FolderFormat("fusion", "fusion.json", "a fusion", ("weights.safetensors",))
 TUNING = FolderFormat("tuning", "trials.json", "a search of settings", ("tuned.toml",))
+SID_INDEX = FolderFormat("index", "index.json", "an index of a SID table")
+EVENT_SHARDS = FolderFormat("stream", "stream.json", "shards of training rows")
 EXPORT = FolderFormat("export", "export.json", "an exported model", ("model.onnx", "items.parquet"))
 
 

@@ -20,6 +20,7 @@ from typing_extensions import TypeVar
 from recsmith.core.arrays import Floats, Ints, Ragged
 from recsmith.core.catalogue import Catalogue
 from recsmith.core.errors import InputError
+from recsmith.core.event_stream import EventStream
 from recsmith.core.hashing import fingerprint
 from recsmith.core.recommender import Recommender, Signal
 from recsmith.core.split import Queries, Split
@@ -72,6 +73,8 @@ class TrainingData:
     """Whether any training event has a query, whether or not this model can read it."""
     on_validation: Callable[[float], None] | None = None
     """What the training loop is to call with each of its validation scores."""
+    stream: EventStream | None = None
+    """For a model that `reads_streams`, what takes the place of `histories`."""
 
     def count_events(self) -> Floats:
         """Count each item's training events."""
@@ -111,6 +114,7 @@ class Model(Recommender, Generic[SettingsT]):
         learns_from_validation: Whether it is fitted on validation targets. It must then write `for_validation`.
         takes_any_base: Whether its base may be of any built-in kind, or absent. `base_types` then gives the default.
         can_search: Whether it learns from search queries, where the log has them.
+        reads_streams: Whether it trains on a split whose histories stay on disk, and on no other.
         uses_torch: Whether it runs on `device`. If not, torch is never imported for it.
         inherits: The settings that it takes from its base model, unless it is given its own.
         settings: The value of every setting. `fit` fills in those that follow from the data.
@@ -132,6 +136,7 @@ class Model(Recommender, Generic[SettingsT]):
     learns_from_validation: ClassVar[bool] = False
     takes_any_base: ClassVar[bool] = False
     can_search: ClassVar[bool] = False
+    reads_streams: ClassVar[bool] = False
     uses_torch: ClassVar[bool] = False
     inherits: ClassVar[tuple[str, ...]] = ()
     __signature__: ClassVar[Signature | None] = None
@@ -254,6 +259,8 @@ class Model(Recommender, Generic[SettingsT]):
         label = label or self.kind
         group = current_group()
         selector = resolve_protocol(protocol, keep_seen)
+        if self.reads_streams != (split.stream is not None):
+            raise InputError(f"{self.kind} cannot be trained on this split. A streamed log is for `run` alone.")
         if self.reads_content and not split.catalogue.has_content:
             raise InputError(f"{self.kind} needs item text or vectors. Give them with `items=` or `embeddings=`.")
         if isinstance(base, str):
@@ -279,7 +286,7 @@ class Model(Recommender, Generic[SettingsT]):
             label=label,
             catalogue=catalogue,
             histories=split.train,
-            validate=lambda model: float(evaluator(model).per_query(selector.selects_on).mean()),
+            validate=self._make_validation(evaluator),
             validation_queries=holdout.queries,
             base=base,
             checkpoint=None if folder is None else checkpoint_path(folder, key),
@@ -290,6 +297,7 @@ class Model(Recommender, Generic[SettingsT]):
             times=split.train_times,
             is_search_log=split.has_searches,
             on_validation=on_validation,
+            stream=split.stream,
             validation_targets=holdout.targets if self.learns_from_validation else None,
         )
         self.catalogue = split.catalogue
@@ -407,7 +415,8 @@ class Model(Recommender, Generic[SettingsT]):
                 choices = " or ".join(each.kind for each in allowed) or "no other model"
                 raise InputError(f"{self.kind} is built on {choices}, not on {base.kind}.")
             inherited = base.settings.model_dump(include=set(self.inherits))
-        defaults = self._choose_defaults(split.train) if start is None else start.settings.model_dump(exclude={"seed"})
+        histories = split.train if split.stream is None else split.validation.queries.histories
+        defaults = self._choose_defaults(histories) if start is None else start.settings.model_dump(exclude={"seed"})
         self.settings = self._check_settings(**defaults | inherited | self.given_settings)
 
     def cache_key(
@@ -530,6 +539,10 @@ class Model(Recommender, Generic[SettingsT]):
     def _max_validation_users(self) -> int | None:
         """A validation set with more users is sampled. None means that it never is."""
         return None
+
+    def _make_validation(self, evaluator: Evaluator) -> Callable[[Recommender], float]:
+        """Return the function whose value chooses among checkpoints."""
+        return lambda model: float(evaluator(model).per_query(evaluator.protocol.selects_on).mean())
 
     def _refit(self, data: TrainingData, selected: Self) -> FitRecord:
         """Learn from the data with what validation chose for `selected`, and without validating.

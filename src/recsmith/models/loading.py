@@ -9,7 +9,7 @@ from recsmith.io.stored import MODEL
 from recsmith.models.base import Model
 from recsmith.models.custom import CustomModel
 from recsmith.models.records import ModelManifest
-from recsmith.models.registry import KINDS
+from recsmith.models.registry import KINDS, STREAMED_KIND, load_streamed_type
 from recsmith.models.storage import check_scores
 
 
@@ -45,6 +45,8 @@ def load_model(folder: str | Path, device: str = "auto", *, model_class: type | 
             if stored.files is None:
                 check_scores(path, model)
             return model
+        if kind == STREAMED_KIND:
+            return load_streamed_type().load(path, device)
         label = manifest["settings"].get("model_class", kind)
         raise InputError(
             f"{stored.path} describes a model that is not built in, {label!r}. If it is your own, name its class with "

@@ -31,7 +31,7 @@ from recsmith.models.records import BaseRecipe, Details, FitRecord, ModelState, 
 from recsmith.models.settings import combine_settings
 from recsmith.nn.hardware import Hardware, seeded, to_tensor
 from recsmith.nn.packing import pack
-from recsmith.training.batches import Batch, Batches
+from recsmith.training.batches import Batch, Batches, StreamedBatches
 from recsmith.training.loop import Task, Trainer
 from recsmith.training.settings import TrainingSettings
 from recsmith.training.warm_start import warm_start
@@ -138,7 +138,9 @@ class NeuralModel(Model, Generic[NetworkT]):
 
     def _score_without_priors(self, queries: Queries, candidates: Ints | None) -> Floats:
         answerable = self._find_answerable(queries)
-        if len(queries) and answerable.all():
+        if not len(queries):
+            return np.empty((0, len(self.catalogue) if candidates is None else candidates.shape[1]), np.float32)
+        if answerable.all():
             chosen = None if candidates is None else to_tensor(candidates, self.device).long()
             with torch.no_grad():
                 return self._score(queries, chosen).float().cpu().numpy()
@@ -355,16 +357,7 @@ class NeuralModel(Model, Generic[NetworkT]):
     def _train(self, data: TrainingData, epochs: float | None = None) -> FitRecord:
         """Build the network and run the loop: for `epochs` epochs, or else until validation stops it."""
         settings = self.settings.select(TrainingSettings)
-        batches = Batches(
-            data.histories,
-            settings,
-            self.device,
-            self.target_shift,
-            data.texts,
-            data.group.size,
-            openings=self._trains_on_openings,
-            times=data.times if self._trains_on_times else None,
-        )
+        batches = self._make_batches(data, settings)
         with seeded(derive_seed("weights", settings.seed), self.device):
             self._initialise_network(data)
             objective = self.objective_type(self.network, self.settings, data, batches)
@@ -378,6 +371,20 @@ class NeuralModel(Model, Generic[NetworkT]):
             training=TrainingSummary(**outcome.summary(), hardware=str(self._hardware)),
             train_seconds=outcome.earlier_seconds,
             validation_score=outcome.best_score if epochs is None else None,
+        )
+
+    def _make_batches(self, data: TrainingData, settings: TrainingSettings) -> Batches:
+        if data.stream is not None:
+            return StreamedBatches(data.stream, settings, self.device, data.group.size)
+        return Batches(
+            data.histories,
+            settings,
+            self.device,
+            self.target_shift,
+            data.texts,
+            data.group.size,
+            openings=self._trains_on_openings,
+            times=data.times if self._trains_on_times else None,
         )
 
     def _finish(self, record: FitRecord) -> FitRecord:

@@ -57,6 +57,8 @@ class _LazyKinds(Mapping[str, type[Model]]):
 
 KINDS: Mapping[str, type[Model]] = _LazyKinds()
 """Each built-in model's class by its kind, in the order in which a run trains them."""
+STREAMED_KIND = "generator-streamed"
+"""What a run makes of `generator` on a streamed log. It cannot be asked for by name."""
 DEFAULT_MODELS = (
     "popularity",
     "trending",
@@ -72,6 +74,11 @@ DEFAULT_MODELS = (
     "teacher",
     "slmrec",
 )
+
+
+def load_streamed_type() -> type[Model]:
+    """Import the class of `STREAMED_KIND`."""
+    return resolve_name("recsmith.models.generative.streamed:StreamedGenerator")
 
 
 def model_type(kind: str) -> type[Model]:

@@ -12,15 +12,19 @@ import polars as pl
 from recsmith.core.arrays import Ragged
 from recsmith.core.catalogue import Catalogue
 from recsmith.core.recommender import Recommender
+from recsmith.core.sid_index import IndexedCatalogue
 from recsmith.core.split import Queries
+from recsmith.data.index_files import map_index
 from recsmith.io.atomic import expand
 from recsmith.io.checksums import RESTORE, DamagedError, explain_damage
 from recsmith.io.manifests import Manifest
 from recsmith.io.outputs import OutputFolder, guarding
-from recsmith.io.stored import MODEL, reading_stored
+from recsmith.io.stored import MODEL, SID_INDEX, reading_stored
 from recsmith.models.records import FitRecord, ModelManifest
 
 _ITEMS = "items.parquet"
+_INDEX = "index"
+"""What a model from a streamed log has in the place of the items."""
 _WEIGHTS = "weights.safetensors"
 
 
@@ -34,9 +38,14 @@ def writing_model(folder: str | Path, manifest: ModelManifest, catalogue: Catalo
         guarding([OutputFolder("folder", folder, MODEL, overwrite)]),
         MODEL.writing(expand(folder), manifest, overwrite) as draft,
     ):
-        pl.DataFrame(items).write_parquet(draft / _ITEMS)
+        if isinstance(catalogue, IndexedCatalogue):
+            shutil.copytree(catalogue.folder, draft / _INDEX)
+            plain_file = draft / _INDEX / SID_INDEX.manifest
+        else:
+            plain_file = draft / _ITEMS
+            pl.DataFrame(items).write_parquet(plain_file)
         yield draft / _WEIGHTS
-        shutil.copymode(draft / _ITEMS, draft / _WEIGHTS)  # safetensors leaves it readable by its owner alone
+        shutil.copymode(plain_file, draft / _WEIGHTS)  # safetensors leaves it readable by its owner alone
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,13 +61,13 @@ class SavedModel:
     def open(cls, folder: Path) -> "SavedModel":
         """Verify and read a folder."""
         stored = MODEL.open(folder, ModelManifest)
-        with reading_stored(folder / _ITEMS):
-            items = pl.read_parquet(folder / _ITEMS, glob=False)
-            catalogue = Catalogue(items["item_id"], items.get_column("title", default=None))
-            if catalogue.fingerprint != stored.content["catalogue"]:
-                raise DamagedError(
-                    f"{folder / _ITEMS} is not the item list that {stored.path} was written with. {RESTORE}"
-                )
+        is_indexed = f"{_INDEX}/{SID_INDEX.manifest}" in (stored.files or ())
+        place = folder / (_INDEX if is_indexed else _ITEMS)
+        with reading_stored(place):
+            catalogue = map_index(place) if is_indexed else _read_items(place)
+            is_its_own = catalogue.fingerprint == stored.content["catalogue"]
+        if not is_its_own:
+            raise DamagedError(f"{place} is not the item list that {stored.path} was written with. {RESTORE}")
         with reading_stored(stored.path):
             record = FitRecord(**stored.content["record"])
         return cls(stored, catalogue, record, folder / _WEIGHTS)
@@ -70,6 +79,11 @@ class SavedModel:
         for name, tensor in tensors.items():
             if (tensor != tensor).any():  # the one test that NumPy and torch share
                 raise explain_damage(self.weights, f"{name} holds NaN")
+
+
+def _read_items(path: Path) -> Catalogue:
+    items = pl.read_parquet(path, glob=False)
+    return Catalogue(items["item_id"], items.get_column("title", default=None))
 
 
 def reading_weights(weights: Path) -> AbstractContextManager[None]:

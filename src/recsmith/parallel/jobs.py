@@ -64,7 +64,7 @@ class Job:
         self._can_shard = any(source is not None for source in inputs)
         self._repeated_notes: set[str] = set()
         if large or scale.asked_for:
-            key = _identify(scale, inputs, settings) if resumes else None
+            key = identify_work(scale, inputs, settings) if resumes else None
             files = [source for source in inputs if isinstance(source, File)]
             self._folder = WorkFolder(key, files, scale.scratch, out)
 
@@ -202,7 +202,7 @@ def _run_into_folder(pending: _Pending, work: _Work) -> ShardFolder:
     return pending.shard
 
 
-def _identify(scale: Scale, inputs: Sequence[Input | None], settings: Sequence[object]) -> str | None:
+def identify_work(scale: Scale, inputs: Sequence[Input | None], settings: Sequence[object]) -> str | None:
     """Return the key by which the same call finds its own shards again, or None if an input is not a file."""
     states: list[object] = []
     for source in inputs:

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from recsmith.core.arrays import NO_ITEM, Bools, Ints, Ragged, chunks
-from recsmith.core.catalogue import Ids, find_indices
+from recsmith.core.catalogue import Ids
 from recsmith.core.dataset import Dataset
 from recsmith.core.errors import InputError
 from recsmith.core.progress import logger, progress
@@ -131,7 +131,7 @@ def _choose_moment(model: Recommender, batches: Iterable[Dataset], now: Moment |
 
 
 def _make_queries(model: Recommender, log: Dataset, query: str | None, now: int | None) -> Queries:
-    items = find_indices(model.catalogue.ids, log.catalogue.ids)[log.histories.values]
+    items = model.catalogue.find_indices(log.catalogue.ids)[log.histories.values]
     known = items != NO_ITEM
     histories = Ragged.from_rows(log.histories.rows[known], items[known], len(log.users))
     times: Ints | None = None

@@ -1,7 +1,7 @@
 """Streams of training batches. Batch n depends on the seed and n alone, so training can resume anywhere."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
@@ -10,6 +10,7 @@ from torch import Tensor
 
 from recsmith.core.arrays import Bools, Ints, Ragged, offsets_of, spans
 from recsmith.core.errors import InputError
+from recsmith.core.event_stream import EventStream
 from recsmith.core.hashing import derive_seed
 from recsmith.nn.hardware import to_tensor
 from recsmith.nn.packing import Packed, pack
@@ -98,10 +99,7 @@ class Batches:
         self.input_events = int(self._windows.lengths.sum())
         self.total_events = len(histories.values)
 
-        size_for_this_log = max(self.input_events // _MIN_BATCHES_PER_EPOCH, _MIN_BATCH_EVENTS)
-        size_per_process = min(settings.batch_events, size_for_this_log) / processes
-        size = max(size_per_process, 2 * settings.max_length)  # with room for two windows, no batch is empty
-        self.per_epoch = math.ceil(self.input_events / size)
+        self.per_epoch = _count_batches(self.input_events, settings, processes)
         self._epoch = -1
         self._windows_by_batch: list[Ints] = []
 
@@ -149,6 +147,42 @@ class Batches:
             texts=texts,
             is_opening=to_tensor(is_opening, self._device) if is_opening.any() else None,
         )
+
+
+def _count_batches(input_events: int, settings: TrainingSettings, processes: int) -> int:
+    size_for_this_log = max(input_events // _MIN_BATCHES_PER_EPOCH, _MIN_BATCH_EVENTS)
+    size_per_process = min(settings.batch_events, size_for_this_log) / processes
+    size = max(size_per_process, 2 * settings.max_length)  # with room for two windows, no batch is empty
+    return math.ceil(input_events / size)
+
+
+class StreamedBatches(Batches):
+    """The `Batches` of one shard after another, so that only one is in memory. Each epoch shuffles the shards."""
+
+    def __init__(self, stream: EventStream, settings: TrainingSettings, device: torch.device, processes: int) -> None:
+        self._stream = stream
+        self._settings = settings
+        self._device = device
+        self._processes = processes
+        inputs = [events - rows for events, rows in zip(stream.events, stream.rows, strict=True)]
+        self._batch_counts = np.array([_count_batches(count, settings, processes) for count in inputs])
+        self.per_epoch = int(self._batch_counts.sum())
+        self.input_events = sum(inputs)
+        self.total_events = sum(stream.events)
+        self._open_shards: dict[int, Batches] = {}
+
+    def __getitem__(self, number: int) -> Batch:
+        epoch, index = divmod(number, self.per_epoch)
+        random = np.random.default_rng(derive_seed("shards", self._settings.seed, epoch))
+        order = random.permutation(len(self._batch_counts))
+        starts = offsets_of(self._batch_counts[order])
+        place = int(np.searchsorted(starts, index, side="right")) - 1
+        shard = int(order[place])
+        if shard not in self._open_shards:
+            histories = self._stream.read_shard(shard)
+            self._open_shards = {shard: Batches(histories, self._settings, self._device, processes=self._processes)}
+        batches = self._open_shards[shard]
+        return replace(batches[epoch * batches.per_epoch + index - int(starts[place])], number=number)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,14 +8,12 @@ from typing import ClassVar, Self, TypeVar
 import numpy as np
 import polars as pl
 import torch
-from pydantic import Field, PositiveInt, field_validator
 from torch import Tensor
 
 from recsmith.core.arrays import NO_ITEM, Bools, Floats, Ints, chunks, sort_unique
 from recsmith.core.catalogue import Catalogue, find_indices
 from recsmith.core.errors import InputError
 from recsmith.core.hashing import in_hash_order
-from recsmith.core.progress import logger
 from recsmith.core.ranking import Ranking, rank_candidates, top_k
 from recsmith.core.recommender import Signal
 from recsmith.core.semantic_ids import SemanticIds
@@ -26,6 +24,7 @@ from recsmith.io.tables.sources import source_of
 from recsmith.models.base import Model, TrainingData
 from recsmith.models.content_signals import list_content
 from recsmith.models.generative.beam import StepScorer, beam_search
+from recsmith.models.generative.beam_model import BeamModel, BeamSettings
 from recsmith.models.generative.sid_network import PREFIXES_AT_ONCE, SidNetwork
 from recsmith.models.generative.sid_table import (
     SidSettings,
@@ -35,7 +34,6 @@ from recsmith.models.generative.sid_table import (
     extend_to_new_items,
     resize_state,
 )
-from recsmith.models.neural import NeuralModel
 from recsmith.models.records import Details, FitRecord, ModelState, Structure
 from recsmith.models.sequential.features import ItemFeatures
 from recsmith.nn.hardware import to_tensor
@@ -44,29 +42,11 @@ from recsmith.sid.inspect import describe_usage
 SidNetworkT = TypeVar("SidNetworkT", bound=SidNetwork)
 
 
-class BeamSettings(Settings):
-    """How many prefixes the search keeps."""
-
-    beam_width: int = Field(default=100, ge=1, description="The narrowest beam. Asking for more items widens it.")
-    beam_widths: tuple[PositiveInt, ...] = Field(
-        default=(), description="A width for each level, such as 300,600,1200, in place of `beam_width`."
-    )
-    fixed_widths: bool = Field(
-        default=False, description="Keep to `beam_widths` even where they leave fewer than K items, as FORGE does."
-    )
-
-    @field_validator("beam_widths", mode="before")
-    @classmethod
-    def _split_text(cls, widths: object) -> object:
-        return str(widths).split(",") if isinstance(widths, str | int) else widths
-
-
-class SidModel(NeuralModel[SidNetworkT]):
+class SidModel(BeamModel[SidNetworkT]):
     """A model that generates the SID of the next item. If the catalogue has no SIDs, it builds its own."""
 
     can_search = True
     settings_groups: ClassVar[tuple[type[Settings], ...]] = (SidSettings, BeamSettings)
-    _has_remarked_on_widths = False
     _table_to_keep: SemanticIds | None = None
     """A table whose items keep their SIDs in the next training, which is a refit."""
 
@@ -151,10 +131,7 @@ class SidModel(NeuralModel[SidNetworkT]):
     def _prepare_table(self, data: TrainingData) -> tuple[Structure, Tensor]:
         """Return what the structure says of the table to train on, and its codes."""
         table = data.group.on_main_process(lambda: self._choose_table(data))  # unlike CPUs would build unlike tables
-        if len(self.settings.beam_widths) > len(table.levels):
-            raise InputError(
-                f"{self.kind}: beam_widths has more widths than the SIDs have levels, {len(table.levels)}."
-            )
+        self._check_widths(len(table.levels))
         structure = {
             "levels": list(table.levels),
             "has_suffix": table.has_suffix,
@@ -194,18 +171,6 @@ class SidModel(NeuralModel[SidNetworkT]):
             "distinct_sids_before_suffix": len(last_before_suffix.code),
             "usage": describe_usage(table),
         }
-
-    def _choose_widths(self, k: int) -> list[int]:
-        """Return the beam's width at each level. The last given width serves the remaining levels, and grows to k."""
-        *first, last = self.settings.beam_widths or (self.settings.beam_width,)
-        remaining_levels = len(self._structure["levels"]) - len(first)
-        return first + [max(k, last)] * remaining_levels
-
-    def _list_candidates(self, queries: Queries, candidates: Tensor | None) -> Tensor:
-        """Return the items to score for each query, which by default are all of them."""
-        if candidates is not None:
-            return candidates
-        return torch.arange(len(self.catalogue), device=self.device).expand(len(queries), -1)
 
     def _score(self, queries: Queries, candidates: Tensor | None) -> Tensor:
         items = self._list_candidates(queries, candidates)
@@ -278,17 +243,6 @@ class SidModel(NeuralModel[SidNetworkT]):
         is_short = allowed is None and bool(((ranking.items != NO_ITEM).sum(axis=1) < expected).any())
         self._remark_on_widths(k, beam.added_widths, is_short)
         return ranking
-
-    def _remark_on_widths(self, k: int, added_widths: tuple[int, ...], is_short: bool) -> None:
-        """Say once that the widths of the settings did not leave k items."""
-        if self._has_remarked_on_widths or not (is_short or any(added_widths)):
-            return
-        self._has_remarked_on_widths = True
-        if is_short:
-            logger.warning("The beam found fewer than %d items for some histories. Widen the first beam_widths.", k)
-            return
-        used = ",".join(str(width + added) for width, added in zip(self._choose_widths(k), added_widths, strict=False))
-        logger.warning("beam_widths left fewer than %d items, so the beam grew to %s. See fixed_widths.", k, used)
 
     # What a subclass must write, besides what `NeuralModel` asks for.
 

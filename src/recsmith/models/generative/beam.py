@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple, Self, TypeAlias
+from typing import NamedTuple, Protocol, Self, TypeAlias, cast
 
 import torch
 from torch import Tensor
@@ -25,6 +25,22 @@ class Children(NamedTuple):
     """(children,): each child's node."""
     starts: Tensor
     """(parents,): where each parent's children start."""
+
+
+class SearchLevel(Protocol):
+    """One level of a prefix tree, however it is kept."""
+
+    def __len__(self) -> int:
+        """Return a number that no node reaches."""
+
+    def children(self, parents: Tensor) -> Children:
+        """List the children of some nodes of the level above, which may repeat."""
+
+    def find_nodes(self, items: Tensor) -> Tensor:
+        """Return the node that each item's SID passes through."""
+
+    def count_items(self, nodes: Tensor) -> Tensor:
+        """Count the items under each node."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,8 +80,13 @@ class TreeLevel:
         """(nodes,): how many items lie under each node."""
         return torch.bincount(self.of_item)
 
+    def find_nodes(self, items: Tensor) -> Tensor:
+        return self.of_item[items]
+
+    def count_items(self, nodes: Tensor) -> Tensor:
+        return self.item_counts[nodes]
+
     def children(self, parents: Tensor) -> Children:
-        """List the children of some nodes of the level above, which may repeat."""
         first_nodes = self.first_child[parents]
         counts = self.first_child[parents + 1] - first_nodes
         starts = counts.cumsum(0) - counts
@@ -94,7 +115,7 @@ class Beam:
 
 
 def beam_search(
-    tree: Sequence[TreeLevel],
+    tree: Sequence[SearchLevel],
     score_step: StepScorer,
     widths: Tensor,
     priors: Tensor | None = None,
@@ -108,15 +129,17 @@ def beam_search(
         widths: (queries, levels): how many prefixes a query keeps at a level. Any that tie with the last stay too.
         priors: (queries, items): what the caller will add to each item's log-probability. A prefix then competes with
             the largest prior under it added, which is the most that any of its items can reach. Minus infinity rules
-            an item out.
+            an item out. They need a tree of `TreeLevel`s.
         least_items: (queries,): a query keeps more prefixes than its width while they hold fewer items than this.
     """
     added_widths = []
-    best_priors = None if priors is None else _find_best_priors(tree, priors)
+    best_priors = None if priors is None else _find_best_priors(cast(Sequence[TreeLevel], tree), priors)
     all_queries = torch.arange(len(widths), device=widths.device)
     beam = Beam(all_queries, nodes=torch.zeros_like(all_queries), scores=torch.zeros(len(widths), device=widths.device))
     for depth, level in enumerate(tree):
         children = level.children(beam.nodes)
+        if not len(children.nodes):  # the tree is empty
+            return beam.take(children.nodes)
         queries = beam.queries[children.parent_indices]
         scores = beam.scores[children.parent_indices] + score_step(depth, queries, children.nodes)
         beam = Beam(queries, children.nodes, scores)
@@ -147,7 +170,7 @@ def _find_best_priors(tree: Sequence[TreeLevel], priors: Tensor) -> list[Tensor]
 
 
 def _prune(
-    beam: Beam, bounds: Tensor, widths: Tensor, level: TreeLevel, least_items: Tensor | None
+    beam: Beam, bounds: Tensor, widths: Tensor, level: SearchLevel, least_items: Tensor | None
 ) -> tuple[Beam, int]:
     """Keep the `widths[q]` hypotheses of each query q with the highest bounds, and any that tie with the last.
 
@@ -164,7 +187,7 @@ def _prune(
     keep_counts = widths
     if least_items is not None:
         hypotheses = ((counts.cumsum(0) - counts)[:, None] + places).clamp(max=len(bounds) - 1)
-        items_held = level.item_counts[beam.nodes[hypotheses]].cumsum(dim=1)
+        items_held = level.count_items(beam.nodes[hypotheses]).cumsum(dim=1)
         keep_counts = widths.maximum((items_held < least_items[:, None]).sum(dim=1) + 1)
     keep_counts = keep_counts.minimum(counts)  # so that padding, which comes last, never counts
     thresholds = best_scores.gather(1, (keep_counts[:, None] - 1).clamp(min=0))[:, 0]

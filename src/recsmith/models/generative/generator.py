@@ -1,7 +1,7 @@
 """`generator` and `generator-codes`: a small network that recommends by producing the Semantic ID of the next item."""
 
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
@@ -22,6 +22,7 @@ from recsmith.models.generative.history_bias import HistoryBias, SeenItems
 from recsmith.models.generative.network import GeneratorNetwork
 from recsmith.models.generative.sid_network import QUERIES_AT_ONCE
 from recsmith.models.generative.sid_table import choose_levels
+from recsmith.models.neural import NeuralModel
 from recsmith.models.priors import SWITCHED_OFF
 from recsmith.models.records import ModelState, Structure
 from recsmith.models.sequential.features import ItemFeatures, list_sasrec_types
@@ -108,7 +109,7 @@ class Generator(SidModel[GeneratorNetwork]):
         return _score_items(self, queries, self._list_candidates(queries, candidates))
 
     def _make_step_scorer(self, queries: Queries) -> StepScorer:
-        return partial(self.network.score_step, *_encode(self, queries))
+        return partial(self.network.score_step, *encode_queries(self, queries))
 
 
 class GeneratorCodes(SidModel[GeneratorNetwork]):
@@ -161,18 +162,18 @@ class GeneratorCodes(SidModel[GeneratorNetwork]):
         return _score_items(self, queries, self._list_candidates(queries, candidates))
 
     def _make_step_scorer(self, queries: Queries) -> StepScorer:
-        return partial(self.network.score_step, *_encode(self, queries))
+        return partial(self.network.score_step, *encode_queries(self, queries))
 
 
 def _score_items(model: SidModel[GeneratorNetwork], queries: Queries, items: Tensor) -> Tensor:
     parts = []
     for rows in chunks(len(queries), QUERIES_AT_ONCE):
-        states, seen = _encode(model, queries.take(rows))
+        states, seen = encode_queries(model, queries.take(rows))
         parts.append(model.network.log_likelihood(states, seen, items[rows]))
     return torch.cat(parts)
 
 
-def _encode(model: SidModel[GeneratorNetwork], queries: Queries) -> tuple[Tensor, SeenItems]:
+def encode_queries(model: NeuralModel[Any], queries: Queries) -> tuple[Tensor, SeenItems]:
     """Return each query's hidden state and recent items. A search may come with no history."""
     states = torch.zeros(len(queries), model.settings.dim, device=model.device)
     with_history = np.flatnonzero(queries.histories.lengths > 0)

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from recsmith.core.arrays import Ragged
-from recsmith.models.generative.beam import TreeLevel
+from recsmith.models.generative.beam import SearchLevel
 from recsmith.nn.hardware import to_tensor
 from recsmith.nn.packing import Packed
 
@@ -76,10 +76,10 @@ class HistoryBias(nn.Module):
         super().__init__()
         self.weights = nn.Parameter(torch.zeros(levels, 3))
 
-    def forward(self, seen: SeenItems, depth: int, level: TreeLevel) -> SparseBias:
-        keys = seen.rows * len(level) + level.of_item[seen.items]
+    def forward(self, seen: SeenItems, depth: int, level: SearchLevel) -> SparseBias:
+        keys = seen.rows * len(level) + level.find_nodes(seen.items)
         indices, index_of_item, seen_counts = keys.unique(return_inverse=True, return_counts=True)
         recency = seen.recency.new_zeros(len(indices)).index_add_(0, index_of_item, seen.recency).log1p_()
-        is_exhausted = seen_counts == level.item_counts[indices % len(level)]
+        is_exhausted = seen_counts == level.count_items(indices % len(level))
         visited_weight, recency_weight, exhausted_weight = self.weights[depth] * _SCALE
         return SparseBias(indices, visited_weight + recency_weight * recency + exhausted_weight * is_exhausted.float())

@@ -39,7 +39,8 @@ _PREFIX_SCALE = 0.1
 """It makes the description of a prefix start as small as the embeddings do."""
 
 
-def _make_mlp(inputs: int, dim: int) -> nn.Module:
+def make_mlp(inputs: int, dim: int) -> nn.Module:
+    """Make two linear layers with a GELU between them."""
     return nn.Sequential(nn.Linear(inputs, dim), nn.GELU(), nn.Linear(dim, dim))
 
 
@@ -62,19 +63,19 @@ class GeneratorNetwork(SidNetwork):
         self.code_embeddings = nn.ParameterList(make_small_weights(size, dim) for size in levels)
         self.parameter_roles = ParameterRoles(growing=("code_embeddings",))
         if features is None:
-            self.prefix_mixers = nn.ModuleList(nn.Sequential(nn.LayerNorm(dim), _make_mlp(dim, dim)) for _ in levels)
+            self.prefix_mixers = nn.ModuleList(nn.Sequential(nn.LayerNorm(dim), make_mlp(dim, dim)) for _ in levels)
         else:
             self.feature_map = make_small_weights(dim, features.shape[1])
         self.input_norm = nn.LayerNorm(dim)
         self.input_dropout = Dropout(settings.input_dropout)
         self.encoder = SelfAttention(settings.select(AttentionSettings))
-        self.heads = nn.ModuleList(_make_mlp(dim, dim) for _ in levels)
+        self.heads = nn.ModuleList(make_mlp(dim, dim) for _ in levels)
         self.output_dropout = Dropout(settings.output_dropout)
         self.familiarity = HistoryBias(len(levels)) if history_bias else None  # the name is a key in stored weights
         self.history_skip = HistorySkip(len(levels), settings.input_dropout) if history_skip else None
         if search:
             self.query = QueryEncoder(dim)
-            self.query_mixer = _make_mlp(2 * dim, dim)
+            self.query_mixer = make_mlp(2 * dim, dim)
 
     @property
     def history_bias(self) -> HistoryBias | None:
