@@ -16,8 +16,17 @@ from pathlib import Path
 
 import numpy as np
 import psutil
-import torch
-from harness import RECSMITH, ROOT, RUNS, Verdicts, find_items, find_log, measure_recsmith, print_table
+from harness import (
+    RECSMITH,
+    ROOT,
+    RUNS,
+    Verdicts,
+    call_in_subprocess,
+    find_items,
+    find_log,
+    measure_recsmith,
+    print_table,
+)
 
 import recsmith
 
@@ -123,10 +132,10 @@ def time_suggest(folder: Path, histories: Sequence[list[str]]) -> float:
 
 def measure_requests(histories: Sequence[list[str]], verdicts: Verdicts) -> None:
     """Time each model alone, behind the server for one client, and for many."""
-    torch.set_num_threads(1)
+    os.environ.update(OMP_NUM_THREADS="1", THP_MEM_ALLOC_ENABLE="1")  # `suggest` gets what the server has
     rows = []
     for kind in SERVED:
-        direct = 1000 * time_suggest(FOLDER / kind, histories)
+        direct = 1000 * call_in_subprocess(time_suggest, FOLDER / kind, histories)
         with serving(FOLDER / kind) as (port, _):
             one = send_load(port, histories, USERS, 1)
             many = send_load(port, histories, 2 * USERS, CLIENTS)

@@ -51,7 +51,7 @@ def write_prompts(folder: Path, count: int) -> None:
     folder.mkdir()
     for number, start in enumerate(range(0, count, PROMPTS_A_FILE)):
         make_prompts(min(PROMPTS_A_FILE, count - start), number + 1, "sid").write_csv(folder / f"part-{number}.csv")
-    make_prompts(TEST_PROMPTS, 0, "id").write_csv(FOLDER / "test.csv")
+    make_prompts(TEST_PROMPTS, 0, "id").write_csv(folder.with_name("test.csv"))
 
 
 def train(prompts: int, label: str) -> Measurement:
@@ -74,11 +74,11 @@ def train(prompts: int, label: str) -> Measurement:
 
 
 def check_small(verdicts: Verdicts) -> None:
-    """Use a table of 20M rows, first with 100,000 prompts and then with ten times as many."""
+    """Use a table of 20M rows, with more and more prompts."""
     call_in_subprocess(generated_data.write_sid_table, FOLDER / "table", 20_000_000)
-    few = train(100_000, "With the index to build")
-    verdicts.check_at_most("20M items and 100,000 prompts, GB", few.peak_gigabytes, 2)
-    many = train(1_000_000, "With the index built")
+    first = train(100_000, "With the index to build")
+    verdicts.check_at_most("20M items and 100,000 prompts, GB", first.peak_gigabytes, 2)
+    few, many = (train(prompts, "With the index built") for prompts in (200_000, 2_000_000))
     verdicts.check_at_most("memory with ten times the prompts", many.peak_gigabytes / few.peak_gigabytes, 1.1)
 
 

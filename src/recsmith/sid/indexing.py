@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -19,13 +19,17 @@ from recsmith.data.index_files import write_index
 from recsmith.data.sid_tables import find_table
 from recsmith.io.tables.sources import File
 from recsmith.parallel.jobs import Job
-from recsmith.parallel.rows import KeyRange, Rows
+from recsmith.parallel.rows import KeyRange, Rows, even_ranges
 from recsmith.parallel.scale import Scale
+from recsmith.parallel.sizing import size_of
 from recsmith.parallel.store import Shard, Store, StoredRows, frames_in, rows_in
 from recsmith.sid.partitions import SID_ROWS, SidPiece, SidTable
 from recsmith.sid.scan import SHARDS_COUNTED_AT_ONCE, Scan, scan_table
 
-_BYTES_TO_SORT_A_ROW = 160
+_SHARDS = 128
+"""More shards hold less in memory, but every partition reads a slice of each."""
+_FEWEST_SHARD_ROWS = 1 << 17
+_BYTES_TO_SORT_A_ROW = 256
 _WORK_BYTES_A_ROW = 75
 _INDEX_BYTES_A_ROW = 44
 
@@ -40,10 +44,11 @@ class _Partition:
 
 def build_index(source: File, levels: str | None, folder: Path, scale: Scale) -> None:
     """Check a table or a bundle as `sid inspect` does, and write its index. A stopped build carries on."""
-    job = Job(scale, [source], ["index", levels], large=True, out=folder)
-    shard_rows = scale.shard_rows or SID_ROWS
+    rows = find_table(source)
+    shard_rows = scale.shard_rows or int(np.clip(size_of(rows).rows // _SHARDS, _FEWEST_SHARD_ROWS, SID_ROWS))
+    job = Job(replace(scale, shard_rows=shard_rows), [source], ["index", levels], large=True, out=folder)
     with job.running():
-        table = SidTable.from_source(find_table(source), levels, shard_rows)
+        table = SidTable.from_source(rows, levels, shard_rows)
         if table.rows > MOST_INDEXED_ITEMS:
             raise InputError(f"{source}: an index may have {MOST_INDEXED_ITEMS:,} items, not {table.rows:,}.")
         job.require_room(
@@ -65,7 +70,7 @@ def build_index(source: File, levels: str | None, folder: Path, scale: Scale) ->
             folder,
             sizes,
             ((frame["id"], frame["sid"].to_numpy()) for frame in frames_in(by_sid, "items")),
-            _sort_hashes(by_sid, job.key_ranges(scan.usage.items // SHARDS_COUNTED_AT_ONCE, SID_ROWS)),
+            _sort_hashes(by_sid, even_ranges(scan.usage.items, SHARDS_COUNTED_AT_ONCE * shard_rows)),
         )
 
 
