@@ -170,7 +170,8 @@ def test_items_with_no_sid_are_refused_or_dropped_and_counted(write):
     assert recsmith.load(log, sids=table, drop_uncoded=True).summary()["dropped"] == {"no_sid": 1}
 
 
-def test_the_example_config_runs_on_files_in_forges_layout(cli, write, tmp_path):
+@pytest.mark.parametrize("flags", [(), ("--shard-rows", 1000)], ids=["loaded", "streamed"])
+def test_the_example_config_runs_on_files_in_forges_layout(cli, write, tmp_path, flags):
     random = np.random.default_rng(0)
     codes = random.integers(6, size=(40, 3))
     sids = ["".join(f"C{code + 8192 * level}" for level, code in enumerate(row)) for row in codes]
@@ -184,10 +185,10 @@ def test_the_example_config_runs_on_files_in_forges_layout(cli, write, tmp_path)
         "AL-GR-Tiny/test_data/s1_tiny_test.csv",
     )
     config = write((Path(__file__).parents[2] / "examples/forge.toml").read_text(), "forge.toml")
-    rows = cli("run", "--config", config, *tiny_flags(), "--set", "max_epochs=25", "--out", tmp_path / "run", "--json")
-    found = {row["model"]: row for row in rows.json["results"]}
-    assert found["generator"]["queries"] == 20
-    assert found["generator"]["metrics"]["HR@20"] > found["popularity"]["metrics"]["HR@20"]
+    command = ["run", "--config", config, *tiny_flags(), "--set", "max_epochs=25", *flags, "--scratch", tmp_path]
+    (row,) = cli(*command, "--out", tmp_path / "run", "--json").json["results"]
+    assert row["queries"] == 20
+    assert row["metrics"]["HR@20"] > 0.8  # by chance it is a half
 
 
 def test_amazon_2014_literals_are_data_and_never_run(write):
