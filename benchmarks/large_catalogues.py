@@ -31,7 +31,7 @@ def make_log(users: int, length: int, items: int) -> pl.DataFrame:
     )
 
 
-def load_or_train(untrained: recsmith.Model, split: recsmith.Split) -> recsmith.Model:
+def load_or_train(untrained: "recsmith.Model", split: "recsmith.Split") -> "recsmith.Model":
     """Return the model that the first version to ask has trained."""
     folder = FOLDER / untrained.kind
     if not folder.exists():

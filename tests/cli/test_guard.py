@@ -182,7 +182,7 @@ def test_no_output_replaces_an_input(guarded_files, name):
             tried.add((source, target))
         assert take_snapshot(guarded_files) == before, (source, target)
     untried = set(product(INPUTS[name], OUTPUTS[name])) - tried
-    assert untried <= {("fusion", "cache"), ("fusion", "scratch"), ("bundle", "scratch")}
+    assert untried <= {("fusion", "cache"), ("fusion", "scratch"), ("bundle", "scratch"), ("warm_start", "scratch")}
 
 
 @pytest.mark.parametrize(

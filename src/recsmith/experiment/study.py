@@ -198,16 +198,16 @@ def run_logs(config: RunConfig, out: Path | None, overwrite: bool, scale: Scale,
     if out is not None and len(set(map(_shorten, logs))) < len(logs):
         raise InputError("Two of the logs have the same name, and would share a folder. Run them apart.")
     check_names(config)
-    if out is not None:
-        protect(*config.list_inputs(), against=OutputFolder("out", out, RUN, overwrite))  # before a long log is read
-    protect(*config.list_inputs(), against=scratch_folder(scale.scratch))
     study = []
-    for log in logs:
-        dataset = _open_log(log, config, scale, group)
-        folder = out or _name_default_folder(dataset, config)
-        if out is not None and len(logs) > 1:
-            folder /= _shorten(log)
-        study += run_splits(dataset, config, folder, overwrite, group)
+    with guarding([scratch_folder(scale.scratch)], config.list_inputs()):
+        if out is not None:
+            protect(against=OutputFolder("out", out, RUN, overwrite))  # before a long log is read
+        for log in logs:
+            dataset = _open_log(log, config, scale, group)
+            folder = out or _name_default_folder(dataset, config)
+            if out is not None and len(logs) > 1:
+                folder /= _shorten(log)
+            study += run_splits(dataset, config, folder, overwrite, group)
     return study
 
 
