@@ -326,9 +326,12 @@ def test_what_a_stream_cannot_do_is_refused(cli, files, tmp_path, flags, words):
     cli(*files.command(tmp_path / "run", *FLAGS, "--shard-rows", 100, *flags)).refuses(words)
 
 
-def test_other_logs_and_other_models_are_refused(files):
-    with pytest.raises(recsmith.InputError, match="cannot be streamed"):
-        files.open("sids.csv")
+def test_other_logs_and_other_models_are_refused(files, tmp_path):
+    for column in ("user_id", "query"):
+        pl.read_csv(files.folder / "sequences.csv").with_columns(**{column: 1}).write_csv(tmp_path / f"{column}.csv")
+    for name in ("sids.csv", tmp_path / "user_id.csv", tmp_path / "query.csv"):
+        with pytest.raises(recsmith.InputError, match="cannot be streamed"):
+            files.open(name)
     with pytest.raises(recsmith.InputError, match="for `run` alone"):
         recsmith.Popularity().fit(files.open().splits()[0])
 

@@ -84,7 +84,7 @@ def remove_padding(rows: pl.DataFrame, source: object) -> tuple[pl.DataFrame, in
 def parse_history_rows(table: Table, options: DataOptions, is_start: bool = True) -> pl.DataFrame:
     """Return `user` (which may be null), `history` (oldest first), `targets`, `query`, `is_prompt` and any `part`.
 
-    A batch that is not the start of its table may have no history at all.
+    A batch that is not the start of its table may have no history at all, and its layout is not noted again.
     """
     file = table.files[0]
     if options.min_rating is not None:
@@ -96,12 +96,8 @@ def parse_history_rows(table: Table, options: DataOptions, is_start: bool = True
         histories = read_id_lists(table, "history", _find_separator(table))
         if normalise_heading(table.headings["history"]) == _NEWEST_FIRST_HEADING:
             histories = histories.list.reverse()
-            logger.info("%s: taking each user_history as newest first, as FORGE writes it.", file)
-    names = [table.headings[role] for role in ("prompt" if is_prompt else "history", "item")]
-    logger.info("%s: each row is a history, %r, and its target, %r.", file, *names)
-    unused = [table.headings[role] for role in ("time", *table.extras) if role in table] + list(table.unused)
-    if unused:
-        logger.info("%s: not used: %s.", file, format_values(unused, 8))
+    if is_start:
+        _note_layout(table)
     targets = _read_targets(table)
     table.refuse(targets.list.len() == 0, "item", "stands where an id belongs. Fill it in or remove the row.")
     absent = pl.lit(None, pl.String)
@@ -114,6 +110,18 @@ def parse_history_rows(table: Table, options: DataOptions, is_start: bool = True
     )
     parts = read_part_column(table, options)
     return rows if parts is None else rows.with_columns(part=parts)
+
+
+def _note_layout(table: Table) -> None:
+    file = table.files[0]
+    is_prompt = "prompt" in table
+    if not is_prompt and normalise_heading(table.headings["history"]) == _NEWEST_FIRST_HEADING:
+        logger.info("%s: taking each user_history as newest first, as FORGE writes it.", file)
+    names = [table.headings[role] for role in ("prompt" if is_prompt else "history", "item")]
+    logger.info("%s: each row is a history, %r, and its target, %r.", file, *names)
+    unused = [table.headings[role] for role in ("time", *table.extras) if role in table] + list(table.unused)
+    if unused:
+        logger.info("%s: not used: %s.", file, format_values(unused, 8))
 
 
 def _find_separator(table: Table) -> str | None:

@@ -13,6 +13,7 @@ from recsmith.core.semantic_ids import format_levels
 from recsmith.core.sid_index import IndexedCatalogue
 from recsmith.data.history_rows import parse_history_rows
 from recsmith.data.log import FORGE_LAYOUTS
+from recsmith.data.log_columns import list_query_column
 from recsmith.data.options import DataOptions
 from recsmith.data.sid_tables import find_level_starts
 from recsmith.io.tables.columns import MissingColumn, Request
@@ -37,10 +38,12 @@ class ForgeFile:
         """Recognise the layout from the first rows. A table that also names users or queries does not count."""
         for columns in FORGE_LAYOUTS:
             try:
-                start = first_batch(source, Request(columns))
+                start = first_batch(source, Request([*columns, *list_query_column(DataOptions())]))
             except MissingColumn:
                 continue
-            return None if "user" in start else cls(source, Request(columns), "prompt" in start)
+            if "user" in start or "query" in start:
+                return None
+            return cls(source, Request(columns), "prompt" in start)
         return None
 
 

@@ -125,7 +125,7 @@ def _recognise(name: str) -> ForgeFile:
     if found is None:
         raise InputError(
             f"{name} cannot be streamed. It needs FORGE's columns: user and answer, input and output, "
-            "or user_history and target_item with no column of users."
+            "or user_history and target_item. It may have no column of user ids or of queries."
         )
     return found
 

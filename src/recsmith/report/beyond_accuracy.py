@@ -29,7 +29,7 @@ def beyond_accuracy_parts(run: RunResults) -> list[Grid | Chart | str]:
     if not measured:
         return [
             "Coverage, novelty, head share and exposure Gini are measured when a model is tested against the whole "
-            "catalogue, as under the full and forge protocols. No row of this run has them."
+            "catalogue, as under the full and forge protocols, unless its log is streamed. No row of this run has them."
         ]
     grids = [_tabulate(rows, with_intervals=True) for rows in measured]
     return [*grids, _MEANINGS, _draw_trade_off(measured[0])]
