@@ -30,7 +30,7 @@ WRITERS = {
     "tune": lambda out, read="log.csv": recsmith.tune(read, "item-knn", out=out, overwrite=True),
     "sweep_sids": lambda out, read="table.parquet": recsmith.sweep_sids(read, out=out, overwrite=True),
 }
-ADD_TO_A_WORK_FOLDER = {"Model.fit", "Model.refit", "ContentTable.prepare_features", "scaling"}
+ADD_TO_A_WORK_FOLDER = {"Model.fit", "Model.refit", "ContentTable.prepare_features", "load_stream", "scaling"}
 ADD_TO_A_RUN = {"add_predictions"}
 READERS = {
     *("Hybrid.load", "Model.load", "SidBundle.first_rows", "SidBundle.load", "SidModel.with_sids"),
@@ -78,6 +78,9 @@ def test_a_file_is_no_folder_to_work_in(guarded_files, split):
         recsmith.Popularity().fit(split, workspace="log.csv")
     with recsmith.scaling(scratch="log.csv"), pytest.raises(recsmith.InputError, match="Choose another `scratch=`"):
         recsmith.inspect_sids("bundle")
+    Path("rows.csv").write_text("user_history,target_item\na;b,c\n")
+    with recsmith.scaling(scratch="log.csv"), pytest.raises(recsmith.InputError, match="Choose another `scratch=`"):
+        recsmith.load_stream("rows.csv", sids="bundle", test="rows.csv")
 
 
 def test_a_dataset_remembers_its_files_in_another_working_folder(guarded_files, monkeypatch):

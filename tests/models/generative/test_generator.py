@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import recsmith
-from recsmith.models.generative import base, network
+from recsmith.models.generative import beam_widths, network
 from recsmith.models.generative.history_bias import SeenItems
 from recsmith.models.generative.sparse_ops import paired_products
 from recsmith.nn.packing import pack
@@ -82,7 +82,7 @@ def test_a_narrow_first_level_grows_just_enough_to_fill_the_list_and_says_so_onc
     warnings = []
     model = tiny("generator", beam_widths="2,4", max_epochs=1).fit(given, base=zoo["sasrec"])
     model._has_remarked_on_widths = False  # validation has asked for lists
-    monkeypatch.setattr(base.logger, "warning", lambda text, *values: warnings.append(text % values))
+    monkeypatch.setattr(beam_widths.logger, "warning", lambda text, *values: warnings.append(text % values))
     queries = split.test.queries.take(slice(20))
     assert (model.recommend(queries, 10, keep_seen=True).items >= 0).all()
     assert warnings == []
@@ -97,7 +97,7 @@ def test_a_beam_of_fixed_widths_that_is_too_narrow_at_first_warns_once(zoo, spli
     given = with_table(split, [divmod(item, 5) for item in range(len(split.catalogue))])
     warnings = []
     model = tiny("generator", beam_widths="2,4", fixed_widths=True, max_epochs=1).fit(given, base=zoo["sasrec"])
-    monkeypatch.setattr(base.logger, "warning", lambda text, *values: warnings.append(text % values))
+    monkeypatch.setattr(beam_widths.logger, "warning", lambda text, *values: warnings.append(text % values))
     queries = split.test.queries.take(slice(5))
     assert (model.recommend(queries, 6, keep_seen=True).items >= 0).all()
     assert warnings == []

@@ -24,8 +24,8 @@ from recsmith.io.tables.sources import source_of
 from recsmith.models.base import Model, TrainingData
 from recsmith.models.content_signals import list_content
 from recsmith.models.generative.beam import StepScorer, beam_search
-from recsmith.models.generative.beam_model import BeamModel, BeamSettings
-from recsmith.models.generative.sid_network import PREFIXES_AT_ONCE, SidNetwork
+from recsmith.models.generative.beam_widths import BeamSettings, remark_on_widths
+from recsmith.models.generative.sid_network import PREFIXES_AT_ONCE, SidNetwork, list_candidates
 from recsmith.models.generative.sid_table import (
     SidSettings,
     build_own_table,
@@ -34,6 +34,7 @@ from recsmith.models.generative.sid_table import (
     extend_to_new_items,
     resize_state,
 )
+from recsmith.models.neural import NeuralModel
 from recsmith.models.records import Details, FitRecord, ModelState, Structure
 from recsmith.models.sequential.features import ItemFeatures
 from recsmith.nn.hardware import to_tensor
@@ -42,11 +43,12 @@ from recsmith.sid.inspect import describe_usage
 SidNetworkT = TypeVar("SidNetworkT", bound=SidNetwork)
 
 
-class SidModel(BeamModel[SidNetworkT]):
+class SidModel(NeuralModel[SidNetworkT]):
     """A model that generates the SID of the next item. If the catalogue has no SIDs, it builds its own."""
 
     can_search = True
     settings_groups: ClassVar[tuple[type[Settings], ...]] = (SidSettings, BeamSettings)
+    _has_remarked_on_widths = False
     _table_to_keep: SemanticIds | None = None
     """A table whose items keep their SIDs in the next training, which is a refit."""
 
@@ -131,7 +133,7 @@ class SidModel(BeamModel[SidNetworkT]):
     def _prepare_table(self, data: TrainingData) -> tuple[Structure, Tensor]:
         """Return what the structure says of the table to train on, and its codes."""
         table = data.group.on_main_process(lambda: self._choose_table(data))  # unlike CPUs would build unlike tables
-        self._check_widths(len(table.levels))
+        self.settings.select(BeamSettings).check_depth(len(table.levels), self.kind)
         structure = {
             "levels": list(table.levels),
             "has_suffix": table.has_suffix,
@@ -171,6 +173,12 @@ class SidModel(BeamModel[SidNetworkT]):
             "distinct_sids_before_suffix": len(last_before_suffix.code),
             "usage": describe_usage(table),
         }
+
+    def _choose_widths(self, k: int) -> list[int]:
+        return self.settings.select(BeamSettings).choose_widths(len(self._structure["levels"]), k)
+
+    def _list_candidates(self, queries: Queries, candidates: Tensor | None) -> Tensor:
+        return list_candidates(candidates, len(queries), len(self.catalogue), self.device)
 
     def _score(self, queries: Queries, candidates: Tensor | None) -> Tensor:
         items = self._list_candidates(queries, candidates)
@@ -241,7 +249,8 @@ class SidModel(BeamModel[SidNetworkT]):
 
         expected = np.minimum(k, total - np.bincount(masked // total, minlength=len(queries)))
         is_short = allowed is None and bool(((ranking.items != NO_ITEM).sum(axis=1) < expected).any())
-        self._remark_on_widths(k, beam.added_widths, is_short)
+        if not self._has_remarked_on_widths:
+            self._has_remarked_on_widths = remark_on_widths(k, self._choose_widths(k), beam.added_widths, is_short)
         return ranking
 
     # What a subclass must write, besides what `NeuralModel` asks for.

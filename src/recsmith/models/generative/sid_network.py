@@ -13,6 +13,13 @@ QUERIES_AT_ONCE = 64
 PREFIXES_AT_ONCE = 2048
 
 
+def list_candidates(candidates: Tensor | None, queries: int, items: int, device: torch.device) -> Tensor:
+    """Return the items to score for each query, which by default are all of them."""
+    if candidates is not None:
+        return candidates
+    return torch.arange(items, device=device).expand(queries, -1)
+
+
 class SidNetwork(Network):
     """A network that chooses one code at each level, among those that lead to an item."""
 

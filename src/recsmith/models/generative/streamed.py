@@ -20,10 +20,11 @@ from recsmith.core.split import Queries, Split
 from recsmith.evaluation.evaluator import Evaluator
 from recsmith.models.base import Model, TrainingData
 from recsmith.models.generative.beam import beam_search
-from recsmith.models.generative.beam_model import BeamModel, BeamSettings
+from recsmith.models.generative.beam_widths import BeamSettings, remark_on_widths
 from recsmith.models.generative.generator import encode_queries
 from recsmith.models.generative.indexed_network import IndexedNetwork, list_levels
-from recsmith.models.generative.sid_network import PREFIXES_AT_ONCE
+from recsmith.models.generative.sid_network import PREFIXES_AT_ONCE, list_candidates
+from recsmith.models.neural import NeuralModel
 from recsmith.models.priors import SWITCHED_OFF
 from recsmith.models.records import Details, FitRecord, ModelState, Structure
 from recsmith.models.registry import STREAMED_KIND
@@ -39,13 +40,14 @@ _BYTES_A_WEIGHT = 24
 _LARGEST_CELL = 1 << 62
 
 
-class StreamedGenerator(BeamModel[IndexedNetwork]):
+class StreamedGenerator(NeuralModel[IndexedNetwork]):
     """Generates the SID of the next item from the codes of the history, within a SID index."""
 
     kind = STREAMED_KIND
     reads_streams = True
     settings_groups = (BeamSettings, AttentionSettings)
     defaults: ClassVar = {"beam_width": 300, "lookahead": 1, "batch_events": 1024, **SWITCHED_OFF}
+    _has_remarked_on_widths = False
 
     @property
     def _table(self) -> IndexedCatalogue:
@@ -54,7 +56,7 @@ class StreamedGenerator(BeamModel[IndexedNetwork]):
     def resolve_settings(self, split: Split, base: Model | None, start: Model | None) -> None:
         super().resolve_settings(split, base, start)
         levels = cast(IndexedCatalogue, split.catalogue).index.levels
-        self._check_widths(len(levels))
+        self.settings.select(BeamSettings).check_depth(len(levels), "generator")
         most_events = _LARGEST_CELL // math.prod(levels) // 2
         if self.settings.batch_events > most_events:
             raise InputError(f"generator: with SIDs of {format_levels(levels)}, batch_events may be {most_events:,}.")
@@ -71,7 +73,7 @@ class StreamedGenerator(BeamModel[IndexedNetwork]):
 
     def _choose_widths(self, k: int) -> list[int]:
         """Only the last level grows to k. A prefix of an earlier one may have thousands of children to score."""
-        *first, last = super()._choose_widths(1)
+        *first, last = self.settings.select(BeamSettings).choose_widths(len(self._table.index.levels), 1)
         return [*first, max(k, last)]
 
     def _choose_defaults(self, histories: Ragged) -> dict[str, float]:
@@ -128,7 +130,7 @@ class StreamedGenerator(BeamModel[IndexedNetwork]):
         return np.ones(len(queries), np.bool_)
 
     def _score(self, queries: Queries, candidates: Tensor | None) -> Tensor:
-        items = self._list_candidates(queries, candidates)
+        items = list_candidates(candidates, len(queries), len(self.catalogue), self.device)
         scores = torch.empty(items.shape, device=self.device)
         for rows in chunks(len(queries), PREFIXES_AT_ONCE // items.shape[1]):
             states, seen = encode_queries(self, queries.take(rows))
@@ -171,7 +173,7 @@ class StreamedGenerator(BeamModel[IndexedNetwork]):
         if allowed is not None:
             is_kept &= allowed[items]
         ranking = rank_candidates(rows[is_kept], items[is_kept], scores[is_kept], len(queries), k)
-        if allowed is None:
-            is_short = (ranking.items != NO_ITEM).sum(axis=1) < np.minimum(k, total - hidden.lengths)
-            self._remark_on_widths(k, beam.added_widths, bool(is_short.any()))
+        if allowed is None and not self._has_remarked_on_widths:
+            is_short = bool(((ranking.items != NO_ITEM).sum(axis=1) < np.minimum(k, total - hidden.lengths)).any())
+            self._has_remarked_on_widths = remark_on_widths(k, self._choose_widths(k), beam.added_widths, is_short)
         return ranking
