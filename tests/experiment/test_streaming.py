@@ -295,6 +295,7 @@ def test_the_command_leaves_a_model_that_stands_alone_and_can_be_continued(cli, 
     (tmp_path / "log.csv").write_text("user_id,item_id\nu,item-1\n")
     assert len(cli("recommend", folder, "--histories", tmp_path / "log.csv", "--k", 5).out.splitlines()) >= 5
     cli("fit", folder, tmp_path / "log.csv", "--out", tmp_path / "fitted").refuses("--warm-start")
+    cli("score", tmp_path / "log.csv", "--into", tmp_path / "run", "--name", "other").refuses("a streamed run")
     cli("export", folder, "--out", tmp_path / "exported").refuses("cannot be exported")
     (folder / "index/sids.bin").write_bytes(b"")
     cli("recommend", folder, "--histories", tmp_path / "log.csv").refuses("sids.bin is damaged")

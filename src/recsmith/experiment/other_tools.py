@@ -31,6 +31,7 @@ from recsmith.io.atomic import expand, write_text
 from recsmith.io.outputs import OutputFolder, guarding, protect
 from recsmith.io.parts import RUN
 from recsmith.io.tables.sources import TableLike
+from recsmith.models.registry import STREAMED_KIND
 from recsmith.report.html import as_html
 from recsmith.report.model_pages import run_page
 
@@ -138,6 +139,8 @@ class _Test:
 
     @classmethod
     def rebuild(cls, results: RunResults, log: TableLike | Dataset | None) -> "_Test":
+        if any(row["kind"] == STREAMED_KIND for row in results["results"]):  # its data may not fit in memory
+            raise InputError("Predictions cannot be added to a streamed run. Judge them alone, with `score`.")
         dataset = log if isinstance(log, Dataset) else _load_again(results, log)
         protect(dataset)
         identity = results["identity"]
