@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from recsmith.core.arrays import NO_ITEM, Bools, Floats, Ints, Ragged
+from recsmith.core.arrays import NO_ITEM, Bools, Floats, Ints, Ragged, stable_order
 
 CHUNK_CELLS = 1 << 22
 """How many query-item scores are held at once."""
@@ -57,8 +57,22 @@ def top_k(scores: Floats, k: int, hidden: Ragged | None = None, among: Bools | N
 
 def rank_candidates(rows: Ints, items: Ints, scores: Floats, queries: int, k: int) -> Ranking:
     """Rank the k best items of each query, given the query's row, the item and the score of each candidate."""
-    order = np.lexsort((items, -scores, rows))
+    order = _order_candidates(rows, items, scores)
     by_query = Ragged.from_rows(rows[order], order, queries)
     best = by_query.head(np.minimum(by_query.lengths, k)).padded(k)
     # Padding is -1, so it picks the value that is appended here.
     return Ranking(np.append(items, NO_ITEM)[best], np.append(scores, -np.inf)[best])
+
+
+def _order_candidates(rows: Ints, items: Ints, scores: Floats) -> Ints:
+    """Order by row, then by falling score, then by item. `lexsort` is slow, so it is given only the ties."""
+    order = np.argsort(-scores)
+    order = order[stable_order(rows[order])]
+    ordered_scores = scores[order]
+    repeats = np.flatnonzero(ordered_scores[1:] == ordered_scores[:-1])
+    is_tied = np.zeros(len(order), np.bool_)
+    is_tied[repeats] = True
+    is_tied[repeats + 1] = True
+    tied = order[is_tied]
+    order[is_tied] = tied[np.lexsort((items[tied], -scores[tied], rows[tied]))]
+    return order

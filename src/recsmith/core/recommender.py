@@ -165,16 +165,20 @@ class Recommender(ABC):
         if allowed.dtype != np.bool_ or allowed.shape not in (shape, shape[1:]):
             raise InputError(f"The allowed items must be booleans of the shape {shape[1:]} or {shape}.")
         by_query = np.broadcast_to(allowed, shape)
-        return self._rank_in_chunks(
-            queries, k, lambda rows: self._recommend_among(queries.take(rows), k, by_query[rows], keep_seen)
-        )
 
-    def _rank_in_chunks(self, queries: Queries, k: int, rank: Callable[[slice], Ranking]) -> Ranking:
+        def rank(rows: slice) -> Ranking:
+            return self._recommend_among(queries.take(rows), k, by_query[rows], keep_seen)
+
+        return self._rank_in_chunks(queries, k, rank, is_filtered=True)
+
+    def _rank_in_chunks(
+        self, queries: Queries, k: int, rank: Callable[[slice], Ranking], is_filtered: bool = False
+    ) -> Ranking:
         if not 1 <= k <= LARGEST_K:
             raise InputError(f"k must be 1 or more, and at most {LARGEST_K:,}, not {k}.")
         items = np.full((len(queries), k), NO_ITEM, dtype=np.int64)
         scores = np.full((len(queries), k), -np.inf)
-        for rows in chunks(len(queries), CHUNK_CELLS // len(self.catalogue)):
+        for rows in chunks(len(queries), CHUNK_CELLS // self._count_cells(k, is_filtered)):
             part = rank(rows)
             items[rows] = part.items
             scores[rows] = part.scores
@@ -325,6 +329,10 @@ class Recommender(ABC):
     def typed(self, query: str | None, users: int) -> pl.Series | None:
         """Call `repeat_query`, for which this is another name."""
         return self.repeat_query(query, users)
+
+    def _count_cells(self, k: int, is_filtered: bool) -> int:
+        """Count the scores that ranking holds for one query, which decides how many queries make a chunk."""
+        return len(self.catalogue)
 
     def _recommend(self, queries: Queries, k: int, keep_seen: bool) -> Ranking:
         """Rank one chunk of queries. A model that searches instead of scoring every item replaces this."""

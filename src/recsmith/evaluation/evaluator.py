@@ -1,6 +1,5 @@
 """The one evaluator: validation during training and the final test both go through it, a chunk at a time."""
 
-import time
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -11,6 +10,8 @@ import numpy as np
 from recsmith.core.arrays import NO_ITEM, Floats, Ints, Ragged, chunks
 from recsmith.core.catalogue import Catalogue
 from recsmith.core.errors import InputError, unknown_name
+from recsmith.core.kernels import kernel
+from recsmith.core.model_clock import read_model_clock
 from recsmith.core.progress import format_duration, logger, progress
 from recsmith.core.ranking import CHUNK_CELLS
 from recsmith.core.recommender import Recommender
@@ -19,12 +20,12 @@ from recsmith.evaluation.beyond_accuracy import LIST_LENGTH, ListMeasure, TopLis
 from recsmith.evaluation.metrics import MetricLike
 from recsmith.evaluation.negatives import draw_negatives
 from recsmith.evaluation.protocols import Protocol, ProtocolLike, resolve_protocol
-from recsmith.evaluation.ranks import UNRANKED, Ranks, count_ranks
+from recsmith.evaluation.ranks import UNRANKED, Ranks, count_ranks, count_true
 from recsmith.evaluation.result import Evaluation
 from recsmith.parallel.process_group import SINGLE_PROCESS, ProcessGroup, current_group
 
-_CACHED_NEGATIVES = 1 << 25
-"""Negatives are drawn once and cached if they number no more than this; otherwise each chunk draws its own again."""
+_CACHED_CANDIDATES = 1 << 25
+"""Candidates are drawn once and cached if they number no more than this; otherwise each chunk draws its own again."""
 _SECONDS_WORTH_A_NOTE = 120
 
 
@@ -61,7 +62,7 @@ class Evaluator:
         self.negatives_seed = negatives_seed
         self._group = group
         self._list_measure = list_measure if protocol.negatives is None else None
-        self._negatives: dict[tuple[int, int], Ints] = {}
+        self._drawn: dict[tuple[int, int], Ints] = {}
 
     @property
     def candidates(self) -> str:
@@ -118,8 +119,8 @@ class Evaluator:
             for rows in own_chunks:
                 chunk = self.holdout.take(rows)
                 if protocol.negatives is not None:
-                    negatives = self._find_negatives(chunk, rows, protocol.negatives, done.counts)
-                    done.ranks[rows.start] = _rank_against_negatives(model, chunk, negatives, done)
+                    candidates = self._find_candidates(chunk, rows, protocol.negatives, done.counts)
+                    done.ranks[rows.start] = _rank_against_negatives(model, chunk, candidates, done)
                 elif beam_width is None:
                     done.ranks[rows.start] = self._rank_against_catalogue(model, chunk, rows, done)
                 else:
@@ -130,9 +131,9 @@ class Evaluator:
         return done
 
     def _rank_against_catalogue(self, model: Recommender, chunk: Holdout, rows: slice, done: _Progress) -> Ranks:
-        started = time.perf_counter()
+        started = read_model_clock()
         scores = model.score(chunk.queries)
-        done.model_seconds += time.perf_counter() - started
+        done.model_seconds += read_model_clock() - started
         scores = _check_scores(scores, (len(chunk), len(model.catalogue)), chunk)
         if not self.protocol.keep_seen:
             scores[chunk.queries.histories.rows, chunk.queries.histories.values] = np.nan
@@ -143,9 +144,9 @@ class Evaluator:
 
     def _rank_within_beam(self, model: Recommender, chunk: Holdout, rows: slice, width: int, done: _Progress) -> Ranks:
         keep_seen = self.protocol.keep_seen
-        started = time.perf_counter()
+        started = read_model_clock()
         ranking = model.recommend(chunk.queries, width, keep_seen=keep_seen)
-        done.model_seconds += time.perf_counter() - started
+        done.model_seconds += read_model_clock() - started
         ranks = _rank_among(ranking.items, _check_scores(ranking.scores, (len(chunk), width), chunk), chunk.targets)
         if self._list_measure is not None:
             k = self._list_measure.k
@@ -159,17 +160,26 @@ class Evaluator:
             note = "Ranking under %s will take about %s. A run can test a sample of the users, with `test_users=`."
             logger.info(note, self.protocol.name, format_duration(expected_seconds))
 
-    def _find_negatives(self, chunk: Holdout, rows: slice, count: int, counts: Counter[str]) -> Ints:
-        """Return the negatives that came with the data, or else drawn ones."""
+    def _find_candidates(self, chunk: Holdout, rows: slice, count: int, counts: Counter[str]) -> Ints:
+        """Return the targets with the negatives that came with the data, or else with drawn ones."""
         if chunk.negatives is not None:
-            return _drop_targets(chunk.negatives, chunk.targets)
-        negatives = self._negatives.get((rows.start, rows.stop))
-        if negatives is None:
+            return _add_targets(_drop_targets(chunk.negatives, chunk.targets), chunk.targets)
+        candidates = self._drawn.get((rows.start, rows.stop))
+        if candidates is None:
             negatives = draw_negatives(chunk.users, chunk.touched, len(self.catalogue), count, self.negatives_seed)
-        if len(self.holdout) * count <= _CACHED_NEGATIVES:
-            self._negatives[rows.start, rows.stop] = negatives
-        counts["queries_short_of_negatives"] += int(((negatives != NO_ITEM).sum(axis=1) < count).sum())
-        return negatives
+            candidates = _add_targets(negatives, chunk.targets)
+        if len(self.holdout) * count <= _CACHED_CANDIDATES:
+            self._drawn[rows.start, rows.stop] = candidates
+        drawn = count_true(candidates != NO_ITEM) - chunk.targets.lengths
+        counts["queries_short_of_negatives"] += int((drawn < count).sum())
+        return candidates
+
+
+def _add_targets(negatives: Ints, targets: Ragged) -> Ints:
+    candidates = np.concatenate([targets.padded(), negatives], axis=1, dtype=np.int32)
+    # In index order, a candidate's position tells the model nothing about which one is the target.
+    candidates.sort(axis=1)
+    return candidates
 
 
 def _drop_targets(negatives: Ragged, targets: Ragged) -> Ints:
@@ -179,14 +189,14 @@ def _drop_targets(negatives: Ragged, targets: Ragged) -> Ints:
     return Ragged.from_rows(negatives.rows[other], negatives.values[other], len(targets)).padded()
 
 
-def _rank_against_negatives(model: Recommender, chunk: Holdout, negatives: Ints, done: _Progress) -> Ranks:
-    candidates = np.concatenate([chunk.targets.padded(), negatives], axis=1)
-    # In index order, a candidate's position tells the model nothing about which one is the target.
-    candidates.sort(axis=1)
-    filled = np.where(candidates == NO_ITEM, candidates[:, -1:], candidates)
-    started = time.perf_counter()
+def _rank_against_negatives(model: Recommender, chunk: Holdout, candidates: Ints, done: _Progress) -> Ranks:
+    filled = candidates.astype(np.int64)
+    is_padded = candidates[:, 0] == NO_ITEM
+    padded = candidates[is_padded]
+    filled[is_padded] = np.where(padded == NO_ITEM, padded[:, -1:], padded)
+    started = read_model_clock()
     scores = model.score(chunk.queries, filled)
-    done.model_seconds += time.perf_counter() - started
+    done.model_seconds += read_model_clock() - started
     return _rank_among(candidates, _check_scores(scores, filled.shape, chunk), chunk.targets)
 
 
@@ -204,11 +214,22 @@ def _check_scores(answer: Floats, shape: tuple[int, ...], chunk: Holdout) -> Flo
 
 def _rank_among(items: Ints, scores: Floats, targets: Ragged) -> Ranks:
     """Rank the targets among each query's own scored items."""
-    scores[items == NO_ITEM] = np.nan
+    np.copyto(scores, np.nan, where=items == NO_ITEM)
     query = targets.rows
-    matches = items[query] == targets.values[:, None]
-    target_scores = np.where(matches.any(axis=1), scores[query, matches.argmax(axis=1)], np.nan)
-    return count_ranks(scores, query, target_scores)
+    columns = _find_columns(items, query, targets.values)
+    return count_ranks(scores, query, np.where(columns >= 0, scores[query, columns], np.nan))
+
+
+@kernel
+def _find_columns(items: Ints, rows: Ints, wanted: Ints) -> Ints:
+    """Return where each wanted item first stands in its row of `items`, or -1."""
+    columns = np.full(len(wanted), -1)
+    for index, row in enumerate(rows):
+        for column in range(items.shape[1]):
+            if items[row, column] == wanted[index]:
+                columns[index] = column
+                break
+    return columns
 
 
 def evaluate(

@@ -8,9 +8,10 @@ import numpy as np
 import polars as pl
 
 from recsmith.core.arrays import NO_ITEM, Ints, Ragged, chunks, sort_unique
-from recsmith.core.hashing import Hashes, derive_seed, hash_ids, mix
+from recsmith.core.hashing import derive_seed, hash_ids, mix
+from recsmith.core.kernels import kernel
 
-_CELLS_IN_CACHE = 1 << 16
+_CELLS_IN_CACHE = 1 << 15
 
 
 def draw_negatives(users: pl.Series, touched: Ragged, items: int, count: int, seed: int) -> Ints:
@@ -23,29 +24,36 @@ def draw_negatives(users: pl.Series, touched: Ragged, items: int, count: int, se
         negatives[user, : available[user]] = np.setdiff1d(np.arange(items), touched[user])
 
     pending = np.flatnonzero(available > count)
-    draws = count + count // 4 + 8
+    draws = count + count // 8 + 8
     while len(pending):
-        enough = np.zeros(len(pending), dtype=np.bool_)
         for part in chunks(len(pending), _CELLS_IN_CACHE // draws):
             rows = pending[part]
-            enough[part], found = _first_untouched(keys[rows], touched.take(rows), items, count, draws)
-            negatives[rows[enough[part]]] = found
-        pending = pending[~enough]
+            numbers = mix(np.add.outer(keys[rows], np.arange(draws, dtype=np.uint64)))
+            numbers -= numbers // np.uint64(items) * np.uint64(items)  # NumPy vectorises `//`, but not `%`
+            _take_untouched(numbers.view(np.int64), rows, touched.values, touched.offsets, negatives)
+        pending = pending[negatives[pending, -1] == NO_ITEM]
         draws = draws * 2
     return negatives
 
 
-def _first_untouched(keys: Hashes, touched: Ragged, items: int, count: int, draws: int) -> tuple[np.ndarray, Ints]:
-    """Which users find `count` negatives within `draws` draws, and those users' negatives."""
-    stream = (mix(np.add.outer(keys, np.arange(draws, dtype=np.uint64))) % np.uint64(items)).astype(np.int64)
-    # With the touched items placed first, a draw is new exactly when it is its value's first occurrence.
-    values = np.concatenate([touched.padded(), stream], axis=1)
-    bits = values.shape[1].bit_length()
-    ordered = np.sort((values << bits) | np.arange(values.shape[1]), axis=1)
-    rows, places = np.nonzero((ordered[:, 1:] >> bits) == (ordered[:, :-1] >> bits))
-    new = np.ones(values.shape, dtype=np.bool_)
-    new[rows, ordered[rows, places + 1] & ((1 << bits) - 1)] = False
-    new = new[:, -draws:]
-    seen_so_far = np.cumsum(new, axis=1, dtype=np.int32)
-    enough = seen_so_far[:, -1] >= count
-    return enough, stream[new & (seen_so_far <= count) & enough[:, None]].reshape(-1, count)
+@kernel
+def _take_untouched(draws: Ints, users: Ints, touched: Ints, offsets: Ints, negatives: Ints) -> None:
+    """Fill each user's row of `negatives` with the first of their draws that are new, as far as those go."""
+    for row, user in enumerate(users):
+        own = touched[offsets[user] : offsets[user + 1]]
+        size = 1
+        while size < 8 * (len(own) + negatives.shape[1]):
+            size *= 2
+        table = np.full(size, NO_ITEM, np.int32)  # a hash set with open addressing, which stays nearly empty
+        found = 0
+        for number in range(-len(own), draws.shape[1]):
+            item = own[number] if number < 0 else draws[row, number]
+            slot = item & (size - 1)
+            while table[slot] != NO_ITEM and table[slot] != item:
+                slot = (slot + 1) & (size - 1)
+            if number >= 0 and table[slot] == NO_ITEM:
+                negatives[user, found] = item
+                found += 1
+                if found == negatives.shape[1]:
+                    break
+            table[slot] = item

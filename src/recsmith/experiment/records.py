@@ -19,7 +19,6 @@ from recsmith.evaluation.ranks import Ranks
 from recsmith.evaluation.result import Evaluation
 from recsmith.evaluation.run_folder import METRIC_PREFIX, QUERY_SEEN
 from recsmith.evaluation.run_results import Fingerprints, ResultRow, Sample, SubsetMetrics, find_protocol
-from recsmith.experiment.costs import measure_latency
 from recsmith.experiment.plan import PlannedModel
 from recsmith.models.base import Model
 
@@ -48,10 +47,7 @@ class Recorder:
     """The users who are tested."""
     keep_seen: bool
     refit: bool
-
-    @cached_property
-    def _latency(self) -> float:
-        return measure_latency(self.model, self.holdout.queries)
+    latency_seconds: float
 
     @cached_property
     def _samples(self) -> list[Sample]:
@@ -59,7 +55,6 @@ class Recorder:
 
     def test(self, evaluator: Evaluator, of_new_users: Evaluator | None) -> Record:
         """Evaluate the model, apart on the new users if there are any, and describe the result."""
-        latency = self._latency  # first, so that what a model caches on its first call is not timed as inference
         evaluation = evaluator(self.model)
         record = self.model.record
         summary = summarise(evaluation)
@@ -98,7 +93,7 @@ class Recorder:
             "training": record.training,
             "details": record.details,
             "fingerprints": self._list_fingerprints(),
-            "latency_seconds": latency,
+            "latency_seconds": self.latency_seconds,
             "samples": self._samples,
         }
         return make_record(row, evaluation, self.split, self.holdout)

@@ -19,7 +19,7 @@ from recsmith.evaluation.run_folder import REPORT, RunFolder
 from recsmith.evaluation.run_results import RunResults
 from recsmith.experiment.command_line import format_command
 from recsmith.experiment.config import RunConfig
-from recsmith.experiment.costs import describe_environment, watching_memory
+from recsmith.experiment.costs import describe_environment, measure_latency, watching_memory
 from recsmith.experiment.memory import explaining_model_memory
 from recsmith.experiment.plan import Plan, PlannedModel, make_plan
 from recsmith.experiment.records import Record, Recorder
@@ -258,17 +258,23 @@ class Run:
     def _test(self, planned: PlannedModel, model: Model, protocols: list[str]) -> None:
         data = self._results["identity"]["data"]
         settings = self._config.run
-        recorder = Recorder(
-            planned, model, data, self._refit_split or self._split, self._holdout, settings.keep_seen, settings.refit
-        )
-        for name in protocols:
-            evaluator = self._evaluators[name]
-            record = recorder.test(evaluator, self._new_user_evaluators.get(name))
-            if self._segmenter is not None:
-                record = Record(self._segmenter.add_to(record, evaluator.protocol), record.ranks)
-            self._store(record)
-            headline = evaluator.protocol.selects_on
-            logger.info("%s: test %s under %s is %.4f.", planned.name, headline, name, record.row["metrics"][headline])
+        split = self._refit_split or self._split
+        # First, so that what a model caches on its first call is not timed as inference.
+        latency = measure_latency(model, self._holdout.queries)
+        recorder = Recorder(planned, model, data, split, self._holdout, settings.keep_seen, settings.refit, latency)
+        with model.reusing_states():
+            for name in protocols:
+                self._test_under(name, recorder)
+
+    def _test_under(self, protocol: str, recorder: Recorder) -> None:
+        evaluator = self._evaluators[protocol]
+        record = recorder.test(evaluator, self._new_user_evaluators.get(protocol))
+        if self._segmenter is not None:
+            record = Record(self._segmenter.add_to(record, evaluator.protocol), record.ranks)
+        self._store(record)
+        headline = evaluator.protocol.selects_on
+        value = record.row["metrics"][headline]
+        logger.info("%s: test %s under %s is %.4f.", recorder.planned.name, headline, protocol, value)
 
     def _store(self, record: Record) -> None:
         cell = (record.row["model"], record.row["protocol"])

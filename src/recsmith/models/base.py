@@ -5,7 +5,8 @@ Its cache keys are made in identity.py, its record of the data in provenance.py,
 
 import time
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from inspect import Signature
@@ -193,6 +194,19 @@ class Model(Recommender, Generic[SettingsT]):
             This model or, if it `learns_from_validation`, one that answers each query without having seen its target.
         """
         return self
+
+    @contextmanager
+    def reusing_states(self) -> Iterator[None]:
+        """Let a neural model encode each history once during a block, however many protocols it is tested under.
+
+        Each evaluation's `inference_seconds` still includes the encoding. Do not train the model inside the block.
+
+        Example:
+            >>> model = recsmith.SASRec(dim=16, max_epochs=1).fit(split)
+            >>> with model.reusing_states():
+            ...     results = [recsmith.evaluate(model, split, protocol) for protocol in ("slmrec", "full")]
+        """
+        yield
 
     def clone(self, *, device: str | None = None, **settings: Any) -> Self:
         """Make an untrained model of the same class, with the settings that this one was given.

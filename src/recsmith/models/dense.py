@@ -4,14 +4,17 @@ Two terms are added to that product. The repeat bias is one learned number for i
 content match is the cosine between an item's content and the history's, with a weight that validation chooses.
 """
 
+from functools import reduce
 from typing import NamedTuple, TypeVar
 
+import numpy as np
 import torch
 from pydantic import Field
 from torch import Tensor, nn
 from torch.nn import functional
 
-from recsmith.core.arrays import Ragged, chunks
+from recsmith.core.arrays import Floats, Ints, Ragged, chunks
+from recsmith.core.kernels import kernel
 from recsmith.core.settings import Settings
 from recsmith.models.base import TrainingData
 from recsmith.models.imputation import impute_vectors
@@ -22,16 +25,16 @@ from recsmith.models.settings import ModelSettings
 from recsmith.nn.hardware import to_tensor
 from recsmith.nn.layers import Dropout
 from recsmith.nn.packing import Packed
-from recsmith.nn.sampled_products import sample_products
+from recsmith.nn.products import linear, sample_products
 from recsmith.training.batches import Batch, Targets
 from recsmith.training.losses import Candidates, Logits, item_cross_entropy
 
 _BIAS_SCALE = 20.0
 """Adam moves a weight by about the learning rate in each update, and the repeat bias has several units to go."""
-_GATHER_COST = 40
+_GATHER_COST = 4
 """Scoring one gathered candidate costs about as much as this many items in a matrix product."""
+_GPU_GATHER_COST = 40
 _SCORES_AT_ONCE = 1 << 21
-_GATHERED_AT_ONCE = 1 << 18
 _MATCH_WEIGHTS = (1.0, 2.0, 3.0, 4.5, 6.5, 9.0, 13.0, 18.0)
 MATCH_RECENCY = 0.7
 _CLEARLY_WORSE = 0.995
@@ -161,6 +164,7 @@ class DenseNetwork(Network):
         terms = [_DotProduct(states, self.catalogue_vectors())]
         content = self.content
         if self.match_weight and content is not None:
+            content = self.cached("content", content.contiguous)
             terms.append(_DotProduct(self.match_weight * _average_content(recent, content), content))
         if self.new_item_bias and content is not None:
             is_new = self.cached("new items", lambda: (self.counts == 0).float()[:, None])
@@ -169,42 +173,43 @@ class DenseNetwork(Network):
         with torch.autocast(states.device.type, enabled=False):  # bfloat16 scores would be full of false ties
             if candidates is None:
                 return self._score_catalogue(terms, recent, slice(None))
-            parts = []
-            if items <= _GATHER_COST * candidates.shape[1]:
-                for rows in chunks(len(states), _SCORES_AT_ONCE // items):
-                    parts.append(self._score_catalogue(terms, recent, rows).gather(1, candidates[rows]))
-            else:
-                for rows in chunks(len(states), _GATHERED_AT_ONCE // max(1, candidates.shape[1])):
-                    parts.append(self._score_gathered(terms, recent, rows, candidates[rows]))
-            return torch.cat(parts)
+            if items > (_GATHER_COST if states.is_cpu else _GPU_GATHER_COST) * candidates.shape[1]:
+                return self._score_gathered(terms, recent, candidates)
+            parts = chunks(len(states), _SCORES_AT_ONCE // items)
+            return torch.cat([self._score_catalogue(terms, recent, rows).gather(1, candidates[rows]) for rows in parts])
 
     def _score_catalogue(self, terms: list[_DotProduct], recent: Ragged, rows: slice) -> Tensor:
-        first, *others = terms
-        scores = first.queries[rows] @ first.items.T
-        for term in others:
-            scores.addmm_(term.queries[rows], term.items.T)
+        scores = reduce(Tensor.add_, (linear(term.queries[rows], term.items) for term in terms))
         seen = recent.take(rows)
         scores[to_tensor(seen.rows, scores.device), to_tensor(seen.values, scores.device)] += self.repeat_bias
         return scores
 
-    def _score_gathered(self, terms: list[_DotProduct], recent: Ragged, rows: slice, candidates: Tensor) -> Tensor:
+    def _score_gathered(self, terms: list[_DotProduct], recent: Ragged, candidates: Tensor) -> Tensor:
         counts = candidates.new_full((len(candidates),), candidates.shape[1])
-        first, *others = (
-            sample_products(term.queries[rows], term.items, counts, candidates.flatten()) for term in terms
-        )
-        scores = sum(others, start=first).view(candidates.shape)
-        scores[_find_repeats(recent.take(rows), candidates, len(self.counts))] += self.repeat_bias
+        columns = candidates.flatten()
+        products = (sample_products(term.queries, term.items, counts, columns) for term in terms)
+        scores = reduce(Tensor.add_, products).view(candidates.shape)
+        if scores.is_cpu:
+            bias = np.float32(self.repeat_bias.item())
+            _add_to_repeats(scores.numpy(), candidates.contiguous().numpy(), recent.values, recent.offsets, bias)
+            return scores
+        seen = to_tensor(recent.padded(), candidates.device)
+        for rows in chunks(len(seen), _SCORES_AT_ONCE // max(1, candidates.shape[1])):
+            scores[rows] += self.repeat_bias * (candidates[rows, :, None] == seen[rows, None]).any(dim=2)
         return scores
 
 
-def _find_repeats(recent: Ragged, candidates: Tensor, items: int) -> tuple[Tensor, Tensor]:
-    """Return the row and the column of each candidate that is in its own history."""
-    is_in_any_history = candidates.new_zeros(items, dtype=torch.bool)
-    is_in_any_history[to_tensor(recent.values, candidates.device)] = True
-    rows, columns = is_in_any_history.take(candidates).nonzero(as_tuple=True)  # in a large catalogue, few are
-    seen = to_tensor(recent.padded(), candidates.device)
-    is_repeat = (candidates[rows, columns, None] == seen[rows]).any(dim=1)
-    return rows[is_repeat], columns[is_repeat]
+@kernel
+def _add_to_repeats(scores: Floats, candidates: Ints, events: Ints, offsets: Ints, bias: np.float32) -> None:
+    """Add the bias to the score of each candidate that is in its own history."""
+    is_repeat = np.empty(candidates.shape[1], np.bool_)
+    for row in range(len(candidates)):
+        is_repeat[:] = False
+        for item in events[offsets[row] : offsets[row + 1]]:
+            for column in range(len(is_repeat)):
+                is_repeat[column] |= candidates[row, column] == item
+        for column in range(len(is_repeat)):
+            scores[row, column] += bias * is_repeat[column]
 
 
 def _average_content(recent: Ragged, content: Tensor) -> Tensor:

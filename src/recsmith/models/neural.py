@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any, ClassVar, Generic, Self, cast, get_args
@@ -16,7 +16,7 @@ from torch import Tensor
 from recsmith.core.arrays import Bools, Floats, Ints, Ragged
 from recsmith.core.catalogue import Catalogue, find_indices
 from recsmith.core.errors import InputError
-from recsmith.core.hashing import derive_seed, fingerprint
+from recsmith.core.hashing import derive_seed
 from recsmith.core.progress import logger
 from recsmith.core.ranking import Ranking, top_k
 from recsmith.core.recommender import Signal
@@ -31,12 +31,16 @@ from recsmith.models.records import BaseRecipe, Details, FitRecord, ModelState, 
 from recsmith.models.settings import combine_settings
 from recsmith.nn.hardware import Hardware, seeded, to_tensor
 from recsmith.nn.packing import pack
+from recsmith.nn.products import FasterLinears
+from recsmith.nn.state_cache import StateCache
 from recsmith.training.batches import Batch, Batches, StreamedBatches
 from recsmith.training.loop import Task, Trainer
 from recsmith.training.settings import TrainingSettings
 from recsmith.training.warm_start import warm_start
 
 _EVENTS_AT_ONCE = 2048
+_FEW_EVENTS = 128
+"""With fewer, looking out for linear layers would cost more than it saves."""
 _USUAL_NEW_ITEM_BIAS = -0.5
 _LOWEST_NEW_ITEM_BIAS = -4.0
 _CHOICES = ("content", "new_item_bias", "times", "untrained", "warm_start")
@@ -73,7 +77,7 @@ class NeuralModel(Model, Generic[NetworkT]):
     network: NetworkT = set_by_fit()
     _structure: Structure = set_by_fit()
     _priors = Priors()
-    _cached_states: dict[str, Tensor] | None = None
+    _state_cache: StateCache | None = None
 
     def __init_subclass__(cls) -> None:
         if hasattr(cls, "kind"):
@@ -172,20 +176,31 @@ class NeuralModel(Model, Generic[NetworkT]):
         """
         histories = self._cut_histories(queries)
         times = self._cut_times(queries)
-        if self._cached_states is None:
+
+        def encode(rows: Ints) -> Tensor:
+            return self._encode_histories(histories.take(rows), None if times is None else times.take(rows))
+
+        if self._state_cache is None:
             return self._encode_histories(histories, times)
-        key = fingerprint(histories.values, histories.offsets, None if times is None else times.values)
-        if key not in self._cached_states:
-            self._cached_states[key] = self._encode_histories(histories, times)
-        return self._cached_states[key]
+        return self._state_cache.fetch(histories, times, encode)
 
     def _encode_histories(self, histories: Ragged, times: Ragged | None) -> Tensor:
         chunk_numbers = histories.offsets[:-1] // _EVENTS_AT_ONCE
         parts = np.split(np.arange(len(histories)), np.flatnonzero(np.diff(chunk_numbers)) + 1)
-        if times is None:
-            return torch.cat([self.network.last_hidden_states(histories.take(rows)).float() for rows in parts])
-        batches = (pack(histories.take(rows), self.device, times.take(rows).values) for rows in parts)
-        return torch.cat([self.network.hidden_states(packed)[packed.ends].float() for packed in batches])
+        with FasterLinears() if len(histories.values) >= _FEW_EVENTS else nullcontext():
+            if times is None:
+                return torch.cat([self.network.last_hidden_states(histories.take(rows)).float() for rows in parts])
+            batches = (pack(histories.take(rows), self.device, times.take(rows).values) for rows in parts)
+            return torch.cat([self.network.hidden_states(packed)[packed.ends].float() for packed in batches])
+
+    @contextmanager
+    def reusing_states(self) -> Iterator[None]:
+        earlier = self._state_cache
+        self._state_cache = StateCache()
+        try:
+            yield
+        finally:
+            self._state_cache = earlier
 
     def read(self, queries: Queries) -> Tensor:
         """Call `hidden_states`, for which this is another name."""
@@ -307,12 +322,8 @@ class NeuralModel(Model, Generic[NetworkT]):
     @contextmanager
     def _tuning(self) -> Iterator[None]:
         """Encode each history once during the block, so that validating many weights costs little more than one."""
-        self._cached_states = {}
-        try:
-            with self._hardware.autocast():
-                yield
-        finally:
-            self._cached_states = None
+        with self.reusing_states(), self._hardware.autocast():
+            yield
 
     def _tune(self, data: TrainingData, score: float) -> float:
         """Choose on validation whatever is not trained. It takes the score so far, and returns the final one."""
@@ -347,8 +358,8 @@ class NeuralModel(Model, Generic[NetworkT]):
         with torch.autocast(self.device.type, enabled=False):
             self.network.place_new_items()
         self.network.eval()
-        if self._cached_states is not None:  # a history may hold a new item
-            self._cached_states.clear()
+        if self._state_cache is not None:  # a history may hold a new item
+            self._state_cache.clear()
 
     def _set_new_item_bias(self, bias: float) -> None:
         self._structure["new_item_bias"] = bias

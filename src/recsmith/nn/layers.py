@@ -1,12 +1,14 @@
 """Layers that several networks share."""
 
 import math
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
 from recsmith.nn.packing import Packed, to_additive_mask
+from recsmith.nn.sparse_ops import grouped_log_softmax
 
 
 def make_small_weights(*shape: int) -> nn.Parameter:
@@ -79,6 +81,25 @@ class TransformerBlock(nn.Module):
         states = states + self.dropout(self._attend(self.attention_norm(states), mask))
         return states + self.dropout(self.mlp(self.mlp_norm(states)))
 
+    def transform_last(self, states: Tensor, ends: Tensor) -> Tensor:
+        """At inference, transform only each history's last state. `states` is (events, dim), history by history."""
+        dim = states.shape[1]
+        lengths = ends.diff(prepend=ends.new_tensor([-1]))
+        histories = torch.repeat_interleave(lengths)
+        normed = self.attention_norm(states)
+        weight = self.query_key_value.weight
+        bias = self.query_key_value.bias
+        query = functional.linear(normed[ends], weight[:dim], bias[:dim]).float() * (dim // self.heads) ** -0.5
+        key = functional.linear(normed, weight[dim : 2 * dim], bias[dim : 2 * dim]).float()
+        value = functional.linear(normed, weight[2 * dim :], bias[2 * dim :]).float()
+        logits = key.mul_(query.index_select(0, histories)).unflatten(1, (self.heads, -1)).sum(dim=2)
+        attention = grouped_log_softmax(logits, histories, len(ends)).exp()
+        weighted = value.unflatten(1, (self.heads, -1)).mul_(attention[:, :, None]).flatten(1)
+        events = torch.arange(len(states), device=states.device)
+        attended = functional.embedding_bag(events, weighted, ends + 1 - lengths, mode="sum")
+        last = states[ends] + self.merge(attended)
+        return last + self.mlp(self.mlp_norm(last))
+
     def _attend(self, states: Tensor, mask: Tensor) -> Tensor:
         projected = self.query_key_value(states).unflatten(-1, (3, self.heads, -1))
         query, key, value = projected.permute(2, 0, 3, 1, 4)  # each (rows, heads, length, head width)
@@ -113,3 +134,13 @@ class Transformer(nn.Module):
         for block in self.blocks:
             states = block(states, mask)
         return self.norm(packed.gather_events(states))
+
+    def encode_last(self, inputs: Tensor, packed: Packed) -> Tensor:
+        """Return the state after each history. At inference, the last block spends little on the earlier events."""
+        if self.training or type(self).forward is not Transformer.forward:
+            return self(inputs, packed)[packed.ends]
+        states = inputs + functional.embedding(packed.positions, self.positions)
+        *earlier, last = self.blocks
+        for block in earlier:
+            states = block(states, to_additive_mask(packed.can_attend(self.causal), states.dtype))
+        return self.norm(cast(TransformerBlock, last).transform_last(packed.gather_events(states), packed.ends))

@@ -10,8 +10,8 @@ import torch
 import recsmith
 from recsmith.models.generative import beam_widths, network
 from recsmith.models.generative.history_bias import SeenItems
-from recsmith.models.generative.sparse_ops import paired_products
 from recsmith.nn.packing import pack
+from recsmith.nn.sparse_ops import paired_products
 from tests.helpers import CPU, Scorer, queries_of, tiny
 
 

@@ -191,6 +191,14 @@ class SidModel(NeuralModel[SidNetworkT]):
                 scores[rows, columns] = self.network.sum_steps(score_step, items[rows, columns])
         return scores
 
+    def _count_cells(self, k: int, is_filtered: bool) -> int:
+        if is_filtered or not self._priors.is_empty:
+            return len(self.catalogue)
+        tree = self.network.tree
+        parents = (1, *self._choose_widths(k)[:-1])
+        children = (count * len(level) // level.parent_count for count, level in zip(parents, tree, strict=True))
+        return min(max(k, *children), len(self.catalogue))
+
     def _recommend(self, queries: Queries, k: int, keep_seen: bool) -> Ranking:
         return self._recommend_among(queries, k, None, keep_seen)
 

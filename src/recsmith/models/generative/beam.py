@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Protocol, Self, TypeAlias, cast
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from recsmith.core.arrays import Floats, Ints
 from recsmith.nn.hardware import to_tensor
 from recsmith.sid.prefix_index import Level
 
@@ -92,7 +94,7 @@ class TreeLevel:
         starts = counts.cumsum(0) - counts
         parent_indices = torch.repeat_interleave(counts)
         child_indices = torch.arange(len(parent_indices), device=parents.device)
-        nodes = child_indices + (first_nodes - starts)[parent_indices]
+        nodes = child_indices.add_((first_nodes - starts).index_select(0, parent_indices))
         return Children(parent_indices, nodes, starts)
 
 
@@ -111,7 +113,7 @@ class Beam:
 
     def take(self, hypotheses: Tensor) -> "Beam":
         """Keep some of the hypotheses, by their ascending indices."""
-        return Beam(self.queries[hypotheses], self.nodes[hypotheses], self.scores[hypotheses])
+        return Beam(self.queries.take(hypotheses), self.nodes.take(hypotheses), self.scores.take(hypotheses))
 
 
 def beam_search(
@@ -140,8 +142,8 @@ def beam_search(
         children = level.children(beam.nodes)
         if not len(children.nodes):  # the tree is empty
             return beam.take(children.nodes)
-        queries = beam.queries[children.parent_indices]
-        scores = beam.scores[children.parent_indices] + score_step(depth, queries, children.nodes)
+        queries = beam.queries.index_select(0, children.parent_indices)
+        scores = beam.scores.index_select(0, children.parent_indices) + score_step(depth, queries, children.nodes)
         beam = Beam(queries, children.nodes, scores)
         bounds = scores
         if best_priors is not None:
@@ -176,20 +178,34 @@ def _prune(
 
     It also returns the most that a width had to grow by, for its hypotheses to hold `least_items`.
     """
-    counts = torch.bincount(beam.queries, minlength=len(widths))
-    if (counts <= widths).all():
+    offsets = torch.searchsorted(beam.queries, torch.arange(len(widths) + 1, device=widths.device))
+    if (offsets.diff() <= widths).all():
         return beam, 0
-    # With a padded row of scores for each query, one `topk` serves them all.
-    is_filled = torch.arange(int(counts.max()), device=counts.device) < counts[:, None]
-    padded_scores = bounds.new_full(is_filled.shape, -torch.inf).masked_scatter_(is_filled, bounds)
     most_needed = widths if least_items is None else widths.maximum(least_items)  # each prefix holds an item
-    best_scores, places = padded_scores.topk(int(most_needed.minimum(counts).max()), dim=1)
-    keep_counts = widths
-    if least_items is not None:
-        hypotheses = ((counts.cumsum(0) - counts)[:, None] + places).clamp(max=len(bounds) - 1)
-        items_held = level.count_items(beam.nodes[hypotheses]).cumsum(dim=1)
-        keep_counts = widths.maximum((items_held < least_items[:, None]).sum(dim=1) + 1)
-    keep_counts = keep_counts.minimum(counts)  # so that padding, which comes last, never counts
-    thresholds = best_scores.gather(1, (keep_counts[:, None] - 1).clamp(min=0))[:, 0]
-    is_kept = bounds >= thresholds[beam.queries]
-    return beam.take(is_kept.nonzero()[:, 0]), int((keep_counts - widths).max().clamp(min=0))
+    # NumPy selects among one query's bounds several times as fast as `topk` does among a padded row of them.
+    bounds_by_query = np.split(bounds.cpu().numpy(), offsets[1:-1].tolist())
+    shortlists = [_find_best(own, count) for own, count in zip(bounds_by_query, most_needed.tolist(), strict=True)]
+    hypotheses = np.concatenate([best + start for best, start in zip(shortlists, offsets.tolist(), strict=False)])
+    beam = beam.take(to_tensor(hypotheses, widths.device))
+    if least_items is None or (least_items <= widths).all():
+        return beam, 0
+
+    ends = np.cumsum([len(best) for best in shortlists])
+    items_by_query = np.split(level.count_items(beam.nodes).cpu().numpy(), ends[:-1])
+    is_kept = []
+    added_width = 0
+    for query, (width, least) in enumerate(zip(widths.tolist(), least_items.tolist(), strict=True)):
+        own = bounds_by_query[query][shortlists[query]]
+        best_first = np.argsort(-own)
+        needed = int(np.searchsorted(items_by_query[query][best_first].cumsum(), least)) + 1
+        count = min(max(width, needed), len(own))
+        added_width = max(added_width, count - width)
+        is_kept.append(own >= own[best_first[:count]].min(initial=np.inf))
+    return beam.take(to_tensor(np.flatnonzero(np.concatenate(is_kept)), widths.device)), added_width
+
+
+def _find_best(bounds: Floats, count: int) -> Ints:
+    """Return the places of the `count` highest bounds and of any that tie with the last, ascending."""
+    if len(bounds) <= count:
+        return np.arange(len(bounds))
+    return np.flatnonzero(bounds >= np.partition(bounds, -count)[-count])

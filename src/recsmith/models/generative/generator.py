@@ -10,6 +10,7 @@ from torch import Tensor
 
 from recsmith.core.arrays import Ragged, chunks
 from recsmith.core.catalogue import Catalogue
+from recsmith.core.ranking import CHUNK_CELLS
 from recsmith.core.recommender import Signal
 from recsmith.core.semantic_ids import format_levels, parse_levels
 from recsmith.core.settings import Settings
@@ -31,6 +32,7 @@ from recsmith.models.settings import adapt_defaults
 from recsmith.nn.hardware import to_tensor
 
 _ROUNDING = 1e-4
+_MOST_QUERIES = 256
 _ITEMS_PER_CODE_WITHOUT_FEATURES = 4
 """With nothing else to tell items apart, a generator does better on finer codes."""
 _MOST_FIRST_CODES = 512
@@ -167,7 +169,7 @@ class GeneratorCodes(SidModel[GeneratorNetwork]):
 
 def _score_items(model: SidModel[GeneratorNetwork], queries: Queries, items: Tensor) -> Tensor:
     parts = []
-    for rows in chunks(len(queries), QUERIES_AT_ONCE):
+    for rows in chunks(len(queries), max(QUERIES_AT_ONCE, min(_MOST_QUERIES, CHUNK_CELLS // len(model.catalogue)))):
         states, seen = encode_queries(model, queries.take(rows))
         parts.append(model.network.log_likelihood(states, seen, items[rows]))
     return torch.cat(parts)

@@ -16,14 +16,14 @@ from recsmith.core.sid_index import IndexedCatalogue, SidIndex
 from recsmith.models.generative.beam import Children
 from recsmith.models.generative.history_bias import HistoryBias, SeenItems, SparseBias
 from recsmith.models.generative.network import make_mlp
-from recsmith.models.generative.sparse_ops import grouped_log_softmax, paired_products
 from recsmith.models.network import Network
 from recsmith.models.sequential.sasrec import AttentionSettings, SelfAttention
 from recsmith.models.settings import ModelSettings
 from recsmith.nn.hardware import to_tensor
 from recsmith.nn.layers import Dropout, make_small_weights
 from recsmith.nn.packing import Packed
-from recsmith.nn.sampled_products import sample_products
+from recsmith.nn.products import sample_products
+from recsmith.nn.sparse_ops import grouped_log_softmax, paired_products
 from recsmith.training.batches import Batch
 
 _FULL_ONE_IN = 10

@@ -12,19 +12,20 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from recsmith.core.arrays import chunks
+from recsmith.core.arrays import Ragged, chunks
 from recsmith.models.generative.history_bias import HistoryBias, SeenItems, SparseBias
 from recsmith.models.generative.history_skip import HistorySkip
 from recsmith.models.generative.query_encoder import QueryEncoder
+from recsmith.models.generative.siblings import score_among_siblings
 from recsmith.models.generative.sid_network import SidNetwork
-from recsmith.models.generative.sparse_ops import grouped_log_softmax, paired_products
 from recsmith.models.sequential.sasrec import AttentionSettings, SelfAttention
 from recsmith.models.settings import ModelSettings
 from recsmith.nn.hardware import to_tensor
 from recsmith.nn.layers import Dropout, freeze, make_small_weights
-from recsmith.nn.packing import Packed
+from recsmith.nn.packing import Packed, pack
 from recsmith.nn.parameters import ParameterRoles
-from recsmith.nn.sampled_products import sample_products
+from recsmith.nn.products import sample_products
+from recsmith.nn.sparse_ops import grouped_log_softmax, paired_products
 from recsmith.sid.kmeans import average_by_group
 from recsmith.training.batches import Batch
 
@@ -83,6 +84,13 @@ class GeneratorNetwork(SidNetwork):
         return self.familiarity
 
     def hidden_states(self, packed: Packed) -> Tensor:
+        return self.encoder(self._embed(packed), packed)
+
+    def last_hidden_states(self, histories: Ragged) -> Tensor:
+        packed = pack(histories, self.counts.device)
+        return self.encoder.encode_last(self._embed(packed), packed)
+
+    def _embed(self, packed: Packed) -> Tensor:
         parts = [
             functional.embedding(self.codes[packed.items, depth], table)
             for depth, table in enumerate(self.code_embeddings)
@@ -91,7 +99,7 @@ class GeneratorNetwork(SidNetwork):
             features = functional.embedding(packed.items, self.features)
             parts.insert(0, functional.linear(features, self.feature_map).float())
         inputs = sum(parts[1:], start=parts[0])
-        return self.encoder(self.input_dropout(self.input_norm(inputs)), packed)
+        return self.input_dropout(self.input_norm(inputs))
 
     def add_queries(self, states: Tensor, texts: Sequence[str | None]) -> Tensor:
         """Mix what each user searched for into their hidden state."""
@@ -120,23 +128,33 @@ class GeneratorNetwork(SidNetwork):
     def score_step(self, states: Tensor, seen: SeenItems, depth: int, rows: Tensor, nodes: Tensor) -> Tensor:
         """Return the log-probability of each `nodes[i]` given its parent, after history `rows[i]`."""
         level = self.tree[depth]
-        log_probabilities = torch.zeros(len(nodes), device=nodes.device)  # an only child is certain
+        if len(level) == level.parent_count or not len(nodes):
+            return torch.zeros(len(nodes), device=nodes.device)  # an only child is certain
+        heads = self.output_dropout(states + self.heads[depth](states)).float()
+        if self.history_skip is not None:
+            heads = heads + self.history_skip(seen, len(states), depth, level, self.code_embeddings[depth])
+        bias = SparseBias.empty(nodes.device) if self.history_bias is None else self.history_bias(seen, depth, level)
+        if nodes.is_cpu and not torch.is_grad_enabled():
+            multiply = partial(self._multiply_with_nodes, heads, depth)
+            return score_among_siblings(self.index.levels[depth], rows, nodes, bias, multiply)
+        return self._score_with_tensors(heads, depth, rows, nodes, bias)
+
+    def _score_with_tensors(self, heads: Tensor, depth: int, rows: Tensor, nodes: Tensor, bias: SparseBias) -> Tensor:
+        """Do the rest of `score_step` in operations that have gradients, and run on a GPU."""
+        level = self.tree[depth]
+        log_probabilities = torch.zeros(len(nodes), device=nodes.device)
         has_siblings = (level.sibling_counts[nodes] > 1).nonzero()[:, 0]
         if len(has_siblings) == 0:
             return log_probabilities
         rows = rows[has_siblings]
         nodes = nodes[has_siblings]
-        heads = self.output_dropout(states + self.heads[depth](states)).float()
-        if self.history_skip is not None:
-            heads = heads + self.history_skip(seen, len(states), depth, level, self.code_embeddings[depth])
-        bias = SparseBias.empty(nodes.device) if self.history_bias is None else self.history_bias(seen, depth, level)
 
         # One softmax is needed for each distinct pair of a history and a parent.
         pairs, pair_of_node = (rows * level.parent_count + level.parent[nodes]).unique_consecutive(return_inverse=True)
         parents = pairs % level.parent_count
         logits_needed = int((level.first_child[parents + 1] - level.first_child[parents]).sum())
-        if len(states) * len(level) <= _GATHER_COST * logits_needed and (self.training or self._is_cached(depth)):
-            found = self._score_whole_level(heads, depth, bias).flatten()[nodes * len(states) + rows]
+        if len(heads) * len(level) <= _GATHER_COST * logits_needed and (self.training or self._is_cached(depth)):
+            found = self._score_whole_level(heads, depth, bias).flatten()[nodes * len(heads) + rows]
         else:
             by_child, starts = self._score_children(heads, depth, pairs // level.parent_count, parents, bias)
             found = by_child[starts[pair_of_node] + nodes - level.first_child[level.parent[nodes]]]
@@ -163,7 +181,7 @@ class GeneratorNetwork(SidNetwork):
             distinct, vector_of_child = children.unique(return_inverse=True)
             logits = paired_products(heads, self._embed_nodes(depth, distinct), rows, vector_of_child)
         else:
-            logits = self._multiply_with_nodes(heads, depth, rows, children)
+            logits = self._multiply_with_nodes(heads, depth, rows.bincount(), children)
         if len(bias.indices):
             wanted = rows * len(level) + children
             nearest = torch.searchsorted(bias.indices, wanted).clamp_(max=len(bias.indices) - 1)
@@ -171,10 +189,11 @@ class GeneratorNetwork(SidNetwork):
             logits = logits.index_add(0, hits, bias.values[nearest[hits]])
         return grouped_log_softmax(logits, parent_of_child, len(parents)), starts
 
-    def _multiply_with_nodes(self, heads: Tensor, depth: int, rows: Tensor, nodes: Tensor) -> Tensor:
-        """At inference, multiply each `heads[rows[i]]` with the vector of `nodes[i]`. The rows ascend."""
+    def _multiply_with_nodes(self, heads: Tensor, depth: int, counts: Tensor, nodes: Tensor) -> Tensor:
+        """At inference, multiply each `heads[i]` with the vectors of the next `counts[i]` of the nodes."""
         if self._is_cached(depth):
-            return sample_products(heads, self._embed_level(depth), rows.bincount(minlength=len(heads)), nodes)
+            return sample_products(heads[: len(counts)], self._embed_level(depth), counts, nodes)
+        rows = torch.repeat_interleave(counts)
         products = heads.new_empty(len(nodes))
         for part in chunks(len(nodes), _NODES_AT_ONCE):
             distinct, vector_of_node = nodes[part].unique(return_inverse=True)

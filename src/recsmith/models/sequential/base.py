@@ -19,8 +19,8 @@ from recsmith.models.dense import DenseNetwork, DenseSettings, tune_match_weight
 from recsmith.models.neural import NeuralModel
 from recsmith.models.records import Details, ModelState, Structure
 from recsmith.models.settings import ModelSettings, adapt_defaults
-from recsmith.nn.layers import Dropout, make_small_weights
-from recsmith.nn.packing import Packed
+from recsmith.nn.layers import Dropout, Transformer, make_small_weights
+from recsmith.nn.packing import Packed, pack
 from recsmith.nn.parameters import ParameterRoles
 from recsmith.training.batches import Targets
 from recsmith.training.losses import Candidates, item_binary_cross_entropy
@@ -229,9 +229,16 @@ class SequentialNetwork(DenseNetwork):
     def hidden_states(self, packed: Packed) -> Tensor:
         return self.encoder(self.embed(packed), packed)
 
+    def last_hidden_states(self, histories: Ragged) -> Tensor:
+        if not isinstance(self.encoder, Transformer):
+            return super().last_hidden_states(histories)
+        packed = pack(histories, self.counts.device)
+        return self.encoder.encode_last(self.embed(packed), packed)
+
     def embed(self, packed: Packed) -> Tensor:
         """Return the encoder's inputs, of shape (rows, length, dim)."""
-        vectors = self.table(packed.items) if self.training else self.catalogue_vectors()[packed.items]
+        items = packed.items
+        vectors = self.table(items) if self.training else functional.embedding(items, self.catalogue_vectors())
         return self.input_dropout(self.input_norm(vectors))
 
 

@@ -5,7 +5,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from recsmith.nn.sampled_products import sample_products
+from recsmith.nn.products import sample_products
 
 
 @given(st.lists(st.lists(st.integers(0, 3), max_size=9), min_size=1, max_size=5), st.sampled_from([1, 5, 32]))
