@@ -7,6 +7,9 @@ import numpy as np
 import polars as pl
 
 ROWS_PER_FILE = 1_000_000
+LOG_ROWS = 11_000_000
+LOG_USERS = 1_200_000
+LOG_ITEMS = 377_000
 CODES_PER_LEVEL = 8192
 ITEMS_PER_QUERY = 1_000
 
@@ -85,3 +88,22 @@ def write_predictions(predictions: Path, truth: Path, rows: int) -> None:
         table = make_predictions(queries, seed=number)
         write_part(predictions, number, table)
         write_part(truth, number, select_truth(table))
+
+
+def write_log(path: Path) -> None:
+    """Write an unsorted log in which each user keeps to a band of 100 items, and each filter drops a few rows."""
+    random = np.random.default_rng(0)
+    regular_users = np.arange(LOG_USERS).repeat(6)
+    any_users = random.integers(LOG_USERS + 40_000, size=LOG_ROWS - len(regular_users))
+    users = random.permutation(np.concatenate([regular_users, any_users]))
+    band_starts = users * 7919 % (LOG_ITEMS // 100) * 100
+    offsets = (random.random(LOG_ROWS) ** 1.5 * 100).astype(np.int64)
+    log = pl.DataFrame(
+        {
+            "user_id": "A" + pl.Series(users).cast(pl.String).str.zfill(12),
+            "item_id": "B" + pl.Series(band_starts + offsets).cast(pl.String).str.zfill(9),
+            "rating": np.where(random.random(LOG_ROWS) < 0.01, 2, 5),
+            "timestamp": random.integers(15 * 10**8, 16 * 10**8, size=LOG_ROWS),
+        }
+    )
+    log.write_csv(path)

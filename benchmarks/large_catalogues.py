@@ -8,10 +8,11 @@ import json
 import sys
 import time
 
+import generated_data
 import numpy as np
 import polars as pl
 from against_release import Version, unpack
-from harness import RELEASE, ROOT, RUNS, Measurement, Verdicts, make_empty_folder, measure
+from harness import RELEASE, ROOT, RUNS, Measurement, Verdicts, call_in_subprocess, make_empty_folder, measure
 
 import recsmith
 
@@ -19,8 +20,8 @@ FOLDER = RUNS / "large-catalogues"
 BEAM_ITEMS = 1_000_000
 BEAM_USERS = 512
 K = 1000
-SAMPLED_ITEMS = 377_000
-SAMPLED_USERS = 50_000
+ROUNDING = 1e-5
+"""Two float32 scores that are closer than this may change places when their sums are taken in another order."""
 
 
 def make_log(users: int, length: int, items: int) -> pl.DataFrame:
@@ -58,14 +59,33 @@ def time_beam() -> dict[str, float]:
     }
 
 
+def load_large_log() -> "recsmith.Split":
+    """Load the log of 11M rows."""
+    return recsmith.load(FOLDER / "log.csv", min_rating=4, min_interactions=5).leave_one_out()
+
+
 def time_sampled() -> dict[str, object]:
-    """Rank each user's target among 999 negatives."""
-    catalogue = pl.DataFrame({"item_id": np.arange(SAMPLED_ITEMS), "title": "x"})
-    split = recsmith.load(make_log(SAMPLED_USERS, 9, SAMPLED_ITEMS), catalogue, all_items=True).leave_one_out()
-    model = load_or_train(recsmith.SASRec(time_budget=3, validation_users=100), split)
+    """Rank every user's target among 999 negatives."""
+    split = load_large_log()
+    model = load_or_train(recsmith.SASRec(time_budget=30, validation_users=100), split)
+    recsmith.evaluate(model, split, "slmrec", users=100)  # This warms up.
     started = time.perf_counter()
     ranks = recsmith.evaluate(model, split, "slmrec").ranks
-    return {"users a second": SAMPLED_USERS / (time.perf_counter() - started), "better": ranks.better.tolist()}
+    seconds = time.perf_counter() - started
+    places = np.column_stack([ranks.better, ranks.tied]).tolist()
+    return {"seconds": seconds, "users a second": len(split.test) / seconds, "ranks": places}
+
+
+def measure_margin(users: np.ndarray) -> float:
+    """Return the most by which any of these users' targets lies from the nearest score of a negative."""
+    from recsmith.evaluation.negatives import draw_negatives
+
+    split = load_large_log()
+    test = split.test.take(users)
+    negatives = draw_negatives(test.users, test.touched, len(split.catalogue), 999, seed=0)
+    candidates = np.column_stack([test.targets.values, negatives])
+    scores = recsmith.load_model(FOLDER / "sasrec").score(test.queries, candidates)
+    return float(np.abs(scores[:, 1:] - scores[:, :1]).min(axis=1).max())
 
 
 PARTS = {"beam": time_beam, "sampled": time_sampled}
@@ -75,7 +95,7 @@ def run_part(version: Version, part: str) -> Measurement:
     """Run one part with one version, in the environment that the command line would set."""
     environment = version.make_environment() | {"THP_MEM_ALLOC_ENABLE": "1"}
     run = measure(sys.executable, __file__, "--part", part, environment=environment)
-    figures = ", ".join(f"{value:,.0f} {name}" for name, value in run.output.items() if name != "better")
+    figures = ", ".join(f"{value:,.0f} {name}" for name, value in run.output.items() if name != "ranks")
     print(f"{part}, {version.workspace.name}: {figures}, {run.peak_gigabytes:.2f} GB", flush=True)
     return run
 
@@ -96,9 +116,13 @@ def main() -> None:
     before, after = (run_part(version, "beam").output for version in (release, today))
     verdicts.check_at_least("items in the shortest list", after["fewest items"], K)
     verdicts.check_at_least("items a second, over the release's", after["items a second"] / before["items a second"], 3)
+    call_in_subprocess(generated_data.write_log, FOLDER / "log.csv")
     before, after = (run_part(version, "sampled").output for version in (release, today))
-    differences = np.abs(np.subtract(before["better"], after["better"]))
-    verdicts.check_at_most(f"ranks that differ, by at most {differences.max()}", np.count_nonzero(differences), 0)
+    differences = np.abs(np.subtract(before["ranks"], after["ranks"])).max(axis=1)
+    users = np.flatnonzero(differences)
+    print(f"{len(users)} of {len(differences):,} ranks differ, by at most {differences.max()}.")
+    margin = call_in_subprocess(measure_margin, users) if len(users) else 0.0
+    verdicts.check_at_most("the largest margin by which one of those was decided", margin, ROUNDING)
     verdicts.check_at_least("users a second, over the release's", after["users a second"] / before["users a second"], 3)
     verdicts.exit()
 

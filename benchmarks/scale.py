@@ -18,9 +18,6 @@ FOLDER = RUNS / "scale"
 SID_ROWS = 250_000_000
 VECTOR_ROWS = 10_000_000
 VARIANTS = 16
-LOG_ROWS = 11_000_000
-LOG_USERS = 1_200_000
-LOG_ITEMS = 377_000
 CATALOGUE_SIZES = (37_700, 377_000, 1_508_000)
 BITS_PER_CODE = 13
 
@@ -94,25 +91,6 @@ def check_collisions(verdicts: Verdicts) -> None:
     verdicts.check_at_most("knn:5, GB", capped.peak_gigabytes, 3)
 
 
-def write_log() -> None:
-    """Write an unsorted log in which each user keeps to a band of 100 items, and each filter drops a few rows."""
-    random = np.random.default_rng(0)
-    regular_users = np.arange(LOG_USERS).repeat(6)
-    any_users = random.integers(LOG_USERS + 40_000, size=LOG_ROWS - len(regular_users))
-    users = random.permutation(np.concatenate([regular_users, any_users]))
-    band_starts = users * 7919 % (LOG_ITEMS // 100) * 100
-    offsets = (random.random(LOG_ROWS) ** 1.5 * 100).astype(np.int64)
-    log = pl.DataFrame(
-        {
-            "user_id": "A" + pl.Series(users).cast(pl.String).str.zfill(12),
-            "item_id": "B" + pl.Series(band_starts + offsets).cast(pl.String).str.zfill(9),
-            "rating": np.where(random.random(LOG_ROWS) < 0.01, 2, 5),
-            "timestamp": random.integers(15 * 10**8, 16 * 10**8, size=LOG_ROWS),
-        }
-    )
-    log.write_csv(FOLDER / "log.csv")
-
-
 def load_log() -> dict[str, int]:
     """Load, filter and split the log, and return its sizes."""
     data = recsmith.load(FOLDER / "log.csv", min_rating=4, min_interactions=5)
@@ -143,7 +121,7 @@ def time_training_step(catalogue_size: int) -> float:
 
 def check_log(verdicts: Verdicts) -> None:
     """Load a log of 11M rows and train on it, and check that a step's cost does not grow with the catalogue."""
-    call_in_subprocess(write_log)
+    call_in_subprocess(generated_data.write_log, FOLDER / "log.csv")
     started = time.perf_counter()
     sizes = call_in_subprocess(load_log)
     verdicts.check_at_most(f"load, filter and split {sizes}, seconds", time.perf_counter() - started, 30)

@@ -23,6 +23,8 @@ class Network(nn.Module):
     """Each item's number of training events."""
     new_item_bias: float | None = None
     """What is added to the guessed score of an item with no training event. With None, nothing is guessed."""
+    events_at_once: ClassVar[int] = 4096
+    """How many events to encode together at inference."""
 
     def __init__(self, items: int) -> None:
         super().__init__()

@@ -38,7 +38,6 @@ from recsmith.training.loop import Task, Trainer
 from recsmith.training.settings import TrainingSettings
 from recsmith.training.warm_start import warm_start
 
-_EVENTS_AT_ONCE = 2048
 _FEW_EVENTS = 128
 """With fewer, looking out for linear layers would cost more than it saves."""
 _USUAL_NEW_ITEM_BIAS = -0.5
@@ -185,7 +184,7 @@ class NeuralModel(Model, Generic[NetworkT]):
         return self._state_cache.fetch(histories, times, encode)
 
     def _encode_histories(self, histories: Ragged, times: Ragged | None) -> Tensor:
-        chunk_numbers = histories.offsets[:-1] // _EVENTS_AT_ONCE
+        chunk_numbers = histories.offsets[:-1] // self.network.events_at_once
         parts = np.split(np.arange(len(histories)), np.flatnonzero(np.diff(chunk_numbers)) + 1)
         with FasterLinears() if len(histories.values) >= _FEW_EVENTS else nullcontext():
             if times is None:

@@ -8,7 +8,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from recsmith.nn.packing import Packed, to_additive_mask
+from recsmith.nn.products import sample_products
 from recsmith.nn.sparse_ops import grouped_log_softmax
+
+_FEW_HISTORIES = 16
 
 
 def make_small_weights(*shape: int) -> nn.Parameter:
@@ -83,22 +86,29 @@ class TransformerBlock(nn.Module):
 
     def transform_last(self, states: Tensor, ends: Tensor) -> Tensor:
         """At inference, transform only each history's last state. `states` is (events, dim), history by history."""
-        dim = states.shape[1]
+        last = states[ends] + self._attend_from_last(self.attention_norm(states).float(), ends)
+        return last + self.mlp(self.mlp_norm(last))
+
+    def _attend_from_last(self, states: Tensor, ends: Tensor) -> Tensor:
+        """With one query to a history, no event needs a key or a value of its own.
+
+        The keys' map is applied to the query instead, and the values' map to the weighted mean of the states. The keys'
+        bias would add the same to every logit.
+        """
         lengths = ends.diff(prepend=ends.new_tensor([-1]))
         histories = torch.repeat_interleave(lengths)
-        normed = self.attention_norm(states)
-        weight = self.query_key_value.weight
-        bias = self.query_key_value.bias
-        query = functional.linear(normed[ends], weight[:dim], bias[:dim]).float() * (dim // self.heads) ** -0.5
-        key = functional.linear(normed, weight[dim : 2 * dim], bias[dim : 2 * dim]).float()
-        value = functional.linear(normed, weight[2 * dim :], bias[2 * dim :]).float()
-        logits = key.mul_(query.index_select(0, histories)).unflatten(1, (self.heads, -1)).sum(dim=2)
-        attention = grouped_log_softmax(logits, histories, len(ends)).exp()
-        weighted = value.unflatten(1, (self.heads, -1)).mul_(attention[:, :, None]).flatten(1)
         events = torch.arange(len(states), device=states.device)
-        attended = functional.embedding_bag(events, weighted, ends + 1 - lengths, mode="sum")
-        last = states[ends] + self.merge(attended)
-        return last + self.mlp(self.mlp_norm(last))
+        query_map, key_maps, value_maps = self.query_key_value.weight.unflatten(0, (3, self.heads, -1))
+        query_bias, _, value_biases = self.query_key_value.bias.unflatten(0, (3, self.heads, -1))
+        queries = functional.linear(states[ends], query_map.flatten(0, 1), query_bias.flatten())
+        attended = []
+        for head, query in enumerate(queries.chunk(self.heads, dim=1)):
+            mapped_query = functional.linear(query * query.shape[1] ** -0.5, key_maps[head].T).float()
+            logits = sample_products(mapped_query, states, lengths, events)
+            weights = grouped_log_softmax(logits, histories, len(ends)).exp()
+            mean = functional.embedding_bag(events, states, ends + 1 - lengths, mode="sum", per_sample_weights=weights)
+            attended.append(functional.linear(mean, value_maps[head], value_biases[head]))
+        return self.merge(torch.cat(attended, dim=1))
 
     def _attend(self, states: Tensor, mask: Tensor) -> Tensor:
         projected = self.query_key_value(states).unflatten(-1, (3, self.heads, -1))
@@ -137,7 +147,8 @@ class Transformer(nn.Module):
 
     def encode_last(self, inputs: Tensor, packed: Packed) -> Tensor:
         """Return the state after each history. At inference, the last block spends little on the earlier events."""
-        if self.training or type(self).forward is not Transformer.forward:
+        is_plain = type(self).forward is Transformer.forward and not self.training and not torch.is_grad_enabled()
+        if not is_plain or len(packed.ends) < _FEW_HISTORIES:
             return self(inputs, packed)[packed.ends]
         states = inputs + functional.embedding(packed.positions, self.positions)
         *earlier, last = self.blocks

@@ -52,6 +52,8 @@ class HiddenStates:
 class LanguageNetwork(DenseNetwork):
     """`lift` maps item features to the decoder's width, and `lower` maps its output back to the item vectors'."""
 
+    events_at_once = 2048
+
     def __init__(self, decoder: Any, frozen: FrozenInputs, settings: ModelSettings) -> None:
         super().__init__(len(frozen.table), settings)
         self.decoder = decoder
