@@ -41,7 +41,7 @@ class Dropout(nn.Module):
         words = torch.empty(math.ceil(count / 8), dtype=torch.int64, device=values.device)
         words.random_(-(2**63), None)  # all 64 bits, so that each word is eight random bytes
         random_bytes = words.view(torch.uint8)[:count].view(values.shape)
-        keep_mask = (random_bytes >= self.threshold).to(values.dtype)
+        keep_mask = random_bytes.ge_(self.threshold).to(values.dtype)  # a CPU converts bytes faster than booleans
         return values * keep_mask.mul_(256 / (256 - self.threshold))
 
 

@@ -188,7 +188,9 @@ class _ChunkedCrossEntropy(torch.autograd.Function):
                     log_likelihood = _safe_log(probabilities).mul_(teacher_probabilities).sum(dtype=loss.dtype)
                     loss -= soft_targets.weight * log_likelihood
                     logit_gradients.sub_(teacher_probabilities, alpha=soft_targets.weight)
-                logit_gradients.scatter_add_(1, target_columns[rows], -target_weights[rows].to(dtype))
+                # `scatter_add_` would convert the whole chunk from bfloat16 and back.
+                cells = (torch.arange(len(probabilities), device=states.device)[:, None], target_columns[rows])
+                logit_gradients.index_put_(cells, -target_weights[rows].to(dtype), accumulate=True)
 
                 state_gradients[rows] = logit_gradients @ logits.vectors
                 bias_gradient += logit_gradients.view(-1)[seen].sum(dtype=loss.dtype)

@@ -154,21 +154,24 @@ class GeneratorNetwork(SidNetwork):
         parents = pairs % level.parent_count
         logits_needed = int((level.first_child[parents + 1] - level.first_child[parents]).sum())
         if len(heads) * len(level) <= _GATHER_COST * logits_needed and (self.training or self._is_cached(depth)):
-            found = self._score_whole_level(heads, depth, bias).flatten()[nodes * len(heads) + rows]
+            found = self._score_whole_level(heads, depth, bias)[rows, nodes]
         else:
             by_child, starts = self._score_children(heads, depth, pairs // level.parent_count, parents, bias)
             found = by_child[starts[pair_of_node] + nodes - level.first_child[level.parent[nodes]]]
         return log_probabilities.index_put((has_siblings,), found)
 
     def _score_whole_level(self, heads: Tensor, depth: int, bias: SparseBias) -> Tensor:
-        """Return the log-probability of every node after every history, as (nodes, histories)."""
+        """Return the log-probability of every node after every history, as (histories, nodes)."""
         level = self.tree[depth]
         vectors = self._embed_level(depth)
         device_type = heads.device.type
         with torch.autocast(device_type, enabled=self.training and torch.is_autocast_enabled(device_type)):
-            logits = (vectors @ heads.T).float()
-        logits.index_put_((bias.indices % len(level), bias.indices // len(level)), bias.values, accumulate=True)
-        return grouped_log_softmax(logits, level.parent, level.parent_count)
+            # A softmax is fastest along the last dimension, and a grouped one along the first.
+            logits = (heads @ vectors.T).float() if level.parent_count == 1 else (vectors @ heads.T).float().T
+        logits.index_put_((bias.indices // len(level), bias.indices % len(level)), bias.values, accumulate=True)
+        if level.parent_count == 1:
+            return logits.log_softmax(dim=1)
+        return grouped_log_softmax(logits.T, level.parent, level.parent_count).T
 
     def _score_children(
         self, heads: Tensor, depth: int, rows: Tensor, parents: Tensor, bias: SparseBias
@@ -226,13 +229,21 @@ class GeneratorNetwork(SidNetwork):
     def _embed_nodes(self, depth: int, nodes: Tensor) -> Tensor:
         own = functional.embedding(self.tree[depth].code[nodes], self.code_embeddings[depth])
         if self.features is not None:
-            features = functional.embedding(nodes, self._node_features[depth])
+            features = functional.embedding(nodes, self._get_node_features(depth))
             return own + functional.linear(features, self.feature_map).float()
         prefix = own
         for above in reversed(range(depth)):
             nodes = self.tree[above + 1].parent[nodes]
             prefix = prefix + functional.embedding(self.tree[above].code[nodes], self.code_embeddings[above])
         return own + _PREFIX_SCALE * self.prefix_mixers[depth](prefix).float()
+
+    def _get_node_features(self, depth: int) -> Tensor:
+        """Return a level's features in the format that training multiplies them in, which spares each step a cast."""
+        features = self._node_features[depth]
+        device_type = features.device.type
+        if not (self.training and torch.is_autocast_enabled(device_type)):
+            return features
+        return self.cached(f"features {depth}", lambda: features.to(torch.get_autocast_dtype(device_type)))
 
     @cached_property
     def _node_features(self) -> list[Tensor]:

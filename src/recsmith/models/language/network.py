@@ -74,10 +74,12 @@ class LanguageNetwork(DenseNetwork):
         return self.features[:, behaviour_width:] if self.features.shape[1] > behaviour_width else None
 
     def item_vectors(self, items: Tensor) -> Tensor:
+        vectors = functional.embedding(items, self.table)
         content = self.content
         if content is None:
-            return self.table[items]
-        return self.table[items] + functional.linear(content[items], self.content_map)
+            return vectors
+        content = self.cached("content", content.contiguous)
+        return vectors + functional.linear(functional.embedding(items, content), self.content_map)
 
     def move_items(self, items: Tensor, offsets: Tensor) -> None:
         self.table = freeze(self.table.index_add(0, items, offsets))  # not in place, since the base may share the table
@@ -91,7 +93,7 @@ class LanguageNetwork(DenseNetwork):
 
     def run_decoder(self, packed: Packed, slots: Tensor, depths: Sequence[int] = ()) -> HiddenStates:
         """Return the states of the events in `slots`: the final ones, and those after each of `depths` layers."""
-        lifted = self.lift(self.input_dropout(self.features[packed.items])).float()
+        lifted = self.lift(self.input_dropout(functional.embedding(packed.items, self.features))).float()
         rows = add_prompts(lifted, packed, slots, self.instruction, self.response)
         layers = find_layers(self.decoder)
         in_bf16 = any(weight.dtype == torch.bfloat16 for weight in layers[0].parameters())
