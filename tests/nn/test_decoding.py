@@ -8,8 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from recsmith.nn import decoding
-from recsmith.nn.backbone import find_layers
-from recsmith.nn.decoding import PACKED_TYPES, DecoderRows, IncrementalDecoder, can_pack, decode
+from recsmith.nn.decoding import PACKED_TYPES, DecoderRows, IncrementalDecoder, can_pack, decode, find_layers
 from tests.nn.checkpoints import make_model
 
 FOREST = [None, 0, 1, None, 3, 1, 5, 2, 4, 7]

@@ -334,7 +334,7 @@ class NeuralModel(Model, Generic[NetworkT]):
         score = self._tune_network(data, score)
         ranks_new_items = self.settings.rank_new_items and self._can_rank_new_items(data)
         if ranks_new_items:
-            self._place_new_items()
+            self._place_new_items(data)
             self._set_new_item_bias(_USUAL_NEW_ITEM_BIAS)
             if not self.network.counts.all():
                 score = data.validate(self)
@@ -349,15 +349,16 @@ class NeuralModel(Model, Generic[NetworkT]):
         self.network.set_tuned_weights(selected.record.details)
         self._priors = Priors.from_details(selected.record.details, data)
         if "new_item_bias" in selected._structure:
-            self._place_new_items()
+            self._place_new_items(data)
             self._set_new_item_bias(selected._structure["new_item_bias"])
 
-    def _place_new_items(self) -> None:
+    def _place_new_items(self, data: TrainingData) -> None:
         self.network.eval()  # drops what was cached in reduced precision
         with torch.autocast(self.device.type, enabled=False):
             self.network.place_new_items()
         self.network.eval()
-        if self._state_cache is not None:  # a history may hold a new item
+        is_new = (self.network.counts == 0).cpu().numpy()
+        if self._state_cache is not None and is_new[data.validation_queries.histories.values].any():
             self._state_cache.clear()
 
     def _set_new_item_bias(self, bias: float) -> None:

@@ -13,9 +13,17 @@ from torch import Tensor, nn
 
 from recsmith.core.errors import InputError
 from recsmith.core.progress import logger
-from recsmith.nn.decoding import can_pack, recording_outputs
+from recsmith.nn.decoding import can_pack, find_layers, recording_outputs
 from recsmith.nn.hardware import Hardware, seeded
-from recsmith.nn.pretrained import Source, choose_kernels, load_config, load_model, loading_pretrained, trying
+from recsmith.nn.pretrained import (
+    Source,
+    choose_attention,
+    choose_kernels,
+    load_config,
+    load_model,
+    loading_pretrained,
+    trying,
+)
 
 DEFAULT_BACKBONE = "HuggingFaceTB/SmolLM2-135M"
 DEFAULT_T5 = "google-t5/t5-small"
@@ -112,7 +120,7 @@ def make_t5(width: int, layers: int, heads: int, dropout: float, device: torch.d
         num_heads=heads,
         dropout_rate=dropout,
     )
-    return AutoModel.from_config(config, dtype=torch.float32, attn_implementation=_choose_attention(device))
+    return AutoModel.from_config(config, dtype=torch.float32, attn_implementation=choose_attention(device.type))
 
 
 def check_length(name: str, config: Any, needed: int) -> None:
@@ -181,18 +189,11 @@ def _build_from_config(config: dict[str, Any], device: torch.device) -> Any:
 
     parsed = AutoConfig.for_model(**copy.deepcopy(config))
     with no_init_weights():
-        backbone = AutoModel.from_config(parsed, trust_remote_code=False, **choose_kernels(_choose_attention(device)))
+        backbone = AutoModel.from_config(
+            parsed, trust_remote_code=False, **choose_kernels(choose_attention(device.type))
+        )
     backbone.set_input_embeddings(nn.Identity())
     return backbone
-
-
-def find_layers(decoder: Any) -> nn.ModuleList:
-    """Find the stack of transformer layers, whatever the architecture calls it."""
-    count = decoder.config.num_hidden_layers
-    for module in decoder.modules():
-        if isinstance(module, nn.ModuleList) and len(module) == count:
-            return module
-    raise ValueError(f"it has no stack of {count} layers")
 
 
 def find_linear_layers(decoder: Any) -> dict[str, nn.Module]:
@@ -217,16 +218,11 @@ def _load_weights(source: Source, config: Any, dtype: torch.dtype, device: torch
     from transformers import AutoModel
 
     if source.name == RANDOM_BACKBONE:
-        return AutoModel.from_config(config, dtype=dtype, attn_implementation=_choose_attention(device))
-    model, missing = load_model(source, config, dtype, _choose_attention(device))
+        return AutoModel.from_config(config, dtype=dtype, attn_implementation=choose_attention(device.type))
+    model, missing = load_model(source, config, dtype, choose_attention(device.type))
     if missing:
         raise source.refuse_missing(missing)
     return model
-
-
-def _choose_attention(device: torch.device) -> str | None:
-    """On short rows, the CPU's fused kernel is the slower one. On a GPU, transformers takes it where it can."""
-    return "eager" if device.type == "cpu" else None
 
 
 def _keep_layers_in_config(config: Any, indices: Sequence[int]) -> None:

@@ -8,6 +8,7 @@ leaf gets a row of its own. That is slower, and right for recurrence, convolutio
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from threading import get_ident
 from typing import Any
 
 import torch
@@ -39,6 +40,7 @@ PACKED_TYPES = (
 )
 """The architectures in which tokens meet only through the given mask and positions. Each is tested."""
 _TOKENS_AT_ONCE = 8192
+_MOST_ANSWERS_SHARE = 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +78,41 @@ def decode(decoder: Any, rows: DecoderRows, layers: Sequence[nn.Module] = (), ha
     if not can_pack(decoder.config, int(rows.positions.max()) + 1):
         return _decode_unpacked(decoder, rows.inputs, rows.can_attend[:, 0], rows.answer_slots, layers)
     mask = to_additive_mask(rows.can_attend, torch.bfloat16 if half else torch.float32)
-    return _run(decoder, rows.inputs, rows.answer_slots, layers, attention_mask=mask, position_ids=rows.positions)
+    with _sparing_last_mlp(decoder, rows):
+        return _run(decoder, rows.inputs, rows.answer_slots, layers, attention_mask=mask, position_ids=rows.positions)
+
+
+@contextmanager
+def _sparing_last_mlp(decoder: Any, rows: DecoderRows) -> Iterator[None]:
+    """At inference, give the last layer's MLP the answer slots alone. No layer follows that would read the others."""
+    mlp = getattr(find_layers(decoder)[-1], "mlp", None)
+    slots = rows.answer_slots
+    if mlp is None or torch.is_grad_enabled() or len(slots) > _MOST_ANSWERS_SHARE * rows.positions.numel():
+        yield
+        return
+    thread = get_ident()  # another thread may be using the same decoder
+
+    def select(module: nn.Module, inputs: tuple[Tensor]) -> Tensor | None:
+        return inputs[0].flatten(0, 1)[None, slots] if get_ident() == thread else None
+
+    def spread(module: nn.Module, inputs: object, output: Tensor) -> Tensor | None:
+        if get_ident() != thread:
+            return None
+        everywhere = output.new_zeros(rows.positions.numel(), output.shape[2])
+        everywhere[slots] = output[0]
+        return everywhere.unflatten(0, rows.positions.shape)
+
+    with mlp.register_forward_pre_hook(select), mlp.register_forward_hook(spread):
+        yield
+
+
+def find_layers(decoder: Any) -> nn.ModuleList:
+    """Find the stack of transformer layers, whatever the architecture calls it."""
+    count = decoder.config.num_hidden_layers
+    for module in decoder.modules():
+        if isinstance(module, nn.ModuleList) and len(module) == count:
+            return module
+    raise ValueError(f"it has no stack of {count} layers")
 
 
 class IncrementalDecoder:

@@ -158,6 +158,11 @@ def check_not_quantized(source: Source, config: Any) -> None:
         raise source.refuse("its weights are quantized, and those need kernels that recsmith does not fetch")
 
 
+def choose_attention(device_type: str) -> str | None:
+    """On short rows, the CPU's fused kernel is the slower one. On a GPU, transformers takes it where it can."""
+    return "eager" if device_type == "cpu" else None
+
+
 def choose_kernels(attention: str | None = None) -> dict[str, str | None]:
     """Return the arguments that overrule any kernel that a config names. None is transformers' own choice."""
     return {"attn_implementation": attention, "experts_implementation": None}

@@ -19,6 +19,7 @@ from recsmith.nn.pretrained import (
     Source,
     check_not_quantized,
     check_vocabulary,
+    choose_attention,
     choose_kernels,
     load_pretrained,
     loading_pretrained,
@@ -93,6 +94,8 @@ def _encode(model: Any, texts: Sequence[str], use_prompt: bool) -> Tensor:
 
 
 def _load_text_encoder(source: Source, device: torch.device) -> Any:
+    kernels = choose_kernels(choose_attention(device.type))
+
     def load(local: bool) -> Any:
         from sentence_transformers import SentenceTransformer
 
@@ -101,7 +104,7 @@ def _load_text_encoder(source: Source, device: torch.device) -> Any:
             device="cpu",
             local_files_only=local,
             trust_remote_code=False,
-            model_kwargs={"dtype": torch.float32, "ignore_mismatched_sizes": True, **choose_kernels()},
+            model_kwargs={"dtype": torch.float32, "ignore_mismatched_sizes": True, **kernels},
         )
         if not model.supports("text"):
             raise source.refuse("it does not encode text")

@@ -13,8 +13,7 @@ from recsmith.core.arrays import Ragged
 from recsmith.models.dense import DenseNetwork
 from recsmith.models.language.prompts import add_prompts
 from recsmith.models.settings import ModelSettings
-from recsmith.nn.backbone import find_layers
-from recsmith.nn.decoding import decode
+from recsmith.nn.decoding import decode, find_layers
 from recsmith.nn.hardware import Hardware
 from recsmith.nn.layers import Dropout, freeze
 from recsmith.nn.packing import Packed, pack

@@ -24,6 +24,7 @@ from recsmith.models.records import Details, FitRecord, ModelState, Structure
 from recsmith.models.sequential.features import ItemFeatures, list_sasrec_types
 from recsmith.models.settings import ModelSettings
 from recsmith.nn import backbone
+from recsmith.nn.decoding import find_layers
 from recsmith.nn.hardware import Hardware, seeded
 from recsmith.nn.lora import add_lora
 from recsmith.nn.pretrained import Source, loading_pretrained, trying
@@ -285,7 +286,7 @@ class TeacherInner(LanguageModel):
             structure = {"decoder": decoder, "content": list_content(teacher)}
             network = self._rebuild_network(ModelState(structure, whole.tensors))
             tensors = {name: whole.tensors[name] for name in network.state_dict()}
-            backbone.find_layers(network.decoder)  # which fails if the config's depth is not what decides
+            find_layers(network.decoder)  # which fails if the config's depth is not what decides
         self._restore(ModelState(structure, tensors))
         # A new tensor, since tuning it in place would change the teacher's too.
         self.network.match_weight = torch.zeros_like(self.network.match_weight)
