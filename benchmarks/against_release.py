@@ -2,7 +2,8 @@
 
 Both use this interpreter, seed 0 and the same number of threads, one after the other. Their metrics, ranks, codes
 and vectors must be equal, and the working tree may take at most 1.1 times as long. A job that takes under a minute
-is run three times by each in turn, and the best time counts.
+is run three times by each in turn, and the best time counts. `everyday.py` compares runs, whose sums may be taken in
+another order.
 """
 
 import argparse
@@ -31,7 +32,6 @@ from harness import (
     find_data,
     find_items,
     find_log,
-    make_data_arguments,
     make_empty_folder,
     measure,
 )
@@ -108,11 +108,6 @@ class Jobs:
     def __init__(self, options: argparse.Namespace, release: Version) -> None:
         self.options = options
         self.release = release
-
-    def plan_run(self) -> Iterator[Job]:
-        """Yield the default run on the real data."""
-        arguments = ["run", *make_data_arguments(DATA), *self.options.run_flags, "--out", "out"]
-        yield Job("run", arguments, tables=["out/ranks/*.parquet"], keys=["metrics", "validation_score"])
 
     def plan_embed(self) -> Iterator[Job]:
         """Yield the fusion of the real items' text and image vectors, trained on the log."""
@@ -194,7 +189,6 @@ class Jobs:
 
 
 PARTS = {
-    "run": Jobs.plan_run,
     "embed": Jobs.plan_embed,
     "sids": Jobs.plan_sids,
     "generated-sids": Jobs.plan_generated_sids,
@@ -291,7 +285,6 @@ def parse_options() -> argparse.Namespace:
     add("--sharded-predictions", type=int, default=50_000_000, help="rows of sharded-score")
     add("--sharded-items", type=int, default=2_000_000, help="rows of sharded-embed")
     add("--shards", type=int, default=12, help="shards of each sharded job")
-    add("--run-flags", type=shlex.split, default=[], help="more flags for run, as in --run-flags='--models sasrec'")
     add("--embed-flags", type=shlex.split, default=[], help="more flags for embed on the real data")
     options = parser.parse_args()
     for part in options.parts:

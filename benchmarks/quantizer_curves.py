@@ -1,8 +1,9 @@
 """The error on held-out vectors against the time to build, for `rq-kmeans` and two routes through faiss.
 
-Each time covers fitting and encoding the training vectors. All three encode greedily.
+Each time covers fitting and encoding the training vectors, and is the best of three tries. All routes encode greedily.
 """
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
@@ -20,6 +21,7 @@ GENERATED_ITEMS = 62_500
 HELD_OUT_SHARE = 0.2
 OUR_ROUNDS = (1, 2, 3, 6)
 DEFAULT_ROUNDS = 3
+TRIES = 3
 FAISS_ROUNDS = (1, 2, 3, 5, 10, 20)
 
 Reconstruct = Callable[[np.ndarray], np.ndarray]
@@ -86,9 +88,11 @@ def trace_curves(vectors: np.ndarray, size: int) -> Iterator[Point]:
     for route, (build, every_rounds) in ROUTES.items():
         build(training[: 2 * size], size, 1)  # This warms up.
         for rounds in every_rounds:
-            started = time.perf_counter()
-            reconstruct = build(training, size, rounds)
-            seconds = time.perf_counter() - started
+            seconds = math.inf
+            for _ in range(TRIES):
+                started = time.perf_counter()
+                reconstruct = build(training, size, rounds)
+                seconds = min(seconds, time.perf_counter() - started)
             parts = (training[: len(held_out)], held_out)
             yield Point(route, rounds, seconds, *(np.square(part - reconstruct(part)).sum(1).mean() for part in parts))
 

@@ -12,7 +12,7 @@ from scipy import sparse
 
 from recsmith.core.arrays import Floats, Ints, chunks
 from recsmith.core.hashing import hash_vectors
-from recsmith.sid.nearest import BLOCK_ROWS, Distances, ForEachBlock, find_nearest, start_block_workers
+from recsmith.sid.nearest import BLOCK_ROWS, Distances, ForEachBlock, start_block_workers
 
 _SLICES_PER_PASS = 24
 _MIN_RELATIVE_GAIN = 0.001
@@ -20,6 +20,7 @@ _MIN_RELATIVE_GAIN = 0.001
 _SEEDING_POINTS_PER_CLUSTER = 4
 _MIN_SEEDING_POINTS = 2048
 _ROWS_PER_CHUNK = 1 << 13
+_VALUES_IN_CACHE = 1 << 17
 _UNASSIGNED = -1
 
 
@@ -96,7 +97,7 @@ def _choose_first_centroids(points: Floats, count: int, seed: int) -> Ints:
     squared_distances = np.full(len(points), np.inf)
     while chosen_count < count:
         newest = points[batches[-1]]
-        to_newest = np.square(points - newest[find_nearest(points, newest)]).sum(axis=1)
+        to_newest = _measure_to_nearest(points, newest)
         squared_distances = np.clip(to_newest, 1e-30, squared_distances)
         # The smallest of these keys are a sample without replacement, weighted by the squared distances.
         keys = random.exponential(size=len(points)) / squared_distances
@@ -105,6 +106,19 @@ def _choose_first_centroids(points: Floats, count: int, seed: int) -> Ints:
         batches.append(np.argpartition(keys, size - 1)[:size])
         chosen_count += size
     return np.concatenate(batches)
+
+
+def _measure_to_nearest(points: Floats, centroids: Floats) -> Floats:
+    """Compute each centred point's squared distance from the nearest of a few centroids, too few to repay threads."""
+    half_norms = np.square(centroids).sum(axis=1) / 2
+    parts = []
+    for rows in chunks(len(points), _VALUES_IN_CACHE // max(centroids.shape)):
+        closeness = points[rows] @ centroids.T
+        closeness -= half_norms
+        differences = centroids[closeness.argmax(axis=1)]
+        differences -= points[rows]
+        parts.append(np.square(differences, out=differences).sum(axis=1))
+    return np.concatenate(parts)
 
 
 class _Clusters:

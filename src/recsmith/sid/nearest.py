@@ -37,7 +37,8 @@ def start_block_workers() -> Iterator[ForEachBlock]:
     with blas.limit(limits=1), ThreadPoolExecutor(threads) as pool:
 
         def for_each_block(work: Callable[[slice], None], rows: int) -> None:
-            list(pool.map(work, chunks(rows, BLOCK_ROWS)))  # waits for every block, and raises what it raised
+            apply = map if threads == 1 or rows <= BLOCK_ROWS else pool.map  # a hand-over may take longer than a block
+            list(apply(work, chunks(rows, BLOCK_ROWS)))  # waits for every block, and raises what it raised
 
         yield for_each_block
 
