@@ -164,7 +164,7 @@ class DenseNetwork(Network):
         terms = [_DotProduct(states, self.catalogue_vectors())]
         content = self.content
         if self.match_weight and content is not None:
-            content = self.cached("content", content.contiguous)
+            content = self.cached(f"content in {content.dtype}", content.contiguous)
             terms.append(_DotProduct(self.match_weight * _average_content(recent, content), content))
         if self.new_item_bias and content is not None:
             is_new = self.cached("new items", lambda: (self.counts == 0).float()[:, None])

@@ -42,6 +42,12 @@ class Network(nn.Module):
                 self._cache[name] = compute()
         return self._cache[name]
 
+    def cast_once(self, name: str, frozen: Tensor) -> Tensor:
+        """Return a frozen table as autocast would multiply it. That spares each step a cast of the rows it reads."""
+        device_type = frozen.device.type
+        dtype = torch.get_autocast_dtype(device_type) if torch.is_autocast_enabled(device_type) else frozen.dtype
+        return self.cached(f"{name} in {dtype}", lambda: frozen.to(dtype).contiguous())
+
     def on_device(self, device: torch.device) -> Self:
         """Return this trained network if it is on the device, and otherwise a copy: its own model still uses it."""
         if torch.empty(0, device=device).device == self.counts.device:  # `cuda` stands for one of several

@@ -20,6 +20,8 @@ _CPU_CHUNK_LOGITS = 1 << 20
 _GPU_CHUNK_LOGITS = 1 << 27
 _MIN_CHUNK_ROWS = 512
 _MIN_PROBABILITY = 1e-30
+_CPU_CANDIDATE_STEP = 64
+"""oneDNN compiles a kernel for each shape of product, so the number of candidates is rounded up to repeat often."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,7 +29,7 @@ class Candidates:
     """The items that one batch's softmax runs over."""
 
     items: Tensor
-    """(candidates,): item indices, ascending."""
+    """(candidates,): item indices, ascending. Copies of the last may pad them, corrected by minus infinity."""
     corrections: Tensor
     """(candidates,): the logQ correction, minus the log of each one's chance of being drawn. Added to the logits, it
     makes up for the items that were not drawn."""
@@ -68,6 +70,10 @@ class Candidates:
             expected_draws = negatives / catalogue_size + item_counts[items] * (batch_events / total_events)
             chance_of_a_draw = -torch.expm1(-expected_draws)
             corrections = -torch.log(chance_of_a_draw)
+            if items.is_cpu:
+                padding = -len(items) % _CPU_CANDIDATE_STEP
+                items = torch.cat([items, items[-1:].expand(padding)])
+                corrections = functional.pad(corrections, (0, padding), value=-torch.inf)
         rows, seen_events = seen_pairs
         seen_columns = torch.searchsorted(items, input_items)[seen_events]
         return cls(items, corrections, seen=(rows * len(items) + seen_columns).unique())

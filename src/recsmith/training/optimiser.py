@@ -6,6 +6,7 @@ from contextlib import contextmanager
 
 import torch
 from torch import Tensor, nn
+from torch.optim.adamw import adamw
 
 from recsmith.nn.parameters import collect_roles
 from recsmith.training.settings import LoopSettings
@@ -34,6 +35,7 @@ class Optimiser:
         self._average = {name: weight.detach().clone() for name, weight in self._weights.items()}
         self._best = {name: weight.detach().clone() for name, weight in self._weights.items()}
         self._learning_rate = settings.learning_rate
+        self._weight_decay = settings.weight_decay
         self._averaging_steps = max(1.0, settings.averaging_epochs * steps_per_epoch)
 
         sparse_names = collect_roles(network).sparse
@@ -45,28 +47,21 @@ class Optimiser:
             else:
                 self._dense[name] = weight
 
-        self._adam = torch.optim.AdamW(
-            self._dense.values(),
-            lr=self._learning_rate,
-            betas=(_BETA_1, _BETA_2),
-            eps=_EPSILON,
-            weight_decay=settings.weight_decay,
-            fused=True,
-        )
-        # AdamW would make its state at the first step, but a checkpoint must be able to fill it before that.
-        for dense_weight in self._dense.values():
-            self._adam.state[dense_weight] = {
-                "step": torch.zeros((), device=dense_weight.device),
-                "exp_avg": torch.zeros_like(dense_weight),
-                "exp_avg_sq": torch.zeros_like(dense_weight),
+        self._adam_states = {
+            name: {
+                "step": torch.zeros((), device=weight.device),
+                "exp_avg": torch.zeros_like(weight),
+                "exp_avg_sq": torch.zeros_like(weight),
             }
+            for name, weight in self._dense.items()
+        }
 
     def state_dict(self) -> dict[str, Tensor]:
         """Return every tensor that training changes, under its name in a checkpoint. They are not copies."""
         tensors: dict[str, Tensor] = {}
         for name, weight in self._weights.items():
             versions = {"weight": weight, "average": self._average[name], "best": self._best[name]}
-            state = self._sparse[name].state if name in self._sparse else self._adam.state[weight]
+            state = self._sparse[name].state if name in self._sparse else self._adam_states[name]
             for kind, value in (versions | state).items():
                 tensors[f"{kind}/{name}"] = value
         return tensors
@@ -77,9 +72,7 @@ class Optimiser:
         learning_rate = self._learning_rate * min(1.0, step / _WARM_UP_STEPS)
         sparse_gradients = self._take_sparse_gradients()
         self._clip_dense_gradients(sparse_gradients)
-        self._adam.param_groups[0]["lr"] = learning_rate
-        self._adam.step()
-        self._adam.zero_grad()
+        self._update_dense(learning_rate)
         for name, gradient in sparse_gradients.items():
             self._sparse[name].update(gradient, self._average[name], learning_rate, step)
 
@@ -109,6 +102,29 @@ class Optimiser:
         """Put the weights that `keep_as_best` remembered into the network."""
         for name, weight in self._weights.items():
             weight.data.copy_(self._best[name])
+
+    def _update_dense(self, learning_rate: float) -> None:
+        """Call AdamW as a function. Its class imports torch's compiler, which takes seconds."""
+        gradients = {name: weight.grad for name, weight in self._dense.items() if weight.grad is not None}
+        states = [self._adam_states[name] for name in gradients]
+        adamw(
+            params=[self._dense[name] for name in gradients],
+            grads=list(gradients.values()),
+            exp_avgs=[state["exp_avg"] for state in states],
+            exp_avg_sqs=[state["exp_avg_sq"] for state in states],
+            max_exp_avg_sqs=[],
+            state_steps=[state["step"] for state in states],
+            fused=True,
+            amsgrad=False,
+            beta1=_BETA_1,
+            beta2=_BETA_2,
+            lr=learning_rate,
+            weight_decay=self._weight_decay,
+            eps=_EPSILON,
+            maximize=False,
+        )
+        for weight in self._dense.values():
+            weight.grad = None
 
     def _take_sparse_gradients(self) -> dict[str, Tensor]:
         """Remove the gradient from each sparse table that has one, and return it with each row once."""

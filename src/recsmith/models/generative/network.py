@@ -229,21 +229,13 @@ class GeneratorNetwork(SidNetwork):
     def _embed_nodes(self, depth: int, nodes: Tensor) -> Tensor:
         own = functional.embedding(self.tree[depth].code[nodes], self.code_embeddings[depth])
         if self.features is not None:
-            features = functional.embedding(nodes, self._get_node_features(depth))
+            features = functional.embedding(nodes, self.cast_once(f"features {depth}", self._node_features[depth]))
             return own + functional.linear(features, self.feature_map).float()
         prefix = own
         for above in reversed(range(depth)):
             nodes = self.tree[above + 1].parent[nodes]
             prefix = prefix + functional.embedding(self.tree[above].code[nodes], self.code_embeddings[above])
         return own + _PREFIX_SCALE * self.prefix_mixers[depth](prefix).float()
-
-    def _get_node_features(self, depth: int) -> Tensor:
-        """Return a level's features in the format that training multiplies them in, which spares each step a cast."""
-        features = self._node_features[depth]
-        device_type = features.device.type
-        if not (self.training and torch.is_autocast_enabled(device_type)):
-            return features
-        return self.cached(f"features {depth}", lambda: features.to(torch.get_autocast_dtype(device_type)))
 
     @cached_property
     def _node_features(self) -> list[Tensor]:

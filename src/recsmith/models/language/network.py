@@ -77,8 +77,8 @@ class LanguageNetwork(DenseNetwork):
         content = self.content
         if content is None:
             return vectors
-        content = self.cached("content", content.contiguous)
-        return vectors + functional.linear(functional.embedding(items, content), self.content_map)
+        own_content = functional.embedding(items, self.cast_once("content", content))
+        return vectors + functional.linear(own_content, self.content_map)
 
     def move_items(self, items: Tensor, offsets: Tensor) -> None:
         self.table = freeze(self.table.index_add(0, items, offsets))  # not in place, since the base may share the table

@@ -1,5 +1,7 @@
 """`teacher` and its controls: a pretrained decoder, adapted to items with LoRA (the E4SRec design)."""
 
+from contextlib import nullcontext
+from copy import copy
 from dataclasses import dataclass
 from importlib import import_module
 from pathlib import Path
@@ -136,6 +138,7 @@ class LanguageModel(NeuralModel[LanguageNetwork]):
     """A pretrained decoder that reads a trained SASRec's item vectors, unless its objective names another base."""
 
     _is_pretrained: ClassVar[bool] = True
+    _encodes_as_in_training = False
     settings_groups = (DenseSettings, LanguageSettings)
     defaults: ClassVar = {
         "input_dropout": 0.5,
@@ -171,8 +174,16 @@ class LanguageModel(NeuralModel[LanguageNetwork]):
         super()._restore(state)
         self._use_full_precision_on_a_cpu()
 
+    def for_validation(self) -> Self:
+        """Give a copy that encodes histories in the number format of training, as validation did there."""
+        model = copy(self)
+        model._encodes_as_in_training = True
+        return model
+
     def _score(self, queries: Queries, candidates: Tensor | None) -> Tensor:
-        return self.network.score(self.hidden_states(queries), self._cut_histories(queries), candidates)
+        with self._hardware.autocast() if self._encodes_as_in_training else nullcontext():
+            states = self.hidden_states(queries)
+        return self.network.score(states, self._cut_histories(queries), candidates)
 
     def _list_own_signals(self) -> list[Signal]:
         return ["dense base", "content match"] if self.network.has_content_match else ["dense base"]
