@@ -1,5 +1,6 @@
 """Rows of several sequences against each sequence alone, in the decoder's own forward pass."""
 
+from dataclasses import replace
 from functools import cache
 
 import pytest
@@ -55,6 +56,17 @@ def test_each_packed_architecture_obeys_the_mask_and_the_positions(kind, monkeyp
     alone = decode_alone(decoder, rows, paths)
     torch.testing.assert_close(decode(decoder, rows)[:, 0], alone, atol=1e-4, rtol=0)
     torch.testing.assert_close(decode_in_two_steps(decoder, rows, 4), alone, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("kind", PACKED_TYPES)
+@torch.no_grad()
+def test_a_few_answers_are_the_same_though_the_last_mlp_skips_the_other_tokens(kind):
+    decoder = make_model(kind, num_hidden_layers=2)
+    rows, _ = lay_out(FOREST, FOREST)
+    few = replace(rows, answer_slots=torch.tensor([19, 3, 8]))
+    layers = list(find_layers(decoder))
+    expected = decode(decoder, rows, layers)[few.answer_slots]
+    torch.testing.assert_close(decode(decoder, few, layers), expected, atol=1e-4, rtol=0)
 
 
 @pytest.mark.parametrize("window", [2, 4, 5])

@@ -1,9 +1,10 @@
 import pytest
 import torch
 
+from recsmith.core.arrays import Ragged
 from recsmith.nn.hardware import seeded
-from recsmith.nn.layers import Dropout, LinearPlusMLP, TransformerBlock
-from recsmith.nn.packing import to_additive_mask
+from recsmith.nn.layers import Dropout, LinearPlusMLP, Transformer, TransformerBlock
+from recsmith.nn.packing import pack, to_additive_mask
 from tests.helpers import CPU
 
 
@@ -42,3 +43,26 @@ def test_a_block_equals_one_made_with_torchs_own_attention():
     expected = inputs + attended
     expected = expected + block.mlp(block.mlp_norm(expected))
     torch.testing.assert_close(block(inputs, to_additive_mask(causal, torch.float32)), expected)
+
+
+@pytest.mark.parametrize(("layers", "heads", "causal"), [(1, 1, True), (1, 4, True), (3, 2, True), (2, 2, False)])
+@torch.no_grad()
+def test_attending_from_the_last_event_alone_gives_the_same_state(layers, heads, causal):
+    torch.manual_seed(0)
+    encoder = Transformer(16, layers, heads, dropout=0.5, max_length=9, causal=causal).eval()
+    for weight in encoder.parameters():
+        weight.add_(0.3 * torch.randn_like(weight))
+    packed = pack(Ragged.from_lists([0] * (1 + number % 9) for number in range(40)), torch.device("cpu"))
+    inputs = torch.randn(*packed.items.shape, 16)
+    expected = encoder(inputs, packed)[packed.ends]
+    torch.testing.assert_close(encoder.encode_last(inputs, packed), expected, atol=1e-4, rtol=0)
+
+
+@torch.no_grad()
+def test_a_subclass_with_its_own_forward_pass_keeps_it():
+    class Silent(Transformer):
+        def forward(self, inputs, packed):
+            return 0 * super().forward(inputs, packed)
+
+    packed = pack(Ragged.from_lists([[0, 0]] * 40), torch.device("cpu"))
+    assert not Silent(8, 1, 1, 0, 9).eval().encode_last(torch.randn(*packed.items.shape, 8), packed).any()

@@ -12,5 +12,5 @@ def read_model_clock() -> float:
 
 
 def charge(seconds: float) -> None:
-    """Move the clock on, by what some reused work first took."""
+    """Move the clock on, by what some reused work first took. Work that is done ahead moves it back."""
     _charged_seconds.set(_charged_seconds.get() + seconds)

@@ -262,7 +262,7 @@ class Run:
         # First, so that what a model caches on its first call is not timed as inference.
         latency = measure_latency(model, self._holdout.queries)
         recorder = Recorder(planned, model, data, split, self._holdout, settings.keep_seen, settings.refit, latency)
-        with model.reusing_states():
+        with model.reusing_states(self._holdout.queries):
             for name in protocols:
                 self._test_under(name, recorder)
 

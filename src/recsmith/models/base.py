@@ -196,14 +196,17 @@ class Model(Recommender, Generic[SettingsT]):
         return self
 
     @contextmanager
-    def reusing_states(self) -> Iterator[None]:
-        """Let a neural model encode each history once during a block, however many protocols it is tested under.
+    def reusing_states(self, queries: Queries) -> Iterator[None]:
+        """Let a neural model encode some histories once during a block, however many protocols it is tested under.
 
         Each evaluation's `inference_seconds` still includes the encoding. Do not train the model inside the block.
 
+        Args:
+            queries: Those that will be asked about. The states of the first 100,000 are kept.
+
         Example:
             >>> model = recsmith.SASRec(dim=16, max_epochs=1).fit(split)
-            >>> with model.reusing_states():
+            >>> with model.reusing_states(split.test.queries):
             ...     results = [recsmith.evaluate(model, split, protocol) for protocol in ("slmrec", "full")]
         """
         yield

@@ -175,13 +175,9 @@ class NeuralModel(Model, Generic[NetworkT]):
         """
         histories = self._cut_histories(queries)
         times = self._cut_times(queries)
-
-        def encode(rows: Ints) -> Tensor:
-            return self._encode_histories(histories.take(rows), None if times is None else times.take(rows))
-
         if self._state_cache is None:
             return self._encode_histories(histories, times)
-        return self._state_cache.fetch(histories, times, encode)
+        return self._state_cache.fetch(histories, times)
 
     def _encode_histories(self, histories: Ragged, times: Ragged | None) -> Tensor:
         chunk_numbers = histories.offsets[:-1] // self.network.events_at_once
@@ -193,9 +189,9 @@ class NeuralModel(Model, Generic[NetworkT]):
             return torch.cat([self.network.hidden_states(packed)[packed.ends].float() for packed in batches])
 
     @contextmanager
-    def reusing_states(self) -> Iterator[None]:
+    def reusing_states(self, queries: Queries) -> Iterator[None]:
         earlier = self._state_cache
-        self._state_cache = StateCache()
+        self._state_cache = StateCache(self._cut_histories(queries), self._cut_times(queries), self._encode_histories)
         try:
             yield
         finally:
@@ -241,7 +237,7 @@ class NeuralModel(Model, Generic[NetworkT]):
         if data.is_search_log and not self.can_search and data.histories.lengths.max() < 2:
             return self._leave_untrained(data)
         record = self._train(data)
-        with self._tuning():
+        with self._tuning(data):
             record.validation_score = self._tune(data, cast(float, record.validation_score))
         return self._finish(record)
 
@@ -319,9 +315,9 @@ class NeuralModel(Model, Generic[NetworkT]):
         return bool(self._structure.get("warm_start"))
 
     @contextmanager
-    def _tuning(self) -> Iterator[None]:
+    def _tuning(self, data: TrainingData) -> Iterator[None]:
         """Encode each history once during the block, so that validating many weights costs little more than one."""
-        with self.reusing_states(), self._hardware.autocast():
+        with self.reusing_states(data.validation_queries), self._hardware.autocast():
             yield
 
     def _tune(self, data: TrainingData, score: float) -> float:

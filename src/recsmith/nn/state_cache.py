@@ -1,7 +1,8 @@
-"""The hidden states of the histories that a network has read, so that several evaluations share one pass of it."""
+"""The hidden states after some histories, kept so that several evaluations share one pass of the network."""
 
 import time
 from collections.abc import Callable
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
@@ -12,49 +13,65 @@ from recsmith.core.arrays import Ints, Ragged
 from recsmith.core.model_clock import charge
 from recsmith.nn.hardware import to_tensor
 
-_MOST_VALUES = 1 << 24
-"""64 MB of states. Later histories are encoded every time."""
+_MOST_HISTORIES = 100_000
+_BLOCK_HISTORIES = 1024
 
 
 class StateCache:
-    """Finds a history's state by its events, whichever batch it comes in. The weights must not change meanwhile."""
+    """Finds the state after an expected history by its events. The weights must not change meanwhile.
 
-    def __init__(self) -> None:
-        self.clear()
+    The expected histories are encoded in fixed blocks, each when it is first needed. So not even a state's rounding
+    depends on what was asked before, and a run that resumes between two protocols gives the same ranks.
+    """
+
+    def __init__(
+        self, histories: Ragged, times: Ragged | None, encode: Callable[[Ragged, Ragged | None], Tensor]
+    ) -> None:
+        rows = np.flatnonzero(histories.lengths[:_MOST_HISTORIES])
+        self._histories, self._times = _take(histories, times, rows)
+        self._encode = encode
+        self._blocks: dict[int, tuple[Tensor, float]] = {}
 
     def clear(self) -> None:
         """Forget every state."""
-        self._places: dict[bytes, int] = {}
-        self._states = torch.empty(0)
-        self._seconds = np.empty(0)
+        self._blocks.clear()
 
-    def fetch(self, histories: Ragged, times: Ragged | None, encode: Callable[[Ints], Tensor]) -> Tensor:
-        """Return the state of each history. `encode` is given the rows of those that are not known."""
-        keys = _make_keys(histories, times)
-        places = np.array([self._places.get(key, -1) for key in keys], np.int64)
-        is_new = places < 0
-        charge(float(self._seconds[places[~is_new]].sum()))
-        if not is_new.any():
-            return self._states[to_tensor(places, self._states.device)]
+    def fetch(self, histories: Ragged, times: Ragged | None) -> Tensor:
+        """Return the state after each history, and charge the model's clock with what it took to encode."""
+        places = np.array([self._places.get(key, -1) for key in _make_keys(histories, times)])
+        blocks = places // _BLOCK_HISTORIES
+        parts = []
+        for block in np.unique(blocks).tolist():
+            rows = np.flatnonzero(blocks == block)
+            if block < 0:
+                parts.append(self._encode(*_take(histories, times, rows)))
+                continue
+            states, seconds = self._get_block(block)
+            parts.append(states[to_tensor(places[rows] % _BLOCK_HISTORIES, states.device)])
+            charge(seconds * len(rows) / len(states))
+        return torch.cat(parts)[to_tensor(np.argsort(np.argsort(blocks, kind="stable")), parts[0].device)]
 
-        new_rows = np.flatnonzero(is_new)
-        started = time.perf_counter()
-        new_states = encode(new_rows)
-        if new_states.is_cuda:
-            torch.cuda.synchronize(new_states.device)
-        seconds = time.perf_counter() - started
-        states = new_states.new_empty(len(keys), new_states.shape[1])
-        states[to_tensor(new_rows, states.device)] = new_states
-        if not is_new.all():
-            states[to_tensor(~is_new, states.device)] = self._states[to_tensor(places[~is_new], states.device)]
-        if self._states.numel() + new_states.numel() <= _MOST_VALUES:
-            self._keep([keys[row] for row in new_rows], new_states, seconds)
-        return states
+    @cached_property
+    def _places(self) -> dict[bytes, int]:
+        keys = list(enumerate(_make_keys(self._histories, self._times)))
+        return {key: place for place, key in reversed(keys)}  # of equal histories, the first stands for all
 
-    def _keep(self, keys: list[bytes], states: Tensor, seconds: float) -> None:
-        self._places.update((key, place) for place, key in enumerate(keys, start=len(self._states)))
-        self._states = torch.cat([self._states.to(states.device), states])
-        self._seconds = np.append(self._seconds, np.full(len(keys), seconds / len(keys)))
+    def _get_block(self, block: int) -> tuple[Tensor, float]:
+        if block not in self._blocks:
+            start = block * _BLOCK_HISTORIES
+            rows = np.arange(start, min(start + _BLOCK_HISTORIES, len(self._histories)))
+            started = time.perf_counter()
+            states = self._encode(*_take(self._histories, self._times, rows))
+            if states.is_cuda:
+                torch.cuda.synchronize(states.device)
+            seconds = time.perf_counter() - started
+            charge(-seconds)  # each state is paid for when it is used
+            self._blocks[block] = (states, seconds)
+        return self._blocks[block]
+
+
+def _take(histories: Ragged, times: Ragged | None, rows: Ints) -> tuple[Ragged, Ragged | None]:
+    return histories.take(rows), None if times is None else times.take(rows)
 
 
 def _make_keys(histories: Ragged, times: Ragged | None) -> list[bytes]:

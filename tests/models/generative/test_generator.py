@@ -9,6 +9,7 @@ import torch
 
 import recsmith
 from recsmith.models.generative import beam_widths, network
+from recsmith.models.generative.generator import encode_queries
 from recsmith.models.generative.history_bias import SeenItems
 from recsmith.nn.packing import pack
 from recsmith.nn.sparse_ops import paired_products
@@ -20,12 +21,16 @@ def test_the_likelihoods_of_all_valid_sids_add_up_to_one(zoo, split):
     np.testing.assert_allclose(np.exp(scores).sum(axis=1), 1, atol=1e-4)
 
 
-def test_both_ways_to_score_a_level_agree(zoo, split, monkeypatch):
-    both = []
+def test_both_ways_to_score_a_level_with_gradients_agree_with_the_compiled_one(zoo, split, monkeypatch):
+    model = zoo["generator"]
+    queries = split.test.queries.take(slice(20))
+    compiled = model.score(queries)
+    states, seen = encode_queries(model, queries)
+    items = torch.arange(len(split.catalogue)).expand(20, -1)
     for cost in (0, 10**9):
         monkeypatch.setattr(network, "_GATHER_COST", cost)
-        both.append(zoo["generator"].score(split.test.queries.take(slice(20))))
-    np.testing.assert_allclose(*both, atol=1e-4)
+        likelihoods = model.network.log_likelihood(states, seen, items)
+        np.testing.assert_allclose(likelihoods.detach(), compiled, atol=1e-4)
 
 
 @pytest.mark.parametrize("kind", ["generator", "generator-codes"])

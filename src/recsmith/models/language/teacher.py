@@ -272,7 +272,7 @@ class TeacherInner(LanguageModel):
 
     def _fit(self, data: TrainingData) -> FitRecord:
         self._cut_teacher(data)
-        with self._tuning():
+        with self._tuning(data):
             score = self._tune(data, data.validate(self))
         return self._finish(FitRecord(validation_score=score))
 
