@@ -1,5 +1,6 @@
 import json
 import math
+import time
 from collections import Counter
 
 import numpy as np
@@ -127,9 +128,10 @@ def test_the_lists_are_not_timed_and_ask_the_model_nothing_more(split, monkeypat
         clock[0] += 3600
         return find_lists(scores, k)
 
-    monkeypatch.setattr(evaluator.time, "perf_counter", lambda: clock[0])
+    monkeypatch.setattr(time, "perf_counter", lambda: clock[0])
     monkeypatch.setattr(TopLists, "of_scores", find_lists_in_an_hour)
-    assert recsmith.evaluate(Scorer(split.catalogue, score_in_a_second), split, "full").inference_seconds == 400
+    result = recsmith.evaluate(Scorer(split.catalogue, score_in_a_second), split, "full")
+    assert result.inference_seconds == pytest.approx(400)
     assert clock[0] == 400 + 3600
 
 

@@ -7,6 +7,8 @@ from scipy import stats
 
 import recsmith
 from recsmith.evaluation.statistics import interval_over_seeds, paired_difference
+from recsmith.models.neural import NeuralModel
+from tests.helpers import tiny
 
 
 class Knows:
@@ -174,3 +176,18 @@ def test_times_may_be_given_in_any_unit_or_as_dates(timed_events):
     ]:
         with pytest.raises(recsmith.InputError, match=words):
             model.suggest(history, **options)
+
+
+def test_a_run_encodes_each_test_history_once_for_all_protocols(split, tmp_path, monkeypatch):
+    encoded = []
+    encode = NeuralModel._encode_histories
+
+    def count(model, histories, times):
+        if model._state_cache is not None and model.record.training is not None:
+            encoded.append(len(histories))
+        return encode(model, histories, times)
+
+    monkeypatch.setattr(NeuralModel, "_encode_histories", count)
+    results = recsmith.run(split, models=[tiny("sasrec", max_epochs=1)], out=tmp_path / "run")
+    assert len(results["results"]) == 3
+    assert encoded == [len(split.test)]

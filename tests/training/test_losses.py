@@ -56,7 +56,10 @@ def test_the_chunked_loss_and_its_gradients_equal_torchs_own(negatives, teacher_
     true_distribution = (is_target * batch.targets.weights[..., None]).sum(dim=1)
     teacher_distribution = compute_whole_table(teacher, candidates, batch.inputs).softmax(dim=1)
     distribution = (1 - teacher_weight) * true_distribution + teacher_weight * teacher_distribution
-    expected = functional.cross_entropy(compute_whole_table(student, candidates, batch.inputs), distribution)
+    is_drawn = candidates.corrections.isfinite()
+    assert candidates.items[is_drawn].tolist() == candidates.items.unique().tolist()
+    table = compute_whole_table(student, candidates, batch.inputs)
+    expected = functional.cross_entropy(table[:, is_drawn], distribution[:, is_drawn])
 
     torch.testing.assert_close(loss, expected)
     leaves = [student.states, student.vectors, student.repeat_bias]

@@ -1,14 +1,16 @@
 """Loops that NumPy and torch cannot do in one pass, compiled by numba.
 
-A kernel checks no index, so its caller must. It takes arrays and numbers, and cannot call another kernel.
+A kernel checks no index, so its caller must. It takes arrays and numbers by position, and cannot call another kernel.
 """
 
+import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, wraps
+from functools import wraps
 from typing import Any, ParamSpec, TypeVar
 
 from recsmith.core.arrays import chunks
+from recsmith.core.model_clock import charge
 
 _VECTOR_ARITHMETIC = {"reassoc", "contract"}
 """These let a sum use vector instructions. The rest of `fastmath` would assume that nothing is NaN or infinite."""
@@ -20,23 +22,31 @@ ResultT = TypeVar("ResultT")
 
 def kernel(function: Callable[P, ResultT]) -> Callable[P, ResultT]:
     """Compile a function when it is first called, so that a command which needs no kernel never imports numba."""
+    compiled = None
 
     @wraps(function)
     def call(*arguments: P.args, **keywords: P.kwargs) -> ResultT:
-        return _compile(function)(*arguments, **keywords)
+        nonlocal compiled
+        if compiled is None:
+            compiled = _compile(function, arguments)
+        return compiled(*arguments, **keywords)
 
     return call
 
 
-@cache
-def _compile(function: Callable[..., Any]) -> Any:
+def _compile(function: Callable[..., Any], arguments: tuple[object, ...]) -> Any:
+    """Compile for these arguments, or load what an earlier process compiled. It is no part of a model's time."""
+    started = time.perf_counter()
     import numba
 
     options = {"nogil": True, "fastmath": _VECTOR_ARITHMETIC}
     try:
-        return numba.njit(function, cache=True, **options)
+        compiled = numba.njit(function, cache=True, **options)
     except RuntimeError:  # it can write to no folder, as in a read-only container
-        return numba.njit(function, **options)
+        compiled = numba.njit(function, **options)
+    compiled.compile(tuple(map(numba.typeof, arguments)))
+    charge(started - time.perf_counter())
+    return compiled
 
 
 def share_rows(work: Callable[[slice], object], rows: int, cells: int, threads: int) -> None:

@@ -8,13 +8,16 @@ from contextvars import copy_context
 from dataclasses import dataclass
 from pathlib import Path
 
+from recsmith.core.arrays import Ragged
 from recsmith.core.hashing import fingerprint
 from recsmith.core.progress import logger
 from recsmith.core.recommender import Recommender
+from recsmith.core.split import Queries
 from recsmith.io.stored import MODEL
 from recsmith.models.records import ModelManifest
 
 _SECONDS_BETWEEN_LOOKS = 1.0
+_LARGE_BATCH = 32
 
 _Stamp = tuple[tuple[int, int, int] | None, ...]
 """The inode, the size and the time of each watched file, or None for one that is absent."""
@@ -90,7 +93,9 @@ class Watcher:
 
     def _open(self) -> LiveModel:
         recommender = self._open_model()
-        recommender.suggest(recommender.catalogue.ids[:1], 1)  # so that no request pays for what is cached on first use
+        # So that no request pays for what is cached or compiled on first use. A large batch takes other paths.
+        for size in (1, _LARGE_BATCH):
+            recommender.recommend(Queries(Ragged.from_lists([[0]] * size)), 1)
         manifest = MODEL.read_manifest(self._folder, ModelManifest).content
         return LiveModel(
             recommender, manifest["kind"], fingerprint(manifest["record"]["key"], recommender.catalogue.fingerprint)
