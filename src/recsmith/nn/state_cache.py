@@ -62,8 +62,7 @@ class StateCache:
             rows = np.arange(start, min(start + _BLOCK_HISTORIES, len(self._histories)))
             started = time.perf_counter()
             states = self._encode(*_take(self._histories, self._times, rows))
-            if states.is_cuda:
-                torch.cuda.synchronize(states.device)
+            states[0].cpu()  # waits for a GPU to finish
             seconds = time.perf_counter() - started
             charge(-seconds)  # each state is paid for when it is used
             self._blocks[block] = (states, seconds)
