@@ -12,6 +12,7 @@ from tests.helpers import Zoo, call
 
 os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+os.environ.setdefault("GOMP_SPINCOUNT", "1000")  # or a command that a test calls would go on watching the cores
 os.environ["no_proxy"] = ",".join(filter(None, ["127.0.0.1", os.environ.get("no_proxy")]))
 
 settings.register_profile(

@@ -40,7 +40,6 @@ def test_the_threads_are_the_fewest_that_affinity_or_any_quota_allows(confine, f
     cores.suit_threads(environment)
     assert cores.count_cores() == expected
     assert environment.get("OMP_NUM_THREADS") == (None if expected == 8 else str(expected))
-    assert "GOMP_SPINCOUNT" in environment
 
 
 def test_what_the_user_set_stays(confine):

@@ -178,7 +178,7 @@ def test_times_may_be_given_in_any_unit_or_as_dates(timed_events):
             model.suggest(history, **options)
 
 
-def test_a_run_encodes_each_test_history_once_for_all_protocols(split, tmp_path, monkeypatch):
+def test_a_run_encodes_each_test_history_once_for_all_protocols(shop, split, tmp_path, monkeypatch):
     encoded = []
     encode = NeuralModel._encode_histories
 
@@ -188,6 +188,6 @@ def test_a_run_encodes_each_test_history_once_for_all_protocols(split, tmp_path,
         return encode(model, histories, times)
 
     monkeypatch.setattr(NeuralModel, "_encode_histories", count)
-    results = recsmith.run(split, models=[tiny("sasrec", max_epochs=1)], out=tmp_path / "run")
+    results = recsmith.run(shop, [tiny("sasrec", max_epochs=1)], out=tmp_path / "run")
     assert len(results["results"]) == 3
     assert encoded == [len(split.test)]

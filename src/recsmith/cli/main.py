@@ -13,6 +13,7 @@ from recsmith.cli.messages import AdvisingCommand, name_flags
 from recsmith.core.cores import suit_threads
 from recsmith.core.errors import RecsmithError
 from recsmith.core.memory import explaining_memory, warning_of_low_memory
+from recsmith.core.spinning import spin_only_when_idle
 from recsmith.core.version import VERSION
 
 _MEMORY_ADVICE = "Give it more memory or a smaller input, or work in smaller shards with `scaling(shard_rows=)`."
@@ -73,6 +74,7 @@ def main() -> None:
     if sys.platform == "linux":
         os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
     suit_threads(os.environ)
+    spin_only_when_idle(os.environ)
     for stream in (sys.stdout, sys.stderr):
         if hasattr(stream, "reconfigure"):  # an id may hold characters that the terminal lacks
             stream.reconfigure(errors="backslashreplace")

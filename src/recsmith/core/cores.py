@@ -9,8 +9,6 @@ from recsmith.core.control_groups import list_group_folders
 
 _QUOTA_FILES = {"": ("cpu.max",), "cpu": ("cpu.cfs_quota_us", "cpu.cfs_period_us")}
 """For each version's controller, the files that hold the processor time that a group may use, and in what period."""
-_SPINS = "1000"
-"""How often a waiting OpenMP thread checks for work before it sleeps. Its own 300,000 starve a busy machine."""
 
 
 def count_cores() -> int:
@@ -19,12 +17,10 @@ def count_cores() -> int:
 
 
 def suit_threads(environment: MutableMapping[str, str]) -> None:
-    """Set the variables that torch and NumPy read as they are imported, but none that the user has set."""
+    """Set the variable that torch and NumPy read as they are imported, unless the user has set it."""
     cores = count_cores()
     if cores < _count_visible_cores():  # they honour affinity themselves, but no quota
         environment.setdefault("OMP_NUM_THREADS", str(cores))
-    if "OMP_WAIT_POLICY" not in environment:
-        environment.setdefault("GOMP_SPINCOUNT", _SPINS)
 
 
 def _count_visible_cores() -> int:
