@@ -70,3 +70,18 @@ def test_linear_layers_through_onednn_equal_torchs_own_and_keep_ties(monkeypatch
     torch.testing.assert_close(found, layer(inputs))
     tied = products.linear(inputs, layer.weight[:1].repeat(137, 1))
     assert (tied == tied[..., :1]).all()
+
+
+@torch.no_grad()
+def test_what_onednn_cannot_take_goes_to_torchs_own_linear(monkeypatch):
+    monkeypatch.setattr(products, "_has_wide_onednn", lambda: True)
+    inputs = torch.randn(40, 6)
+    weight = torch.randn(3, 6)
+    for arguments in [
+        (inputs, weight[0]),
+        (inputs, weight, torch.tensor(2.0)),
+        (inputs.to_sparse(), weight),
+        (inputs.double(), weight.double()),
+        (inputs[:, :0], weight[:, :0]),
+    ]:
+        assert torch.equal(products.linear(*arguments), torch.nn.functional.linear(*arguments))

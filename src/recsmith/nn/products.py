@@ -23,11 +23,19 @@ def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
     torch gives float32 products to MKL, which leaves AVX-512 unused on AMD's processors.
     """
-    is_plain = input.is_cpu and input.dtype == weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    is_large = input.numel() >= _LEAST_ROWS_FOR_ONEDNN * input.shape[-1] and weight.numel() > 0
-    if is_plain and is_large and not torch.is_grad_enabled() and _has_wide_onednn():
+    if _suits_onednn(input, weight, bias) and _has_wide_onednn():
         return functional.linear(input.to_mkldnn(), weight, bias).to_dense()
     return functional.linear(input, weight, bias)
+
+
+def _suits_onednn(input: Tensor, weight: Tensor, bias: Tensor | None) -> bool:
+    """Tell whether this is inference on many rows of plain float32. A user's encoder may pass anything."""
+    if torch.is_grad_enabled() or torch.is_autocast_enabled("cpu") or not input.is_cpu or input.is_nested:
+        return False
+    tensors = (input, weight) if bias is None else (input, weight, bias)
+    is_plain = all(each.dtype == torch.float32 and each.layout == torch.strided for each in tensors)
+    is_layer = weight.dim() == 2 and weight.numel() > 0 and (bias is None or bias.shape == weight.shape[:1])
+    return is_plain and is_layer and input.numel() >= _LEAST_ROWS_FOR_ONEDNN * input.shape[-1]
 
 
 def _has_wide_onednn() -> bool:

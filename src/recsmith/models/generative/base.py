@@ -196,7 +196,7 @@ class SidModel(NeuralModel[SidNetworkT]):
             return len(self.catalogue)
         tree = self.network.tree
         parents = (1, *self._choose_widths(k)[:-1])
-        children = (count * len(level) // level.parent_count for count, level in zip(parents, tree, strict=True))
+        children = (count * level.most_children for count, level in zip(parents, tree, strict=True))
         return min(max(k, *children), len(self.catalogue))
 
     def _recommend(self, queries: Queries, k: int, keep_seen: bool) -> Ranking:

@@ -78,6 +78,11 @@ class TreeLevel:
         return self.first_child.diff()[self.parent]
 
     @cached_property
+    def most_children(self) -> int:
+        """The most children that any parent has."""
+        return int(self.first_child.diff().max())
+
+    @cached_property
     def item_counts(self) -> Tensor:
         """(nodes,): how many items lie under each node."""
         return torch.bincount(self.of_item)
