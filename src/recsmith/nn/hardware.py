@@ -15,6 +15,7 @@ from recsmith.core.settings import Precision
 _FP32_FLOPS = 3e10
 _BF16_FLOPS = 8e10
 _MAX_USEFUL_THREADS = 4
+_LENGTH_STEP = 64
 
 
 def resolve_device(name: str = "auto") -> torch.device:
@@ -90,3 +91,10 @@ def to_tensor(array: np.ndarray, device: torch.device | None = None) -> torch.Te
     if not array.flags.writeable:
         array = array.copy()
     return torch.from_numpy(array).to(device)
+
+
+def pad_to_common_length(indices: torch.Tensor) -> torch.Tensor:
+    """On a CPU, repeat the last index up to a round length. oneDNN compiles a kernel for each shape that it meets."""
+    if not indices.is_cpu or not len(indices):
+        return indices
+    return torch.cat([indices, indices[-1:].expand(-len(indices) % _LENGTH_STEP)])

@@ -6,15 +6,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from recsmith.core.arrays import chunks
+from recsmith.nn.products import sample_products
 
-_CPU_CHUNK_PAIRS = 1 << 11
-"""The vectors of this many pairs fit in a CPU's cache."""
-_GPU_CHUNK_PAIRS = 1 << 20
+_MIN_PROBABILITY = 1e-30
 
 
 def paired_products(left: Tensor, right: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-    """Compute `(left[rows] * right[columns]).sum(1)`, without ever holding a vector for each pair."""
+    """Compute `(left[rows] * right[columns]).sum(1)`, without ever holding a vector for each pair. The rows ascend."""
     return _PairedProducts.apply(left, right, rows, columns)
 
 
@@ -22,11 +20,7 @@ class _PairedProducts(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, left: Tensor, right: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
         ctx.save_for_backward(left, right, rows, columns)
-        products = left.new_empty(len(rows))
-        for part in chunks(len(rows), _CPU_CHUNK_PAIRS if left.is_cpu else _GPU_CHUNK_PAIRS):
-            terms = left.index_select(0, rows[part]).mul_(right.index_select(0, columns[part]))
-            torch.sum(terms, dim=1, out=products[part])
-        return products
+        return sample_products(left, right, rows.bincount(minlength=len(left)), columns)
 
     @staticmethod
     def backward(ctx: Any, gradients: Tensor) -> tuple[Tensor, Tensor, None, None]:
@@ -43,6 +37,33 @@ def _sum_partners(owners: Tensor, owner_count: int, vectors: Tensor, partners: T
     counts = torch.bincount(owners, minlength=owner_count)
     starts = counts.cumsum(0) - counts
     return functional.embedding_bag(partners[order], vectors, starts, mode="sum", per_sample_weights=weights[order])
+
+
+def picked_log_softmax(left: Tensor, right: Tensor, bias_cells: Tensor, biases: Tensor, cells: Tensor) -> Tensor:
+    """Return some entries of the log-softmax along the rows of `left @ right.T`, after adding a few biases.
+
+    A cell is an index in the flattened product. The product, and its gradient, stay in autocast's format.
+    """
+    return _PickedLogSoftmax.apply(left, right, bias_cells, biases, cells)
+
+
+class _PickedLogSoftmax(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, left: Tensor, right: Tensor, bias_cells: Tensor, biases: Tensor, cells: Tensor) -> Tensor:
+        logits = left @ right.T
+        with torch.autocast(left.device.type, enabled=False):
+            logits.view(-1)[bias_cells] += biases.to(logits.dtype)
+            probabilities = logits.softmax(dim=1)
+        ctx.save_for_backward(left.to(logits.dtype), right.to(logits.dtype), bias_cells, cells, probabilities)
+        return probabilities.take(cells).to(left.dtype).clamp_(min=_MIN_PROBABILITY).log_()
+
+    @staticmethod
+    def backward(ctx: Any, gradients: Tensor) -> tuple[Tensor, Tensor, None, Tensor, None]:
+        left, right, bias_cells, cells, probabilities = ctx.saved_tensors
+        by_row = gradients.new_zeros(len(left)).index_add_(0, cells // len(right), gradients)
+        of_logits = probabilities * -by_row[:, None].to(probabilities.dtype)
+        of_logits.view(-1).index_put_((cells,), gradients.to(of_logits.dtype), accumulate=True)
+        return of_logits @ right, of_logits.T @ left, None, of_logits.take(bias_cells), None
 
 
 def grouped_log_softmax(logits: Tensor, groups: Tensor, group_count: int) -> Tensor:

@@ -34,6 +34,7 @@ _DOCUMENT_KEY = b"\xffdocument"
 """No text starts like this in UTF-8."""
 _TRIAL_TEXTS = ("a red teapot", "a tent for two people, with a porch and a bag of pegs")
 _TEXTS_PER_BATCH = 1024
+_TEXTS_AT_ONCE = 32
 _ROWS_PER_CHUNK = 1 << 16
 _TINY = 1e-12
 
@@ -85,7 +86,20 @@ def _complete_name(name: str) -> str:
 
 
 def _encode(model: Any, texts: Sequence[str], use_prompt: bool) -> Tensor:
-    options = {"convert_to_tensor": True, "show_progress_bar": False}
+    """Encode texts in batches of about equally many tokens. sentence-transformers sorts by characters alone."""
+    from transformers import PreTrainedTokenizerBase
+
+    tokenizer = getattr(model, "tokenizer", None)
+    if model.device.type != "cpu" or not isinstance(tokenizer, PreTrainedTokenizerBase):
+        return _encode_together(model, texts, use_prompt)
+    tokens = tokenizer(list(texts), truncation=True, max_length=_MAX_TOKENS)["input_ids"]
+    order = np.argsort([len(each) for each in tokens], kind="stable")
+    batches = ([texts[row] for row in order[part]] for part in chunks(len(texts), _TEXTS_AT_ONCE))
+    return torch.cat([_encode_together(model, batch, use_prompt) for batch in batches])[np.argsort(order)]
+
+
+def _encode_together(model: Any, texts: Sequence[str], use_prompt: bool) -> Tensor:
+    options = {"convert_to_tensor": True, "show_progress_bar": False, "batch_size": _TEXTS_AT_ONCE}
     if not use_prompt:
         return model.encode(texts, **options)
     # Left to itself, `encode_document` stops at the empty `document` prompt that every model is given.
@@ -120,6 +134,10 @@ def _load_text_encoder(source: Source, device: torch.device) -> Any:
     with trying(source, "its texts cannot be cut to length"):
         _limit_tokens(model)
     try_encoder(source, model, missing, lambda texts: _encode(model, texts, use_prompt=True), _TRIAL_TEXTS)
+    if Hardware.detect(device).bf16 and model.transformers_model is not None:
+        for layer in model.transformers_model.modules():
+            if type(layer) is torch.nn.Linear:
+                layer.bfloat16()  # or autocast would do it again for every batch
     return model.to(device)
 
 

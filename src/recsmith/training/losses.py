@@ -11,7 +11,7 @@ from torch.nn import functional
 
 from recsmith.core.arrays import chunks
 from recsmith.core.pairs import Pairs
-from recsmith.nn.hardware import to_tensor
+from recsmith.nn.hardware import pad_to_common_length, to_tensor
 from recsmith.nn.packing import Packed
 from recsmith.training.batches import Targets
 
@@ -20,8 +20,6 @@ _CPU_CHUNK_LOGITS = 1 << 20
 _GPU_CHUNK_LOGITS = 1 << 27
 _MIN_CHUNK_ROWS = 512
 _MIN_PROBABILITY = 1e-30
-_CPU_CANDIDATE_STEP = 64
-"""oneDNN compiles a kernel for each shape of product, so the number of candidates is rounded up to repeat often."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,10 +68,8 @@ class Candidates:
             expected_draws = negatives / catalogue_size + item_counts[items] * (batch_events / total_events)
             chance_of_a_draw = -torch.expm1(-expected_draws)
             corrections = -torch.log(chance_of_a_draw)
-            if items.is_cpu:
-                padding = -len(items) % _CPU_CANDIDATE_STEP
-                items = torch.cat([items, items[-1:].expand(padding)])
-                corrections = functional.pad(corrections, (0, padding), value=-torch.inf)
+            items = pad_to_common_length(items)
+            corrections = functional.pad(corrections, (0, len(items) - len(corrections)), value=-torch.inf)
         rows, seen_events = seen_pairs
         seen_columns = torch.searchsorted(items, input_items)[seen_events]
         return cls(items, corrections, seen=(rows * len(items) + seen_columns).unique())

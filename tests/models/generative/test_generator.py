@@ -12,7 +12,7 @@ from recsmith.models.generative import beam_widths, network
 from recsmith.models.generative.generator import encode_queries
 from recsmith.models.generative.history_bias import SeenItems
 from recsmith.nn.packing import pack
-from recsmith.nn.sparse_ops import paired_products
+from recsmith.nn.sparse_ops import paired_products, picked_log_softmax
 from tests.helpers import CPU, Scorer, queries_of, tiny
 
 
@@ -129,7 +129,7 @@ def test_paired_products_and_their_gradients_equal_plain_ones():
     generator = torch.Generator().manual_seed(0)
     left = torch.randn(7, 5, generator=generator, requires_grad=True)
     right = torch.randn(9, 5, generator=generator, requires_grad=True)
-    rows = torch.randint(6, (3000,), generator=generator)  # the last row of each side is never used
+    rows = torch.randint(6, (3000,), generator=generator).sort().values  # the last row of each side is never used
     columns = torch.randint(8, (3000,), generator=generator)
     weights = torch.randn(3000, generator=generator)
     fast = paired_products(left, right, rows, columns)
@@ -138,6 +138,31 @@ def test_paired_products_and_their_gradients_equal_plain_ones():
     fast_gradients = torch.autograd.grad(fast @ weights, [left, right])
     plain_gradients = torch.autograd.grad(plain @ weights, [left, right])
     torch.testing.assert_close(fast_gradients, plain_gradients, atol=1e-3, rtol=0)
+
+
+def test_a_picked_log_softmax_and_its_gradients_equal_plain_ones():
+    generator = torch.Generator().manual_seed(0)
+    leaves = [torch.randn(shape, generator=generator, requires_grad=True) for shape in [(7, 5), (9, 5), (3,)]]
+    left, right, biases = leaves
+    bias_cells = torch.tensor([0, 17, 40])
+    cells = torch.randint(54, (90,), generator=generator)  # they repeat, and the last row has none
+    weights = torch.randn(90, generator=generator)
+    fast = picked_log_softmax(left, right, bias_cells, biases, cells)
+    plain = (left @ right.T).flatten().index_add(0, bias_cells, biases).view(7, 9).log_softmax(1).take(cells)
+    torch.testing.assert_close(fast, plain)
+    gradients = [torch.autograd.grad(each @ weights, leaves) for each in (fast, plain)]
+    torch.testing.assert_close(*gradients, atol=1e-4, rtol=0)
+
+
+def test_histories_with_nothing_to_choose_are_left_out_without_changing_the_others(zoo, split):
+    model = zoo["generator"]
+    queries = split.test.queries.take(slice(60))
+    targets = split.test.targets.values[:60, None]
+    states, seen = encode_queries(model, queries)
+    last = model.network.tree[-1]
+    assert 0 < (last.sibling_counts[last.of_item[torch.tensor(targets)]] > 1).sum() < 60
+    likelihoods = model.network.log_likelihood(states, seen, torch.tensor(targets))
+    np.testing.assert_allclose(likelihoods.detach(), model.score(queries, targets), atol=1e-4)
 
 
 def test_it_learns_that_users_do_not_repeat_themselves(zoo, split):

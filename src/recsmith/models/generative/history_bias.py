@@ -48,6 +48,12 @@ class SeenItems:
         is_kept = ~is_cleared[self.rows]
         return type(self)(self.rows[is_kept], self.items[is_kept], self.recency[is_kept])
 
+    def take(self, rows: Tensor) -> Self:
+        """Keep some rows, which must ascend, and number them from 0."""
+        places = torch.searchsorted(rows, self.rows).clamp_(max=len(rows) - 1)
+        kept = (rows[places] == self.rows).nonzero()[:, 0]
+        return type(self)(places[kept], self.items[kept], self.recency[kept])
+
     @classmethod
     def _from_events(cls, rows: Tensor, items: Tensor, ages: Tensor) -> Self:
         stride = int(items.max()) + 1 if len(items) else 1

@@ -20,12 +20,12 @@ from recsmith.models.generative.siblings import score_among_siblings
 from recsmith.models.generative.sid_network import SidNetwork
 from recsmith.models.sequential.sasrec import AttentionSettings, SelfAttention
 from recsmith.models.settings import ModelSettings
-from recsmith.nn.hardware import to_tensor
+from recsmith.nn.hardware import pad_to_common_length, to_tensor
 from recsmith.nn.layers import Dropout, freeze, make_small_weights
 from recsmith.nn.packing import Packed, pack
 from recsmith.nn.parameters import ParameterRoles
 from recsmith.nn.products import sample_products
-from recsmith.nn.sparse_ops import grouped_log_softmax, paired_products
+from recsmith.nn.sparse_ops import grouped_log_softmax, paired_products, picked_log_softmax
 from recsmith.sid.kmeans import average_by_group
 from recsmith.training.batches import Batch
 
@@ -130,48 +130,57 @@ class GeneratorNetwork(SidNetwork):
         level = self.tree[depth]
         if len(level) == level.parent_count or not len(nodes):
             return torch.zeros(len(nodes), device=nodes.device)  # an only child is certain
-        heads = self.output_dropout(states + self.heads[depth](states)).float()
-        if self.history_skip is not None:
-            heads = heads + self.history_skip(seen, len(states), depth, level, self.code_embeddings[depth])
-        bias = SparseBias.empty(nodes.device) if self.history_bias is None else self.history_bias(seen, depth, level)
         if nodes.is_cpu and not torch.is_grad_enabled():
+            heads, bias = self._prepare_step(states, seen, depth)
             multiply = partial(self._multiply_with_nodes, heads, depth)
             return score_among_siblings(self.index.levels[depth], rows, nodes, bias, multiply)
-        return self._score_with_tensors(heads, depth, rows, nodes, bias)
 
-    def _score_with_tensors(self, heads: Tensor, depth: int, rows: Tensor, nodes: Tensor, bias: SparseBias) -> Tensor:
-        """Do the rest of `score_step` in operations that have gradients, and run on a GPU."""
-        level = self.tree[depth]
         log_probabilities = torch.zeros(len(nodes), device=nodes.device)
         has_siblings = (level.sibling_counts[nodes] > 1).nonzero()[:, 0]
         if len(has_siblings) == 0:
             return log_probabilities
-        rows = rows[has_siblings]
-        nodes = nodes[has_siblings]
+        # At the last levels, few histories have anything to choose.
+        choosing, rows = rows[has_siblings].unique_consecutive(return_inverse=True)
+        if len(choosing) < len(states):
+            states = states.index_select(0, pad_to_common_length(choosing))
+            seen = seen.take(choosing)
+        heads, bias = self._prepare_step(states, seen, depth)
+        found = self._score_with_tensors(heads, depth, rows, nodes[has_siblings], bias)
+        return log_probabilities.index_put((has_siblings,), found)
+
+    def _prepare_step(self, states: Tensor, seen: SeenItems, depth: int) -> tuple[Tensor, SparseBias]:
+        """Return each history's vector for one level, and what the history adds to that level's logits."""
+        level = self.tree[depth]
+        heads = self.output_dropout(states + self.heads[depth](states)).float()
+        if self.history_skip is not None:
+            heads = heads + self.history_skip(seen, len(states), depth, level, self.code_embeddings[depth])
+        bias = SparseBias.empty(heads.device) if self.history_bias is None else self.history_bias(seen, depth, level)
+        return heads, bias
+
+    def _score_with_tensors(self, heads: Tensor, depth: int, rows: Tensor, nodes: Tensor, bias: SparseBias) -> Tensor:
+        """Score nodes that have siblings, in operations that have gradients and run on a GPU."""
+        level = self.tree[depth]
+        if self.training and level.parent_count == 1:
+            return picked_log_softmax(heads, self._embed_level(depth), *bias, rows * len(level) + nodes)
 
         # One softmax is needed for each distinct pair of a history and a parent.
         pairs, pair_of_node = (rows * level.parent_count + level.parent[nodes]).unique_consecutive(return_inverse=True)
         parents = pairs % level.parent_count
         logits_needed = int((level.first_child[parents + 1] - level.first_child[parents]).sum())
         if len(heads) * len(level) <= _GATHER_COST * logits_needed and (self.training or self._is_cached(depth)):
-            found = self._score_whole_level(heads, depth, bias)[rows, nodes]
-        else:
-            by_child, starts = self._score_children(heads, depth, pairs // level.parent_count, parents, bias)
-            found = by_child[starts[pair_of_node] + nodes - level.first_child[level.parent[nodes]]]
-        return log_probabilities.index_put((has_siblings,), found)
+            return self._score_whole_level(heads, depth, bias).flatten()[nodes * len(heads) + rows]
+        by_child, starts = self._score_children(heads, depth, pairs // level.parent_count, parents, bias)
+        return by_child[starts[pair_of_node] + nodes - level.first_child[level.parent[nodes]]]
 
     def _score_whole_level(self, heads: Tensor, depth: int, bias: SparseBias) -> Tensor:
-        """Return the log-probability of every node after every history, as (histories, nodes)."""
+        """Return the log-probability of every node after every history, as (nodes, histories)."""
         level = self.tree[depth]
         vectors = self._embed_level(depth)
         device_type = heads.device.type
         with torch.autocast(device_type, enabled=self.training and torch.is_autocast_enabled(device_type)):
-            # A softmax is fastest along the last dimension, and a grouped one along the first.
-            logits = (heads @ vectors.T).float() if level.parent_count == 1 else (vectors @ heads.T).float().T
-        logits.index_put_((bias.indices // len(level), bias.indices % len(level)), bias.values, accumulate=True)
-        if level.parent_count == 1:
-            return logits.log_softmax(dim=1)
-        return grouped_log_softmax(logits.T, level.parent, level.parent_count).T
+            logits = (vectors @ heads.T).float()
+        logits.index_put_((bias.indices % len(level), bias.indices // len(level)), bias.values, accumulate=True)
+        return grouped_log_softmax(logits, level.parent, level.parent_count)
 
     def _score_children(
         self, heads: Tensor, depth: int, rows: Tensor, parents: Tensor, bias: SparseBias
@@ -182,7 +191,8 @@ class GeneratorNetwork(SidNetwork):
         rows = rows[parent_of_child]
         if self.training:
             distinct, vector_of_child = children.unique(return_inverse=True)
-            logits = paired_products(heads, self._embed_nodes(depth, distinct), rows, vector_of_child)
+            vectors = self._embed_nodes(depth, pad_to_common_length(distinct))
+            logits = paired_products(heads, vectors, rows, vector_of_child)
         else:
             logits = self._multiply_with_nodes(heads, depth, rows.bincount(), children)
         if len(bias.indices):
