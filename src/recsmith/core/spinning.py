@@ -1,7 +1,7 @@
 """Letting torch's threads spin while they wait for work, but only as long as nothing else wants the cores.
 
-Spinning makes an idle machine a tenth faster, and a busy one three times slower. GNU OpenMP reads its spin count once,
-but it all but stops spinning whenever it has more threads than the machine has cores. So while the machine is busy,
+Spinning is a little faster on an idle machine, and several times slower on a busy one. GNU OpenMP reads its spin count
+only once, but it hardly spins whenever it has more threads than the machine has cores. So while the machine is busy,
 a spare team of sleeping threads is kept.
 """
 

@@ -39,7 +39,7 @@ from recsmith.training.settings import TrainingSettings
 from recsmith.training.warm_start import warm_start
 
 _FEW_EVENTS = 128
-"""With fewer, looking out for linear layers would cost more than it saves."""
+"""With fewer, `FasterLinears` would cost more than it saves: it slows every other call of torch."""
 _USUAL_NEW_ITEM_BIAS = -0.5
 _LOWEST_NEW_ITEM_BIAS = -4.0
 _CHOICES = ("content", "new_item_bias", "times", "untrained", "warm_start")

@@ -1,4 +1,4 @@
-"""Tensor operations for scoring only some nodes of a level: dot products of chosen pairs, and a softmax by group."""
+"""Tensor operations for scoring only some entries of a table: dot products of chosen pairs, and their softmaxes."""
 
 from typing import Any
 
@@ -9,6 +9,11 @@ from torch.nn import functional
 from recsmith.nn.products import sample_products
 
 _MIN_PROBABILITY = 1e-30
+
+
+def safe_log(probabilities: Tensor) -> Tensor:
+    """Take logarithms that stay finite where a probability has been rounded to 0."""
+    return probabilities.clamp(min=_MIN_PROBABILITY).log_()
 
 
 def paired_products(left: Tensor, right: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
@@ -55,7 +60,7 @@ class _PickedLogSoftmax(torch.autograd.Function):
             logits.view(-1)[bias_cells] += biases.to(logits.dtype)
             probabilities = logits.softmax(dim=1)
         ctx.save_for_backward(left.to(logits.dtype), right.to(logits.dtype), bias_cells, cells, probabilities)
-        return probabilities.take(cells).to(left.dtype).clamp_(min=_MIN_PROBABILITY).log_()
+        return safe_log(probabilities.take(cells).to(left.dtype))
 
     @staticmethod
     def backward(ctx: Any, gradients: Tensor) -> tuple[Tensor, Tensor, None, Tensor, None]:

@@ -13,13 +13,13 @@ from recsmith.core.arrays import chunks
 from recsmith.core.pairs import Pairs
 from recsmith.nn.hardware import pad_to_common_length, to_tensor
 from recsmith.nn.packing import Packed
+from recsmith.nn.sparse_ops import safe_log
 from recsmith.training.batches import Targets
 
 _CPU_CHUNK_LOGITS = 1 << 20
 """This many logits fit in a CPU's cache."""
 _GPU_CHUNK_LOGITS = 1 << 27
 _MIN_CHUNK_ROWS = 512
-_MIN_PROBABILITY = 1e-30
 
 
 @dataclass(frozen=True, eq=False)
@@ -182,12 +182,12 @@ class _ChunkedCrossEntropy(torch.autograd.Function):
                 seen = seen[(seen >= 0) & (seen < chunk_rows * columns)]
                 probabilities = logits.softmax(rows, corrections, seen)
                 target_probabilities = probabilities.gather(1, target_columns[rows]).to(loss.dtype)
-                loss -= (target_weights[rows] * _safe_log(target_probabilities)).sum()
+                loss -= (target_weights[rows] * safe_log(target_probabilities)).sum()
 
                 logit_gradients = probabilities  # the targets are subtracted in place, to spare a copy
                 if soft_targets is not None:
                     teacher_probabilities = soft_targets.logits.softmax(rows, corrections, seen)
-                    log_likelihood = _safe_log(probabilities).mul_(teacher_probabilities).sum(dtype=loss.dtype)
+                    log_likelihood = safe_log(probabilities).mul_(teacher_probabilities).sum(dtype=loss.dtype)
                     loss -= soft_targets.weight * log_likelihood
                     logit_gradients.sub_(teacher_probabilities, alpha=soft_targets.weight)
                 # `scatter_add_` would convert the whole chunk from bfloat16 and back.
@@ -205,10 +205,6 @@ class _ChunkedCrossEntropy(torch.autograd.Function):
     def backward(ctx: Any, loss_gradient: Tensor) -> tuple[Tensor | None, ...]:
         scaled = [None if gradient is None else gradient * loss_gradient for gradient in ctx.gradients]
         return (*scaled, None, None, None)  # the last three arguments of `forward` have no gradient
-
-
-def _safe_log(probabilities: Tensor) -> Tensor:
-    return probabilities.clamp(min=_MIN_PROBABILITY).log_()
 
 
 def stack_pairs(pairs: Pairs, device: torch.device) -> Tensor:

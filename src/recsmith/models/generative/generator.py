@@ -169,7 +169,9 @@ class GeneratorCodes(SidModel[GeneratorNetwork]):
 
 def _score_items(model: SidModel[GeneratorNetwork], queries: Queries, items: Tensor) -> Tensor:
     parts = []
-    for rows in chunks(len(queries), max(QUERIES_AT_ONCE, min(_MOST_QUERIES, CHUNK_CELLS // len(model.catalogue)))):
+    # A small catalogue leaves room for more queries at once.
+    batch_size = max(QUERIES_AT_ONCE, min(_MOST_QUERIES, CHUNK_CELLS // len(model.catalogue)))
+    for rows in chunks(len(queries), batch_size):
         states, seen = encode_queries(model, queries.take(rows))
         parts.append(model.network.log_likelihood(states, seen, items[rows]))
     return torch.cat(parts)
